@@ -1,0 +1,79 @@
+//! Activation checkpointing: memory for time.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::transforms::pull_back;
+use crate::context;
+use crate::error::Origin;
+use crate::node::Record;
+use crate::tensor::Tensor;
+
+/// Where a replayed operation finds an input.
+#[derive(Clone, Copy)]
+enum Source {
+    Outside(usize),
+    Step(usize),
+}
+
+/// The taped operations of a stretch, without their tensors.
+struct Recipe(Vec<(Record, Origin, Vec<Source>)>);
+
+/// Runs `f`, but keeps none of the taped values inside it: the backward pass computes them again.
+///
+/// `f` itself runs once. Its recorded operations are replayed, so dropout draws the same masks
+/// and running statistics are updated once.
+#[track_caller]
+pub fn checkpoint(input: &Tensor, f: impl FnOnce(&Tensor) -> Tensor) -> Tensor {
+    let start = input.device().tick(0);
+    let output = f(input);
+    let is_inside = |x: &Tensor| {
+        let local = x.device() == input.device() && x.0.inputs.lock().iter().all(|from| from.device() == x.device());
+        x.is_taped() && x.0.leaf.is_none() && x.0.serial >= start && local
+    };
+    if !is_inside(&output) {
+        return output;
+    }
+    let (mut outside, mut steps) = (Vec::new(), Vec::new());
+    let mut sources = FxHashMap::default();
+    let mut stack = vec![(output.clone(), false)];
+    while let Some((tensor, ready)) = stack.pop() {
+        let inputs = tensor.0.inputs.lock().clone();
+        if ready {
+            sources.insert(tensor.address(), Source::Step(steps.len()));
+            steps.push((Record::like(&tensor.0), tensor.0.origin, inputs.iter().map(|x| sources[&x.address()]).collect()));
+        } else if sources.contains_key(&tensor.address()) {
+        } else if is_inside(&tensor) {
+            stack.push((tensor, true));
+            stack.extend(inputs.into_iter().rev().map(|input| (input, false)));
+        } else {
+            sources.insert(tensor.address(), Source::Outside(outside.len()));
+            outside.push(tensor);
+        }
+    }
+    let recipe = Recipe(steps);
+    let outside: Vec<_> = outside.iter().collect();
+    output.with_rule(&outside, Arc::new(move |grad, outside, _| recipe.gradients(grad, outside)))
+}
+
+impl Recipe {
+    fn gradients(&self, grad: &Tensor, outside: &[Tensor]) -> Vec<Option<Tensor>> {
+        let differentiable = context::current().taping;
+        let scope = context::enter(|context| (context.taping, context.replaying) = (true, true));
+        // Fresh views stop the walk: one outside tensor may well descend from another.
+        let ends: Vec<_> = outside.iter().map(Tensor::alias).collect();
+        let mut values: Vec<Tensor> = Vec::with_capacity(self.0.len());
+        for (record, origin, sources) in &self.0 {
+            let _line = context::enter(|context| context.origin = Some(*origin));
+            let input = |source: &Source| match *source {
+                Source::Outside(number) => &ends[number],
+                Source::Step(number) => &values[number],
+            };
+            values.push(record.clone().of(&sources.iter().map(input).collect::<Vec<_>>()));
+        }
+        drop(scope);
+        let grads = pull_back(&values[values.len() - 1], &ends.iter().collect::<Vec<_>>(), grad);
+        grads.into_iter().map(|grad| grad.map(|grad| if differentiable { grad } else { grad.detach() })).collect()
+    }
+}

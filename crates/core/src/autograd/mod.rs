@@ -1,0 +1,65 @@
+//! Reverse-mode differentiation. The tape is the recorded graph; its rules are tensor operations.
+
+mod checkpoint;
+mod gradients;
+mod tape;
+mod transforms;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+pub use checkpoint::checkpoint;
+pub use gradients::{Gradients, Leaf};
+pub use transforms::{grad, grad_or_zeros, hvp, jacobian, jvp, vjp};
+
+use crate::node::{Extra, Record};
+use crate::operation::{Operation, Reads};
+use crate::tensor::Tensor;
+
+/// Names a parameter, or a tensor that `requires_grad`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct LeafId(pub(crate) u64);
+
+impl LeafId {
+    pub(crate) fn fresh() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Relaxed))
+    }
+}
+
+/// From the gradient, the inputs and the output, to each input's gradient.
+pub(crate) type CustomRule = Arc<dyn Fn(&Tensor, &[Tensor], &Tensor) -> Vec<Option<Tensor>> + Send + Sync>;
+
+/// Its value is its last input; its rule gives the gradients of the others.
+static CUSTOM: Operation = Operation {
+    reads: Reads::Both,
+    ..Operation::primitive("with_gradient", |_, step| step.inputs[step.inputs.len() - 1].clone())
+};
+
+impl Tensor {
+    /// This value, as a function of `inputs` whose gradient is given by `rule` alone.
+    ///
+    /// `rule(grad, inputs, output)` returns one gradient for each input, in that input's shape. If it
+    /// is made of differentiable operations on its arguments, higher derivatives work too.
+    #[track_caller]
+    pub fn with_gradient(
+        &self,
+        inputs: &[&Tensor],
+        rule: impl Fn(&Tensor, &[Tensor], &Tensor) -> Vec<Tensor> + Send + Sync + 'static,
+    ) -> Self {
+        let location = std::panic::Location::caller();
+        self.with_rule(inputs, Arc::new(move |grad, inputs, output| {
+            let grads = rule(grad, inputs, output);
+            let [given, needed] = [&grads[..], inputs].map(|all| all.iter().map(Tensor::shape).collect::<Vec<_>>());
+            assert!(given == needed, "with_gradient at {location}: the rule returned shapes {given:?} for inputs of shapes {needed:?}");
+            grads.into_iter().map(Some).collect()
+        }))
+    }
+
+    #[track_caller]
+    fn with_rule(&self, inputs: &[&Tensor], rule: CustomRule) -> Self {
+        let value = self.detach();
+        let all: Vec<_> = inputs.iter().copied().chain([&value]).collect();
+        Record::new(&CUSTOM, self.shape()).dtype(self.dtype()).extra(Extra::Rule(rule)).of(&all)
+    }
+}

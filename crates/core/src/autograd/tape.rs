@@ -1,0 +1,155 @@
+//! The backward walk over the tape.
+
+use std::collections::BinaryHeap;
+use std::panic::Location;
+use std::sync::atomic::Ordering::Release;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::context;
+use crate::error::Origin;
+use crate::node::{Extra, Inputs};
+use crate::operation::{Backward, Call};
+use crate::tensor::Tensor;
+
+pub(super) struct Link {
+    pub tensor: Tensor,
+    pub inputs: Inputs,
+    /// The link of each input that a wanted gradient flows through.
+    pub sources: SmallVec<[Option<usize>; 3]>,
+    /// Users whose share of this gradient is still to come.
+    waiting: usize,
+    is_target: bool,
+    grad: Option<Tensor>,
+}
+
+/// The nodes between a result and the targets, inputs first. The result is last, if it is there.
+pub(super) struct Tape {
+    pub links: Vec<Link>,
+}
+
+impl Tape {
+    /// `is_target` picks where gradients are wanted; nothing behind a node that `is_past` matters.
+    #[track_caller]
+    pub fn behind(result: &Tensor, is_target: impl Fn(&Tensor) -> bool, is_past: impl Fn(&Tensor) -> bool) -> Self {
+        let mut links: Vec<Link> = Vec::with_capacity(32);
+        let mut numbers: FxHashMap<_, Option<usize>> = FxHashMap::with_capacity_and_hasher(64, Default::default());
+        let mut stack: Vec<(Tensor, Option<Inputs>)> = Vec::with_capacity(32);
+        stack.push((result.clone(), None));
+        while let Some((tensor, inputs)) = stack.pop() {
+            let Some(inputs) = inputs else {
+                if numbers.contains_key(&tensor.address()) {
+                    continue;
+                }
+                let is_end = tensor.0.leaf.is_some() || is_past(&tensor);
+                let inputs = if is_end { Inputs::new() } else { taped_inputs(&tensor) };
+                let relevant = |input: &&Tensor| input.is_taped() || input.0.freed_at.get().is_some();
+                let next: Inputs = inputs.iter().filter(relevant).cloned().collect();
+                stack.push((tensor, Some(inputs)));
+                stack.extend(next.into_iter().map(|input| (input, None)));
+                continue;
+            };
+            let sources: SmallVec<_> = inputs.iter().map(|x| numbers.get(&x.address()).copied().flatten()).collect();
+            let is_target = is_target(&tensor);
+            let needed = is_target || sources.iter().any(Option::is_some);
+            numbers.insert(tensor.address(), needed.then_some(links.len()));
+            if needed {
+                sources.iter().flatten().for_each(|&source: &usize| links[source].waiting += 1);
+                links.push(Link { tensor, inputs, sources, waiting: 0, is_target, grad: None });
+            }
+        }
+        Self { links }
+    }
+
+    /// Sends `seed` down from the result, and hands each target's gradient to `found`.
+    ///
+    /// With `free`, the line of a `backward`, each node leaves the tape once its rule has run.
+    pub fn propagate(mut self, seed: Tensor, free: Option<&'static Location<'static>>, mut found: impl FnMut(&Tensor, Tensor)) {
+        let Some(last) = self.links.last_mut() else { return };
+        last.grad = Some(seed);
+        // Latest first: the reverse of the forward pass frees its values soonest.
+        let mut ready = BinaryHeap::from([(0, self.links.len() - 1)]);
+        while let Some((_, number)) = ready.pop() {
+            let (earlier, rest) = self.links.split_at_mut(number);
+            let link = &mut rest[0];
+            let (node, grad) = (&*link.tensor.0, link.grad.take());
+            let _scope = context::enter(|context| {
+                context.origin = Some(Origin { backward: true, ..node.origin });
+                context.taping = free.is_none();
+            });
+            let mut grads = grad.as_ref().map(|grad| link.input_gradients(grad)).unwrap_or_default().into_iter();
+            for &source in &link.sources {
+                let (share, Some(source)) = (grads.next().flatten(), source) else { continue };
+                let input = &mut earlier[source];
+                input.grad = match (input.grad.take(), share) {
+                    (Some(sum), Some(share)) => Some(sum + share),
+                    (sum, share) => sum.or(share),
+                };
+                input.waiting -= 1;
+                if input.waiting == 0 {
+                    ready.push((input.tensor.0.serial, source));
+                }
+            }
+            if let Some(grad) = grad.filter(|_| link.is_target) {
+                found(&link.tensor, grad);
+            }
+            if let Some(location) = free.filter(|_| node.leaf.is_none()) {
+                let mut inputs = node.inputs.lock();
+                let _ = node.freed_at.set(location);
+                node.taped.store(false, Release);
+                if node.storage.get().is_some() {
+                    inputs.clear();
+                }
+            }
+        }
+    }
+}
+
+#[track_caller]
+fn taped_inputs(tensor: &Tensor) -> Inputs {
+    let inputs = tensor.0.inputs.lock();
+    if let Some(freed_at) = tensor.0.freed_at.get() {
+        panic!(
+            "the gradient asked for at {} needs the tape behind {}, which the `backward` at {freed_at} freed: \
+             compute the value again, `detach` it, or use `grad`, which keeps the tape",
+            Location::caller(),
+            tensor.0.origin
+        );
+    }
+    if tensor.is_taped() { inputs.clone() } else { Inputs::new() }
+}
+
+impl Link {
+    fn input_gradients(&self, grad: &Tensor) -> SmallVec<[Option<Tensor>; 3]> {
+        let (node, inputs, output) = (&*self.tensor.0, &self.inputs[..], &self.tensor);
+        match (node.extra.as_deref(), node.operation.rule) {
+            _ if self.sources.iter().all(Option::is_none) => SmallVec::new(),
+            (Some(Extra::Rule(rule)), _) => rule(grad, &inputs[..inputs.len() - 1], output).into(),
+            (_, Some(rule)) => {
+                let call = Call { inputs, settings: &node.settings, words: &node.words, shape: &node.shape, device: &node.device };
+                let backward = Backward { call, output, grad };
+                let gradient = |input: usize| rule(&backward, input).fitted_to(inputs[input].shape());
+                self.sources.iter().enumerate().map(|(input, source)| source.map(|_| gradient(input))).collect()
+            }
+            (_, None) => unreachable!("only operations with a rule are taped"),
+        }
+    }
+}
+
+impl Tensor {
+    /// Undoes broadcasting: sums the axes that `shape` lacks, and expands to those that it has.
+    fn fitted_to(self, shape: &[usize]) -> Self {
+        if self.shape() == shape {
+            return self;
+        }
+        let full = crate::shape::broadcast(self.shape(), shape).expect("gradients broadcast with their inputs");
+        let grad = if self.shape() == &full[..] { self } else { self.expand(&full) };
+        let added = full.len() - shape.len();
+        let repeated = (0..full.len()).filter(|&axis| axis < added || shape[axis - added] != full[axis]);
+        match repeated.fold(0, |mask, axis| mask | 1 << axis) {
+            0 => grad,
+            mask => grad.sum_to(mask, shape),
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Derivatives that stay on the tape, and so compose.
+
+use super::tape::Tape;
+use crate::context;
+use crate::tensor::Tensor;
+
+/// The gradient of `seed · y` for each of `inputs` that `y` depends on.
+#[track_caller]
+pub(super) fn pull_back(y: &Tensor, inputs: &[&Tensor], seed: &Tensor) -> Vec<Option<Tensor>> {
+    // Serials only order the nodes of one device, and a path may cross to another and back.
+    let is_past = |x: &Tensor| inputs.iter().all(|input| input.device() == x.device() && x.0.serial <= input.0.serial);
+    let is_target = |x: &Tensor| x.is_taped() && inputs.iter().any(|input| input.address() == x.address());
+    let mut grads = vec![None; inputs.len()];
+    Tape::behind(y, is_target, is_past).propagate(seed.clone(), None, |target, grad| {
+        for (slot, _) in grads.iter_mut().zip(inputs).filter(|(_, x)| x.address() == target.address()) {
+            *slot = Some(grad.clone());
+        }
+    });
+    grads
+}
+
+fn or_zeros(grads: Vec<Option<Tensor>>, inputs: &[&Tensor]) -> Vec<Tensor> {
+    grads.into_iter().zip(inputs).map(|(grad, x)| grad.unwrap_or_else(|| x.zeros_like())).collect()
+}
+
+#[track_caller]
+fn unit_seed(operation: &str, y: &Tensor) -> Tensor {
+    assert!(y.numel() == 1, "{operation}: the result has shape {:?}, but must be one number", y.shape());
+    y.ones_like()
+}
+
+#[track_caller]
+fn expect_shapes(operation: &str, directions: &[&Tensor], of: &[&Tensor]) {
+    let [given, needed] = [directions, of].map(|all| all.iter().map(|x| x.shape()).collect::<Vec<_>>());
+    assert!(given == needed, "{operation}: vectors of shapes {given:?} were given for tensors of shapes {needed:?}: they must be equal");
+}
+
+/// The gradient of the scalar `y` for each of `inputs`. It keeps the tape and is differentiable.
+///
+/// Panics if `y` does not depend on an input; [`grad_or_zeros`] allows that.
+#[track_caller]
+pub fn grad(y: &Tensor, inputs: &[&Tensor]) -> Vec<Tensor> {
+    vjp(y, inputs, &unit_seed("grad", y))
+}
+
+/// As [`grad`], with zeros for an input that `y` does not depend on.
+#[track_caller]
+pub fn grad_or_zeros(y: &Tensor, inputs: &[&Tensor]) -> Vec<Tensor> {
+    or_zeros(pull_back(y, inputs, &unit_seed("grad_or_zeros", y)), inputs)
+}
+
+/// The vector-Jacobian product: [`grad`] of `(y * vector).sum(..)`.
+#[track_caller]
+pub fn vjp(y: &Tensor, inputs: &[&Tensor], vector: &Tensor) -> Vec<Tensor> {
+    expect_shapes("vjp", &[vector], &[y]);
+    let grads = pull_back(y, inputs, vector);
+    if let Some(number) = grads.iter().position(Option::is_none) {
+        panic!(
+            "grad: the result does not depend on input {number}, of shape {:?}, through the tape: \
+             call `requires_grad` before using the input, or accept zeros with `grad_or_zeros`",
+            inputs[number].shape()
+        );
+    }
+    grads.into_iter().flatten().collect()
+}
+
+/// The Jacobian-vector product: how `y` changes as `inputs` move along `tangents`.
+#[track_caller]
+pub fn jvp(y: &Tensor, inputs: &[&Tensor], tangents: &[&Tensor]) -> Tensor {
+    expect_shapes("jvp", tangents, inputs);
+    // The vector-Jacobian product is linear in its vector, and its transpose is the map wanted.
+    let _scope = context::enter(|context| context.taping = true);
+    let vector = y.zeros_like().requires_grad();
+    let along = dot(&vjp(y, inputs, &vector), tangents);
+    grad_or_zeros(&along, &[&vector]).remove(0)
+}
+
+/// The product of the scalar `y`'s Hessian with `vectors`, one part for each of `inputs`.
+#[track_caller]
+pub fn hvp(y: &Tensor, inputs: &[&Tensor], vectors: &[&Tensor]) -> Vec<Tensor> {
+    expect_shapes("hvp", vectors, inputs);
+    let mut sums: Vec<_> = inputs.iter().map(|x| x.zeros_like()).collect();
+    // Seeding with the vectors treats them as constants even if they depend on the inputs.
+    for (slope, vector) in grad(y, inputs).iter().zip(vectors) {
+        for (sum, share) in sums.iter_mut().zip(pull_back(slope, inputs, vector)) {
+            *sum = share.map_or(sum.clone(), |share| &*sum + share);
+        }
+    }
+    sums
+}
+
+/// The derivative of each element of `y` by each of `x`, with `y`'s axes and then `x`'s.
+///
+/// It takes one backward pass for each element of `y`.
+#[track_caller]
+pub fn jacobian(y: &Tensor, x: &Tensor) -> Tensor {
+    let shape = [y.shape(), x.shape()].concat();
+    let positions = Tensor::arange(y.numel(), y.device()).reshape(y.shape());
+    let mut rows = Vec::with_capacity(y.numel());
+    for position in 0..y.numel() {
+        rows.extend(vjp(y, &[x], &positions.eq(position as i32).float()));
+    }
+    if rows.is_empty() { Tensor::zeros(shape, x.device()) } else { Tensor::stack(&rows, 0).reshape(shape) }
+}
+
+#[track_caller]
+fn dot(left: &[Tensor], right: &[&Tensor]) -> Tensor {
+    let terms = left.iter().zip(right).map(|(a, &b)| (a * b).sum(..));
+    terms.reduce(|sum, term| sum + term).expect("jvp: there are no inputs")
+}

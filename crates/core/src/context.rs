@@ -1,0 +1,58 @@
+//! Settings that hold for everything that one thread records within a scope.
+
+use std::cell::Cell;
+
+use crate::error::Origin;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Context {
+    pub taping: bool,
+    /// A composite is being expanded: its nodes are never run, and do not count as work.
+    pub expanding: bool,
+    /// A checkpointed stretch is being recorded again.
+    pub replaying: bool,
+    pub mixed_precision: bool,
+    /// Stands in for the caller's line, in gradient rules.
+    pub origin: Option<Origin>,
+}
+
+thread_local! {
+    static CONTEXT: Cell<Context> = const {
+        Cell::new(Context { taping: true, expanding: false, replaying: false, mixed_precision: false, origin: None })
+    };
+}
+
+pub(crate) fn current() -> Context {
+    CONTEXT.get()
+}
+
+/// Restores the earlier context when dropped.
+pub struct Scope(Context);
+
+impl Drop for Scope {
+    fn drop(&mut self) {
+        CONTEXT.set(self.0);
+    }
+}
+
+pub(crate) fn enter(change: impl FnOnce(&mut Context)) -> Scope {
+    let mut context = current();
+    change(&mut context);
+    Scope(CONTEXT.replace(context))
+}
+
+pub(crate) fn expanding<T>(f: impl FnOnce() -> T) -> T {
+    let _scope = enter(|context| (context.expanding, context.taping) = (true, false));
+    f()
+}
+
+/// [`no_grad`] until the result is dropped. Unlike a closure, it keeps `#[track_caller]` working.
+pub fn untaped() -> Scope {
+    enter(|context| context.taping = false)
+}
+
+/// Runs `f` with the tape off on this thread: its results have no gradients and keep no inputs.
+pub fn no_grad<T>(f: impl FnOnce() -> T) -> T {
+    let _scope = untaped();
+    f()
+}

@@ -1,0 +1,78 @@
+//! What can go wrong at run time.
+
+use std::fmt;
+use std::panic::Location;
+use std::path::{Path, PathBuf};
+
+/// The result of anything that depends on files, devices, memory or data.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// An operation, and the line of the user's program that recorded it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Origin {
+    /// The operation's name.
+    pub operation: &'static str,
+    /// The line that called it. A gradient has the line of its forward operation.
+    pub location: &'static Location<'static>,
+    /// Whether this is part of the operation's gradient.
+    pub backward: bool,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let pass = if self.backward { "the gradient of " } else { "" };
+        write!(f, "{pass}{} at {}", self.operation, self.location)
+    }
+}
+
+/// A failure that the program's text alone does not decide. Misuse, such as a wrong shape, panics.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its fields are")]
+pub enum Error {
+    #[error(
+        "unknown device {name:?}: expected auto, cpu, gpu, gpu:N, reference or checked:DEVICE"
+    )]
+    UnknownDevice { name: String },
+    #[error("no GPU: {reason}")]
+    NoAdapter { reason: String },
+    #[error("out of memory: {requested} bytes were asked for, with {in_use} in use{}",
+        budget.map(|bytes| format!(" and a budget of {bytes}")).unwrap_or_default())]
+    OutOfMemory { requested: usize, in_use: usize, budget: Option<usize> },
+    #[error("{origin} needs a tensor of {bytes} bytes, but this device allows at most {limit}")]
+    TooLarge { origin: Origin, bytes: usize, limit: usize },
+    #[error("the device was lost: {reason}")]
+    DeviceLost { reason: String },
+    #[error("{message}")]
+    Backend { message: String },
+    #[error("{origin}: index {index} is out of range for size {size}")]
+    IndexOutOfRange { origin: Origin, index: i32, size: usize },
+    #[error("{origin} produced a NaN")]
+    NotANumber { origin: Origin },
+    #[error("{report}")]
+    CheckFailed { report: String },
+    #[error("parameter {name} has no gradient: use it in the loss, freeze it, or allow it")]
+    MissingGradient { name: String },
+    #[error("{}: {problem}", path.display())]
+    File { path: PathBuf, problem: String },
+    #[error("{message}")]
+    Invalid { message: String },
+}
+
+impl Error {
+    #[doc(hidden)]
+    pub fn file(path: &Path, problem: impl fmt::Display) -> Self {
+        Self::File { path: path.to_owned(), problem: problem.to_string() }
+    }
+
+    #[doc(hidden)]
+    pub fn invalid(message: impl fmt::Display) -> Self {
+        Self::Invalid { message: message.to_string() }
+    }
+
+    #[doc(hidden)]
+    pub fn backend(message: impl fmt::Display) -> Self {
+        Self::Backend { message: message.to_string() }
+    }
+}

@@ -1,0 +1,221 @@
+//! The nodes of the recorded graph, and how they are recorded.
+
+use std::panic::Location;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use crate::autograd::{CustomRule, LeafId};
+use crate::context;
+use crate::custom::Kernel;
+use crate::device::Device;
+use crate::dtype::{DType, Kind};
+use crate::error::{Error, Origin};
+use crate::operation::{Operation, Word};
+use crate::plan::Pattern;
+use crate::runtime::pool::Allocation;
+use crate::shape::{MAX_RANK, Shape};
+use crate::tensor::Tensor;
+
+/// Pending work runs by itself once this many nodes have been recorded since it was.
+const PENDING_BUDGET: u64 = 8192;
+/// The `pending_since` of a node with no unfinished work behind it.
+pub(crate) const NOTHING_PENDING: u64 = u64::MAX;
+
+/// A computed value.
+#[derive(Clone)]
+pub(crate) struct Storage {
+    /// None if the tensor is empty.
+    pub allocation: Option<Arc<Allocation>>,
+    pub kind: Kind,
+    /// From each element's row-major index to its address.
+    pub layout: Arc<Pattern>,
+}
+
+/// What only a few kinds of node carry.
+#[derive(Clone)]
+pub(crate) enum Extra {
+    /// The value could not be made. Running anything that needs it gives this error.
+    Failure(Error),
+    Rule(CustomRule),
+    Kernel(Kernel),
+}
+
+pub(crate) type Inputs = SmallVec<[Tensor; 3]>;
+
+pub(crate) struct Node {
+    pub operation: &'static Operation,
+    pub settings: SmallVec<[usize; 4]>,
+    pub words: SmallVec<[Word; 4]>,
+    pub extra: Option<Arc<Extra>>,
+    pub shape: Shape,
+    pub dtype: DType,
+    pub device: Device,
+    pub origin: Origin,
+    pub replayed: bool,
+    /// The device's clock when this was recorded.
+    pub serial: u64,
+    /// The serial of the oldest node behind this one that has not run.
+    pub pending_since: AtomicU64,
+    pub storage: OnceLock<Storage>,
+    /// Kept until the node is both stored and off the tape.
+    pub inputs: Mutex<Inputs>,
+    pub taped: AtomicBool,
+    /// Set if gradients end here.
+    pub leaf: Option<LeafId>,
+    /// The `backward` that freed the tape behind this node.
+    pub freed_at: OnceLock<&'static Location<'static>>,
+}
+
+impl Drop for Node {
+    /// Unlinks the graph with a loop, since a recursive drop overflows the stack on a long chain.
+    fn drop(&mut self) {
+        let inputs = self.inputs.get_mut();
+        if inputs.is_empty() {
+            return;
+        }
+        let mut stack: SmallVec<[Tensor; 16]> = inputs.drain(..).collect();
+        while let Some(tensor) = stack.pop() {
+            if let Some(mut node) = Arc::into_inner(tensor.0) {
+                stack.extend(node.inputs.get_mut().drain(..));
+            }
+        }
+    }
+}
+
+/// A node on its way into the graph.
+#[derive(Clone)]
+#[must_use]
+pub struct Record {
+    operation: &'static Operation,
+    shape: Shape,
+    dtype: Option<DType>,
+    settings: SmallVec<[usize; 4]>,
+    words: SmallVec<[Word; 4]>,
+    extra: Option<Arc<Extra>>,
+    leaf: Option<LeafId>,
+}
+
+impl Record {
+    /// A use of `operation` whose result has `shape`.
+    #[inline]
+    pub fn new(operation: &'static Operation, shape: &[usize]) -> Self {
+        let (settings, words) = Default::default();
+        Self { operation, shape: Shape::from_slice(shape), dtype: None, settings, words, extra: None, leaf: None }
+    }
+
+    /// A use with the same operation, settings and scalars as `node`.
+    pub(crate) fn like(node: &Node) -> Self {
+        let record = Self::new(node.operation, &node.shape).dtype(node.dtype).words(node.words.iter().copied());
+        Self { extra: node.extra.clone(), ..record.settings(node.settings.iter().copied()) }
+    }
+
+    /// The result's type, where it is not that of the first input.
+    #[inline]
+    pub fn dtype(mut self, dtype: DType) -> Self {
+        self.dtype = Some(dtype);
+        self
+    }
+
+    /// Appends settings. A change of these takes a new plan.
+    #[inline]
+    pub fn settings(mut self, settings: impl IntoIterator<Item = usize>) -> Self {
+        settings.into_iter().for_each(|setting| self.settings.push(setting));
+        self
+    }
+
+    /// Appends run-time scalars.
+    #[inline]
+    pub fn words(mut self, words: impl IntoIterator<Item = impl Into<Word>>) -> Self {
+        words.into_iter().for_each(|word| self.words.push(word.into()));
+        self
+    }
+
+    pub(crate) fn extra(mut self, extra: Extra) -> Self {
+        self.extra = Some(Arc::new(extra));
+        self
+    }
+
+    pub(crate) fn leaf(mut self, leaf: Option<LeafId>) -> Self {
+        self.leaf = leaf;
+        self
+    }
+
+    /// Records the operation on `inputs`, of which there is at least one.
+    #[track_caller]
+    #[inline]
+    pub fn of(self, inputs: &[&Tensor]) -> Tensor {
+        let device = inputs[0].device();
+        if let Some(other) = inputs[1..].iter().find(|input| input.device() != device) {
+            panic!(
+                "{}: a tensor of shape {:?} on {device} meets one of shape {:?} on {}: they must share one `Device` handle; move one with `to`",
+                self.operation.name, inputs[0].shape(), other.shape(), other.device()
+            );
+        }
+        self.finish(device, inputs, None)
+    }
+
+    /// Records an operation without inputs.
+    #[track_caller]
+    pub fn source(self, device: &Device) -> Tensor {
+        self.finish(device, &[], None)
+    }
+
+    #[track_caller]
+    pub(crate) fn finish(self, device: &Device, inputs: &[&Tensor], storage: Option<Storage>) -> Tensor {
+        let Self { operation, shape, dtype, settings, words, extra, leaf } = self;
+        assert!(shape.len() <= MAX_RANK, "{}: {} axes are more than the {MAX_RANK} allowed", operation.name, shape.len());
+        let context = context::current();
+        let dtype = dtype.unwrap_or_else(|| inputs.first().map_or(DType::F32, |x| x.dtype()));
+        let has_rule = operation.rule.is_some() || matches!(extra.as_deref(), Some(Extra::Rule(_)));
+        let differentiable = context.taping && has_rule && dtype == DType::F32;
+        let taped = differentiable && inputs.iter().any(|input| input.is_taped());
+        // What follows only from a freed tape keeps nothing alive, yet cannot pass for a constant.
+        let freed_at = inputs.iter().filter(|_| differentiable && !taped).find_map(|x| x.0.freed_at.get());
+
+        let (mut serial, mut pending_since) = (0, NOTHING_PENDING);
+        if !context.expanding {
+            serial = device.tick(1);
+            if storage.is_none() {
+                let oldest = oldest_pending(device, inputs, serial);
+                pending_since = if operation.is_view { oldest } else { oldest.min(serial) };
+            }
+        }
+        let kept = if storage.is_none() || taped { inputs } else { &[] };
+        let location = Location::caller();
+        Tensor(Arc::new(Node {
+            operation,
+            settings,
+            words,
+            extra,
+            shape,
+            dtype,
+            device: device.clone(),
+            origin: context.origin.unwrap_or(Origin { operation: operation.name, location, backward: false }),
+            replayed: context.replaying,
+            serial,
+            pending_since: AtomicU64::new(pending_since),
+            storage: storage.map_or_else(OnceLock::new, OnceLock::from),
+            inputs: Mutex::new(kept.iter().map(|&input| input.clone()).collect()),
+            taped: AtomicBool::new(taped || leaf.is_some()),
+            leaf,
+            freed_at: freed_at.map_or_else(OnceLock::new, |&location| location.into()),
+        }))
+    }
+}
+
+/// When the oldest pending work behind `inputs` was recorded. Work past the budget runs first.
+fn oldest_pending(device: &Device, inputs: &[&Tensor], now: u64) -> u64 {
+    let since = |input: &&Tensor| input.0.pending_since.load(Relaxed);
+    let oldest = inputs.iter().map(since).min().unwrap_or(NOTHING_PENDING);
+    if now.saturating_sub(oldest) <= PENDING_BUDGET {
+        return oldest;
+    }
+    let pending: Vec<_> = inputs.iter().copied().filter(|input| since(input) != NOTHING_PENDING).collect();
+    // After a failure the work stays pending, and the error comes again when it is read.
+    let _ = device.engine().run(&pending);
+    pending.iter().for_each(|input| input.0.pending_since.store(NOTHING_PENDING, Relaxed));
+    NOTHING_PENDING
+}

@@ -1,0 +1,226 @@
+//! Convolution in its three forms, which differentiate into each other. All run channels-last.
+
+use super::matmul::product;
+use crate::context;
+use crate::dtype::Kind;
+use crate::node::Record;
+use crate::operation::{Backward, Call, Operation, Reads};
+use crate::plan::builder::{Array, Builder};
+use crate::plan::{Operand, Patches};
+use crate::shape::Pair;
+use crate::tensor::Tensor;
+
+pub(super) const TO_CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
+pub(super) const FROM_CHANNELS_LAST: [usize; 4] = [0, 3, 1, 2];
+
+/// The optional settings of a convolution, with PyTorch's defaults.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct ConvOptions {
+    stride: [usize; 2],
+    /// Negative only inside an input gradient.
+    padding: [i64; 2],
+    dilation: [usize; 2],
+    groups: usize,
+    output_padding: [usize; 2],
+    mixed_precision: usize,
+}
+
+impl Default for ConvOptions {
+    fn default() -> Self {
+        Self { stride: [1; 2], padding: [0; 2], dilation: [1; 2], groups: 1, output_padding: [0; 2], mixed_precision: 0 }
+    }
+}
+
+impl ConvOptions {
+    /// The step between windows. Default: 1.
+    pub fn stride(self, stride: impl Pair) -> Self {
+        Self { stride: stride.pair(), ..self }
+    }
+
+    /// Zeros added on both sides of the input. Default: 0.
+    pub fn padding(self, padding: impl Pair) -> Self {
+        Self { padding: padding.pair().map(|width| width as i64), ..self }
+    }
+
+    /// The step between a kernel's taps. Default: 1.
+    pub fn dilation(self, dilation: impl Pair) -> Self {
+        Self { dilation: dilation.pair(), ..self }
+    }
+
+    /// Splits the channels into this many independent groups. Default: 1.
+    pub fn groups(self, groups: usize) -> Self {
+        Self { groups, ..self }
+    }
+
+    /// Rows and columns added to the end of a transposed convolution's result. Default: 0.
+    pub fn output_padding(self, output_padding: impl Pair) -> Self {
+        Self { output_padding: output_padding.pair(), ..self }
+    }
+
+    fn from_settings(s: &[usize]) -> Self {
+        let (stride, padding, dilation) = ([s[0], s[1]], [s[2] as i64, s[3] as i64], [s[4], s[5]]);
+        Self { stride, padding, dilation, groups: s[6], output_padding: [0; 2], mixed_precision: s[7] }
+    }
+
+    #[track_caller]
+    fn record(self, form: &'static Operation, shape: &[usize], inputs: [&Tensor; 2]) -> Tensor {
+        let pairs = [self.stride, self.padding.map(|width| width as usize), self.dilation, [self.groups, self.mixed_precision]];
+        Record::new(form, shape).settings(pairs.into_iter().flatten()).of(&inputs)
+    }
+
+    /// The extent that a kernel of `taps` covers along `axis`.
+    fn reach(&self, axis: usize, taps: usize) -> i64 {
+        (taps as i64 - 1) * self.dilation[axis] as i64 + 1
+    }
+
+    /// The patches of `images`, for a weight and a result of these shapes.
+    fn patches(self, builder: &mut Builder, images: &Array, weight: &[usize], result: &[usize], sums_pixels: bool) -> Operand {
+        let mut x = builder.permute(images, &TO_CHANNELS_LAST);
+        if !builder.base(&x).1.is_contiguous() {
+            x = builder.dense(&x);
+        }
+        let (source, start) = builder.base(&x);
+        let Self { stride, padding, dilation, groups, .. } = self;
+        let (size, kernel, output) = ([x.shape[1], x.shape[2]], [weight[2], weight[3]], [result[2], result[3]]);
+        let (images, channels) = (x.shape[0], x.shape[3]);
+        Patches { images, size, channels, groups, kernel, stride, dilation, padding, output, sums_pixels }.operand(source, &start)
+    }
+}
+
+/// Of `[input, weight]`.
+static FORWARD: Operation = Operation::primitive("conv2d", |builder, step| {
+    let (options, [x, weight]) = (ConvOptions::from_settings(step.settings), [&step.inputs[0], &step.inputs[1]]);
+    if x.shape.contains(&0) {
+        return builder.zeros(step.shape, Kind::Float);
+    }
+    let &[images, channels, height, width] = step.shape else { unreachable!("results have four axes") };
+    let patches = options.patches(builder, x, &weight.shape, step.shape, false);
+    let filters = builder.permute(weight, &TO_CHANNELS_LAST);
+    let filters = builder.operand(&filters, channels / options.groups, patches.inner.count());
+    let grouped = [options.groups, images, height * width, channels / options.groups];
+    let result = product(builder, [patches, filters], options.mixed_precision, &grouped);
+    builder.permute(&result, &[1, 0, 3, 2]).reshape(step.shape)
+})
+.gradient(Reads::Inputs, |b, input| match input {
+    0 => other_form(b, 0, &INPUT_GRADIENT, [b.grad, &b.inputs[1]]),
+    _ => other_form(b, 1, &WEIGHT_GRADIENT, [&b.inputs[0], b.grad]),
+});
+
+/// Of `[input, output gradient]`.
+static WEIGHT_GRADIENT: Operation = Operation::primitive("conv2d", |builder, step| {
+    let (options, [x, grad]) = (ConvOptions::from_settings(step.settings), [&step.inputs[0], &step.inputs[1]]);
+    if x.shape.contains(&0) {
+        return builder.zeros(step.shape, Kind::Float);
+    }
+    let patches = options.patches(builder, x, step.shape, &grad.shape, true);
+    let (pixels, filters) = (patches.inner.count(), step.shape[0] / options.groups);
+    // The same copy, if one is needed, serves the input gradient.
+    let grad = builder.permute(grad, &TO_CHANNELS_LAST);
+    let grad = builder.dense(&grad).reshape(&[pixels, options.groups, filters]);
+    let grad = builder.permute(&grad, &[1, 2, 0]);
+    let grad = builder.operand(&grad, filters, pixels);
+    let result = product(builder, [grad, patches], options.mixed_precision, &TO_CHANNELS_LAST.map(|axis| step.shape[axis]));
+    builder.permute(&result, &FROM_CHANNELS_LAST)
+})
+.gradient(Reads::Inputs, |b, input| match input {
+    0 => other_form(b, 0, &INPUT_GRADIENT, [&b.inputs[1], b.grad]),
+    _ => other_form(b, 1, &FORWARD, [&b.inputs[0], b.grad]),
+});
+
+/// Of `[output gradient, weight]`.
+static INPUT_GRADIENT: Operation = Operation::composite("conv_transpose2d", input_gradient).gradient(Reads::Inputs, |b, input| match input {
+    0 => other_form(b, 0, &FORWARD, [b.grad, &b.inputs[1]]),
+    _ => other_form(b, 1, &WEIGHT_GRADIENT, [b.grad, &b.inputs[0]]),
+});
+
+fn other_form(b: &Backward, input: usize, form: &'static Operation, inputs: [&Tensor; 2]) -> Tensor {
+    ConvOptions::from_settings(b.settings).record(form, b.inputs[input].shape(), inputs)
+}
+
+/// A forward convolution with flipped filters. With a stride, each position within the stride
+/// becomes a channel of its own, so that no time goes into the zeros between gradients.
+fn input_gradient(c: &Call) -> Tensor {
+    let (options, grad, mut weight) = (ConvOptions::from_settings(c.settings), &c.inputs[0], c.inputs[1].clone());
+    let (groups, [rows, columns]) = (options.groups, options.stride);
+    let mut plain = ConvOptions { stride: [1; 2], ..options };
+    let mut taps = [weight.shape()[2], weight.shape()[3]];
+    for axis in 0..2 {
+        let (stride, padding, reach) = (options.stride[axis] as i64, options.padding[axis], options.reach(axis, taps[axis]));
+        plain.padding[axis] = (reach - 1 - padding).div_euclid(stride);
+        if stride > 1 {
+            let first = -(stride - 1 + padding).div_euclid(stride);
+            let before = -(first * stride + padding);
+            let length = (plain.padding[axis] - first + 1) * stride;
+            let spread = weight.spaced(axis + 2, options.dilation[axis]).transpose(axis + 2, 3);
+            weight = spread.pad(&[[before as usize, (length - before - reach) as usize]], 0.0).transpose(axis + 2, 3);
+            (taps[axis], plain.dilation[axis]) = ((length / stride) as usize, 1);
+        }
+    }
+    let (outs, ins) = (weight.shape()[0] / groups, weight.shape()[1]);
+    let weight = weight.reshape([groups, outs, ins, taps[0], rows, taps[1], columns]).flip([3, 5]);
+    let filters = weight.permute([0, 4, 6, 2, 1, 3, 5]).reshape([groups * rows * columns * ins, outs, taps[0], taps[1]]);
+    let (images, height, width) = (c.shape[0], c.shape[2].div_ceil(rows), c.shape[3].div_ceil(columns));
+    let phases = plain.record(&FORWARD, &[images, filters.shape()[0], height, width], [grad, &filters]);
+    let woven = phases.reshape([images, groups, rows, columns, ins, height, width]).permute([0, 5, 2, 6, 3, 1, 4]);
+    let woven = woven.reshape([images, height * rows, width * columns, groups * ins]);
+    let woven = if rows * columns > 1 { woven.contiguous() } else { woven };
+    woven.narrow(1, 0, c.shape[2]).narrow(2, 0, c.shape[3]).permute(FROM_CHANNELS_LAST)
+}
+
+impl Tensor {
+    /// This tensor with `step - 1` zeros between neighbours along `axis`.
+    fn spaced(&self, axis: usize, step: usize) -> Self {
+        let length = (self.shape()[axis] - 1) * step + 1;
+        let spread = self.transpose(axis, -1).unsqueeze(-1).pad(&[[0, step - 1]], 0.0).flatten(-2);
+        spread.narrow(-1, 0, length).transpose(axis, -1)
+    }
+
+    /// Convolves `[images, channels, height, width]` with a `weight` of shape
+    /// `[out_channels, channels / groups, kernel_height, kernel_width]`.
+    #[track_caller]
+    pub fn conv2d(&self, weight: &Self, options: ConvOptions) -> Self {
+        let options = self.checked_conv("conv2d", weight, options);
+        let (x, w) = (self.shape(), weight.shape());
+        assert!(x[1] == w[1] * options.groups, "conv2d: an input of shape {x:?} does not fit a weight of shape {w:?}: its channels must be the weight's second extent times the groups ({})", options.groups);
+        let room = [0, 1].map(|axis| x[axis + 2] as i64 + 2 * options.padding[axis] - options.reach(axis, w[axis + 2]));
+        assert!(room.iter().all(|&room| room >= 0), "conv2d: an input of shape {x:?} with padding {:?} is smaller than the kernel of a weight of shape {w:?}", options.padding);
+        let [height, width] = [0, 1].map(|axis| room[axis] as usize / options.stride[axis] + 1);
+        options.record(&FORWARD, &[x[0], w[0], height, width], [self, weight])
+    }
+
+    /// The transpose of [`Self::conv2d`], with a `weight` of shape
+    /// `[channels, out_channels / groups, kernel_height, kernel_width]`.
+    #[track_caller]
+    pub fn conv_transpose2d(&self, weight: &Self, options: ConvOptions) -> Self {
+        let options = self.checked_conv("conv_transpose2d", weight, options);
+        let (x, w) = (self.shape(), weight.shape());
+        assert!(x[1] == w[0], "conv_transpose2d: an input of shape {x:?} does not fit a weight of shape {w:?}: its channels must be the weight's first extent");
+        let size = [0, 1].map(|axis| {
+            let spanned = (x[axis + 2] as i64 - 1) * options.stride[axis] as i64 + options.reach(axis, w[axis + 2]);
+            spanned - 2 * options.padding[axis] + options.output_padding[axis] as i64
+        });
+        let modest = (0..2).all(|axis| options.output_padding[axis] < options.stride[axis].max(options.dilation[axis]));
+        assert!(modest && size.iter().all(|&n| n > 0), "conv_transpose2d: shapes {x:?} and {w:?} give size {size:?}: it must be positive, and the output padding below the stride or the dilation");
+        options.record(&INPUT_GRADIENT, &[x[0], w[1] * options.groups, size[0] as usize, size[1] as usize], [self, weight])
+    }
+
+    /// Convolves `[batch, channels, length]` with a `weight` of shape `[out_channels, channels / groups, taps]`.
+    #[track_caller]
+    pub fn conv1d(&self, weight: &Self, mut options: ConvOptions) -> Self {
+        assert!(self.ndim() == 3 && weight.ndim() == 3, "conv1d: shapes {:?} and {:?} must both have three axes", self.shape(), weight.shape());
+        (options.stride[0], options.padding[0], options.dilation[0]) = (1, 0, 1);
+        self.unsqueeze(2).conv2d(&weight.unsqueeze(2), options).squeeze(2)
+    }
+
+    #[track_caller]
+    fn checked_conv(&self, name: &str, weight: &Self, options: ConvOptions) -> ConvOptions {
+        self.expect_float(name);
+        weight.expect_float(name);
+        let (x, w, ConvOptions { stride, dilation, groups, .. }) = (self.shape(), weight.shape(), options);
+        assert!(x.len() == 4 && w.len() == 4 && !w[2..].contains(&0), "{name}: shapes {x:?} and {w:?} must both have four axes, and the kernel must not be empty");
+        assert!(!stride.contains(&0) && !dilation.contains(&0), "{name}: stride {stride:?} and dilation {dilation:?} must be positive");
+        assert!(groups > 0 && w[0] % groups == 0, "{name}: {groups} groups do not divide the first extent of a weight of shape {w:?}");
+        ConvOptions { mixed_precision: usize::from(context::current().mixed_precision), ..options }
+    }
+}

@@ -1,0 +1,93 @@
+//! Constants and ramps. They take no memory until something stores them.
+
+use crate::device::Device;
+use crate::dtype::{DType, Element, Kind};
+use crate::node::Record;
+use crate::operation::{Operation, Word};
+use crate::plan::Primitive;
+use crate::tensor::Tensor;
+
+static FULL: Operation = Operation::view("full", |builder, step| builder.fill(step.words[0], step.shape, step.kind));
+static IOTA: Operation = Operation::view("arange", |builder, step| builder.add(Primitive::Iota, &[], step.shape, Kind::Int));
+
+impl Tensor {
+    #[track_caller]
+    pub(crate) fn from_word(word: Word, dtype: DType, shape: &[usize], device: &Device) -> Self {
+        Record::new(&FULL, shape).dtype(dtype).words([word]).source(device)
+    }
+
+    /// A size as a scalar i32 tensor. See [`Word::Size`].
+    #[track_caller]
+    pub(crate) fn from_size(size: usize, device: &Device) -> Self {
+        Self::from_word(Word::Size(size as u32), DType::I32, &[], device)
+    }
+
+    /// `value` everywhere. Its type sets the tensor's.
+    #[track_caller]
+    pub fn full<T: Element>(shape: impl AsRef<[usize]>, value: T, device: &Device) -> Self {
+        Self::from_word(Word::Value(value.to_word()), T::DTYPE, shape.as_ref(), device)
+    }
+
+    /// A tensor of rank 0.
+    #[track_caller]
+    pub fn scalar<T: Element>(value: T, device: &Device) -> Self {
+        Self::full([], value, device)
+    }
+
+    /// f32 zeros.
+    #[track_caller]
+    pub fn zeros(shape: impl AsRef<[usize]>, device: &Device) -> Self {
+        Self::full(shape, 0f32, device)
+    }
+
+    /// f32 ones.
+    #[track_caller]
+    pub fn ones(shape: impl AsRef<[usize]>, device: &Device) -> Self {
+        Self::full(shape, 1f32, device)
+    }
+
+    /// Zeros of this shape and type.
+    #[track_caller]
+    pub fn zeros_like(&self) -> Self {
+        Self::from_word(Word::Value(0), self.dtype(), self.shape(), self.device())
+    }
+
+    /// Ones of this shape and type.
+    #[track_caller]
+    pub fn ones_like(&self) -> Self {
+        let one = if self.dtype() == DType::F32 { 1f32.to_bits() } else { 1 };
+        Self::from_word(Word::Value(one), self.dtype(), self.shape(), self.device())
+    }
+
+    /// The i32 values `0..count`.
+    #[track_caller]
+    pub fn arange(count: usize, device: &Device) -> Self {
+        Self::iota(&[count], device)
+    }
+
+    /// `count` evenly spaced f32 values from `start` to `end`, both included.
+    #[track_caller]
+    pub fn linspace(start: f32, end: f32, count: usize, device: &Device) -> Self {
+        let share = Self::arange(count, device) / (count.max(2) - 1) as f32;
+        (1.0 - &share) * start + share * end
+    }
+
+    /// The f32 identity matrix.
+    #[track_caller]
+    pub fn eye(size: usize, device: &Device) -> Self {
+        Self::iota(&[size, 1], device).eq(Self::arange(size, device)).float()
+    }
+
+    /// Each element's row-major index.
+    #[track_caller]
+    pub(crate) fn iota(shape: &[usize], device: &Device) -> Self {
+        Record::new(&IOTA, shape).dtype(DType::I32).source(device)
+    }
+
+    /// The coordinate along `axis` of `shape`, in a tensor that broadcasts to `shape`.
+    #[track_caller]
+    pub(crate) fn coordinate(shape: &[usize], axis: usize, device: &Device) -> Self {
+        let ones = crate::shape::Shape::from_elem(1, shape.len());
+        Self::iota(&crate::shape::with_extent(&ones, axis, shape[axis]), device)
+    }
+}

@@ -1,0 +1,133 @@
+//! Indexing by tensors. An index out of range is an error from the next read or step.
+
+use crate::dtype::DType;
+use crate::node::Record;
+use crate::operation::{Backward, Operation, Reads};
+use crate::plan::{Check, Lines, Opaque};
+use crate::shape::{self, Int, Shape};
+use crate::tensor::Tensor;
+
+/// Of the source and one index for each axis in the settings. The indices must be in range.
+static TAKE: Operation = Operation::primitive("take", |builder, step| {
+    let indices: Vec<_> = step.settings.iter().copied().zip(step.inputs[1..].iter().cloned()).collect();
+    builder.take(&step.inputs[0], &indices, step.shape)
+});
+
+/// Of `[valid, index]`. Setting: the size.
+static TRAP: Operation = Operation::primitive("check", |builder, step| {
+    builder.trap(&step.inputs[0], &step.inputs[1], Check::IndexBelow(step.settings[0]))
+});
+
+/// Of `[values, index]`: zeros, with the values added at the index along the axis.
+static ADD_AT: Operation = Operation::primitive("scatter_add", |builder, step| {
+    let (values, index, axis) = (&step.inputs[0], &step.inputs[1], step.settings[0]);
+    if values.shape.contains(&0) {
+        return builder.zeros(step.shape, step.kind);
+    }
+    let lines = Lines::along(&values.shape, axis);
+    let shared_index = shape::count(&index.shape) == lines.length;
+    let index = if shared_index { index.clone() } else { builder.broadcast(index, &values.shape) };
+    let scatter = Opaque::Scatter { lines, size: step.shape[axis], shared_index };
+    builder.opaque(scatter, &[index, values.clone()], step.shape, step.kind)
+});
+
+/// The gradient of gathering is scattering with the same index, and the other way round.
+fn with_same_index(operation: &'static Operation, b: &Backward) -> Tensor {
+    Record::new(operation, b.inputs[0].shape()).settings([b.settings[0]]).of(&[b.grad, &b.inputs[1]])
+}
+
+static GATHER: Operation = Operation::composite("gather", |c| {
+    let (x, axis) = (&c.inputs[0], c.settings[0]);
+    let index = c.inputs[1].checked_index(x.shape()[axis]);
+    if x.numel() == 0 { index.cast(x.dtype()) } else { x.take(&[(axis, index)], c.shape) }
+})
+.gradient(Reads::Inputs, |b, _| with_same_index(&SCATTER, b));
+
+static INDEX_SELECT: Operation = Operation { name: "index_select", ..GATHER };
+
+static SCATTER: Operation = Operation::composite("scatter_add", |c| {
+    let index = c.inputs[1].checked_index(c.shape[c.settings[0]]);
+    Record::new(&ADD_AT, c.shape).settings([c.settings[0]]).of(&[&c.inputs[0], &index])
+})
+.gradient(Reads::Inputs, |b, _| with_same_index(&GATHER, b));
+
+static ONE_HOT: Operation = Operation::composite("one_hot", |c| {
+    let classes = c.shape[c.shape.len() - 1];
+    c.inputs[0].checked_index(classes).unsqueeze(-1).eq(Tensor::arange(classes, c.device)).float()
+});
+
+impl Tensor {
+    #[track_caller]
+    pub(crate) fn take(&self, indices: &[(usize, Self)], shape: &[usize]) -> Self {
+        let inputs: Vec<_> = [self].into_iter().chain(indices.iter().map(|(_, index)| index)).collect();
+        Record::new(&TAKE, shape).settings(indices.iter().map(|(axis, _)| *axis)).of(&inputs)
+    }
+
+    /// These indices. One outside `0..size` raises a fault, and reads as 0. For composites.
+    #[doc(hidden)]
+    pub fn checked_index(&self, size: usize) -> Self {
+        let valid = self.ge(0).logical_and(self.lt(Self::from_size(size, self.device())));
+        let index = Record::new(&TRAP, self.shape()).dtype(DType::I32).settings([size]).of(&[&valid, self]);
+        valid.if_else(index, 0)
+    }
+
+    /// Panics unless the elements are integers.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn expect_index(&self, operation: &str) {
+        let (shape, dtype) = (self.shape(), self.dtype());
+        assert!(matches!(dtype, DType::I32 | DType::U8), "{operation}: the indices of shape {shape:?} hold {dtype}, but must hold i32");
+    }
+
+    /// The slices along `axis` that the vector `index` names, in its order.
+    #[track_caller]
+    pub fn index_select(&self, axis: impl Int, index: &Self) -> Self {
+        let axis = self.axis("index_select", axis);
+        index.expect_index("index_select");
+        assert!(index.ndim() <= 1, "index_select: the index has shape {:?}, but must be a vector to pick from {:?}", index.shape(), self.shape());
+        let index = index.reshape(shape::with_extent(&Shape::from_elem(1, self.ndim()), axis, index.numel()));
+        let shape = shape::with_extent(self.shape(), axis, index.numel());
+        Record::new(&INDEX_SELECT, &shape).settings([axis]).of(&[self, &index])
+    }
+
+    /// For each element of `index`, the element of `self` at its place but for `axis`, where it
+    /// gives the position.
+    #[track_caller]
+    pub fn gather(&self, axis: impl Int, index: &Self) -> Self {
+        let axis = self.axis("gather", axis);
+        let source = self.cropped_to("gather", index, Some(axis));
+        Record::new(&GATHER, index.shape()).settings([axis]).of(&[&source, index])
+    }
+
+    /// `self`, with each of `values` added where [`Self::gather`] would read. Sums run in order.
+    #[track_caller]
+    pub fn scatter_add(&self, axis: impl Int, index: &Self, values: &Self) -> Self {
+        let axis = self.axis("scatter_add", axis);
+        let values = values.cropped_to("scatter_add", index, None).cast(self.dtype().max(values.dtype()).max(DType::I32));
+        let reached = self.cropped_to("scatter_add", index, Some(axis));
+        let sums = Record::new(&SCATTER, reached.shape()).settings([axis]).of(&[&values, index]);
+        let widths: Vec<_> = self.shape().iter().zip(sums.shape()).map(|(full, part)| [0, full - part]).collect();
+        self + sums.pad(&widths, 0.0)
+    }
+
+    /// The leading part that has `index`'s extents, along every axis but `free`.
+    #[track_caller]
+    fn cropped_to(&self, operation: &str, index: &Self, free: Option<usize>) -> Self {
+        index.expect_index(operation);
+        let bound = (0..self.ndim()).filter(|&axis| Some(axis) != free);
+        let fits = index.ndim() == self.ndim() && bound.clone().all(|axis| index.shape()[axis] <= self.shape()[axis]);
+        assert!(fits, "{operation}: an index of shape {:?} does not fit shape {:?}: the ranks must be equal, and no other axis of the index longer", index.shape(), self.shape());
+        let mut part = self.clone();
+        for axis in bound.filter(|&axis| index.shape()[axis] < self.shape()[axis]) {
+            part = part.narrow(axis, 0, index.shape()[axis]);
+        }
+        part
+    }
+
+    /// f32 rows of `classes` zeros, each with a one at its index.
+    #[track_caller]
+    pub fn one_hot(&self, classes: usize) -> Self {
+        self.expect_index("one_hot");
+        Record::new(&ONE_HOT, &[self.shape(), &[classes]].concat()).dtype(DType::F32).of(&[self])
+    }
+}

@@ -1,0 +1,131 @@
+//! Padding and concatenation.
+
+use std::borrow::Borrow;
+
+use crate::dtype::DType;
+use crate::node::Record;
+use crate::operation::{Operation, Reads, Word};
+use crate::shape::{self, Int, Shape};
+use crate::tensor::Tensor;
+
+/// `x` inside `shape`, `before` positions in along each axis, and whether each place is inside it.
+fn placed(x: &Tensor, before: &[usize], shape: &[usize]) -> (Tensor, Tensor) {
+    let mut inside = Tensor::scalar(x.numel() > 0, x.device());
+    if x.numel() == 0 {
+        return (inside, Tensor::scalar(false, x.device()).cast(x.dtype()));
+    }
+    let mut indices = Vec::new();
+    for axis in (0..shape.len()).filter(|&axis| shape[axis] != x.shape()[axis]) {
+        let wanted = Tensor::coordinate(shape, axis, x.device()) - Tensor::from_size(before[axis], x.device());
+        let nearest = wanted.clamp(0, Tensor::from_size(x.shape()[axis] - 1, x.device()));
+        inside = if indices.is_empty() { nearest.eq(wanted) } else { inside.logical_and(nearest.eq(wanted)) };
+        indices.push((axis, nearest));
+    }
+    (inside, if indices.is_empty() { x.clone() } else { x.take(&indices, shape) })
+}
+
+/// Settings: the width before each axis. Word: the value.
+static PAD: Operation = Operation::composite("pad", |c| {
+    let (inside, x) = placed(&c.inputs[0], c.settings, c.shape);
+    inside.if_else(&x, Tensor::from_word(c.words[0], x.dtype(), &[], c.device))
+})
+.gradient(Reads::Nothing, |b, _| {
+    let shape = b.inputs[0].shape();
+    let padded = (0..shape.len()).filter(|&axis| shape[axis] != b.shape[axis]);
+    padded.fold(b.grad.clone(), |grad, axis| grad.narrow(axis, b.settings[axis], shape[axis]))
+});
+
+/// The most parts that one kernel chooses between. Longer lists are joined as a tree.
+const MAX_PARTS: usize = 4;
+
+static CAT: Operation = Operation::composite("cat", |c| {
+    let (axis, mut before) = (c.settings[0], Shape::from_elem(0, c.shape.len()));
+    let (_, mut joined) = placed(&c.inputs[0], &before, c.shape);
+    for pair in c.inputs.windows(2) {
+        before[axis] += pair[0].shape()[axis];
+        let (inside, part) = placed(&pair[1], &before, c.shape);
+        joined = inside.if_else(part, joined);
+    }
+    joined
+})
+.gradient(Reads::Nothing, |b, input| {
+    let (axis, extent) = (b.settings[0], |x: &Tensor| x.shape()[b.settings[0]]);
+    b.grad.narrow(axis, b.inputs[..input].iter().map(extent).sum(), extent(&b.inputs[input]))
+});
+
+impl Tensor {
+    /// Adds `[before, after]` positions of `value` to each of the last `widths.len()` axes.
+    ///
+    /// The widths are in the order of the axes, as in NumPy; PyTorch lists the last axis first.
+    #[track_caller]
+    pub fn pad(&self, widths: &[[usize; 2]], value: f32) -> Self {
+        let first = self.first_padded("pad", widths);
+        if widths.iter().all(|&width| width == [0, 0]) {
+            return self.clone();
+        }
+        let widths = || std::iter::repeat_n(&[0, 0], first).chain(widths);
+        let shape: Shape = self.shape().iter().zip(widths()).map(|(n, [before, after])| before + n + after).collect();
+        let bits = match self.dtype() {
+            DType::F32 => value.to_bits(),
+            DType::I32 => (value as i32).cast_unsigned(),
+            DType::U8 => u32::from(value as u8),
+            DType::Bool => u32::from(value != 0.0),
+        };
+        Record::new(&PAD, &shape).settings(widths().map(|width| width[0])).words([Word::Value(bits)]).of(&[self])
+    }
+
+    /// As [`Self::pad`], with the mirror image of the tensor about its edge elements.
+    #[track_caller]
+    pub fn pad_reflect(&self, widths: &[[usize; 2]]) -> Self {
+        let mut padded = self.clone();
+        for (axis, &[before, after]) in (self.first_padded("pad_reflect", widths)..).zip(widths) {
+            let (shape, extent) = (self.shape(), self.shape()[axis]);
+            if before + after > 0 {
+                assert!(before.max(after) < extent, "pad_reflect: widths {widths:?} must be less than the extents of shape {shape:?}");
+                let mirrored = [padded.narrow(axis, 1, before), padded.narrow(axis, extent - 1 - after, after)];
+                padded = Self::cat(&[mirrored[0].flip(axis), padded, mirrored[1].flip(axis)], axis);
+            }
+        }
+        padded
+    }
+
+    #[track_caller]
+    fn first_padded(&self, operation: &str, widths: &[[usize; 2]]) -> usize {
+        assert!(widths.len() <= self.ndim(), "{operation}: widths {widths:?} name more axes than shape {:?} has", self.shape());
+        self.ndim() - widths.len()
+    }
+
+    /// Joins tensors along `axis`.
+    #[track_caller]
+    pub fn cat(parts: &[impl Borrow<Self>], axis: impl Int) -> Self {
+        assert!(!parts.is_empty(), "cat: there are no tensors to join");
+        let first = parts[0].borrow();
+        let axis = first.axis("cat", axis);
+        let dtype = parts.iter().fold(DType::Bool, |dtype, part| dtype.max(part.borrow().dtype()));
+        let mut level = Vec::with_capacity(parts.len());
+        for part in parts.iter().map(Borrow::borrow) {
+            let fits = part.ndim() == first.ndim() && shape::with_extent(part.shape(), axis, first.shape()[axis])[..] == *first.shape();
+            assert!(fits, "cat: shapes {:?} and {:?} may differ only along axis {axis}", first.shape(), part.shape());
+            level.push(part.cast(dtype));
+        }
+        while level.len() > 1 {
+            for group in std::mem::take(&mut level).chunks(MAX_PARTS) {
+                let shape = shape::with_extent(first.shape(), axis, group.iter().map(|x| x.shape()[axis]).sum());
+                level.push(Record::new(&CAT, &shape).settings([axis]).of(&group.iter().collect::<Vec<_>>()));
+            }
+        }
+        level.remove(0)
+    }
+
+    /// Joins tensors of one shape along a new `axis`.
+    #[track_caller]
+    pub fn stack(parts: &[impl Borrow<Self>], axis: impl Int) -> Self {
+        let mut widened = Vec::with_capacity(parts.len());
+        for part in parts.iter().map(Borrow::borrow) {
+            let first = parts[0].borrow().shape();
+            assert!(part.shape() == first, "stack: shapes {first:?} and {:?} must be equal", part.shape());
+            widened.push(part.unsqueeze(axis));
+        }
+        Self::cat(&widened, axis)
+    }
+}

@@ -1,0 +1,152 @@
+//! Elementary functions.
+
+use std::f32::consts::FRAC_2_SQRT_PI;
+
+use super::elementwise::{Operand, binary};
+use crate::dtype::DType;
+use crate::operation::{Backward, Operation, Reads};
+use crate::plan::{Binary, Unary};
+use crate::tensor::Tensor;
+
+/// Defines a method for each function of one element, from its description.
+macro_rules! functions {
+    ($($(#[$doc:meta])* $name:ident($least:ident) = $operation:expr;)*) => {
+        impl Tensor {$(
+            $(#[$doc])*
+            #[track_caller]
+            pub fn $name(&self) -> Self {
+                static OPERATION: Operation = $operation;
+                self.map(&OPERATION, DType::$least)
+            }
+        )*}
+    };
+}
+pub(super) use functions;
+
+fn flat(b: &Backward, _: usize) -> Tensor {
+    b.grad.zeros_like()
+}
+
+functions! {
+    /// `|x|`. Its gradient at 0 is 0.
+    abs(I32) = Operation::unary("abs", Unary::Abs).gradient(Reads::Inputs, |b, _| b.grad * b.inputs[0].sign());
+    /// -1, 0 or 1.
+    sign(I32) = Operation::composite("sign", |c| (c.inputs[0].gt(0) - c.inputs[0].lt(0)).cast(c.inputs[0].dtype()))
+        .gradient(Reads::Nothing, flat);
+    /// `eˣ`.
+    exp(F32) = Operation::unary("exp", Unary::Exp).gradient(Reads::Output, |b, _| b.grad * b.output);
+    /// `eˣ - 1`, accurate near 0.
+    expm1(F32) = Operation::unary("expm1", Unary::Expm1).gradient(Reads::Output, |b, _| b.grad * (b.output + 1.0));
+    /// The natural logarithm.
+    log(F32) = Operation::unary("log", Unary::Log).gradient(Reads::Inputs, |b, _| b.grad / &b.inputs[0]);
+    /// `log(1 + x)`, accurate near 0.
+    log1p(F32) = Operation::unary("log1p", Unary::Log1p).gradient(Reads::Inputs, |b, _| b.grad / (&b.inputs[0] + 1.0));
+    /// `√x`.
+    sqrt(F32) = Operation::unary("sqrt", Unary::Sqrt).gradient(Reads::Output, |b, _| b.grad / (b.output * 2.0));
+    /// `1 / √x`.
+    rsqrt(F32) = Operation::composite("rsqrt", |c| 1.0 / c.inputs[0].sqrt())
+        .gradient(Reads::Output, |b, _| b.grad * -0.5 * b.output * b.output.square());
+    /// `1 / x`.
+    reciprocal(F32) = Operation::composite("reciprocal", |c| 1.0 / &c.inputs[0])
+        .gradient(Reads::Output, |b, _| -b.grad * b.output.square());
+    /// `x²`.
+    square(I32) = Operation::composite("square", |c| &c.inputs[0] * &c.inputs[0])
+        .gradient(Reads::Inputs, |b, _| b.grad * (&b.inputs[0] + &b.inputs[0]));
+    /// The sine.
+    sin(F32) = Operation::unary("sin", Unary::Sin).gradient(Reads::Inputs, |b, _| b.grad * b.inputs[0].cos());
+    /// The cosine.
+    cos(F32) = Operation::unary("cos", Unary::Cos).gradient(Reads::Inputs, |b, _| -b.grad * b.inputs[0].sin());
+    /// The hyperbolic tangent.
+    tanh(F32) = Operation::unary("tanh", Unary::Tanh).gradient(Reads::Output, |b, _| b.grad * (1.0 - b.output.square()));
+    /// The error function.
+    erf(F32) = Operation::unary("erf", Unary::Erf)
+        .gradient(Reads::Inputs, |b, _| b.grad * (-b.inputs[0].square()).exp() * FRAC_2_SQRT_PI);
+    /// Rounds down.
+    floor(I32) = Operation::composite("floor", |c| rounded(&c.inputs[0], &FLOOR)).gradient(Reads::Nothing, flat);
+    /// Rounds up.
+    ceil(I32) = Operation::composite("ceil", |c| -(-&c.inputs[0]).floor()).gradient(Reads::Nothing, flat);
+    /// Rounds to the nearest integer, and halves to the even one.
+    round(I32) = Operation::composite("round", |c| rounded(&c.inputs[0], &ROUND)).gradient(Reads::Nothing, flat);
+}
+
+static FLOOR: Operation = Operation::unary("floor", Unary::Floor);
+static ROUND: Operation = Operation::unary("round", Unary::Round);
+
+fn rounded(x: &Tensor, operation: &'static Operation) -> Tensor {
+    if x.dtype() == DType::F32 { x.map(operation, DType::F32) } else { x.clone() }
+}
+
+static POW: Operation = Operation::binary("pow", Binary::Pow).gradient(Reads::Both, |b, input| {
+    let (base, exponent) = (&b.inputs[0], &b.inputs[1]);
+    // The unused side of each limit is made harmless first, so that higher derivatives stay finite.
+    if input == 0 {
+        b.grad * exponent * base.pow(exponent.eq(0).if_else(0, exponent - 1))
+    } else {
+        b.grad * b.output * base.eq(0).logical_and(exponent.ge(0)).if_else(1, base).log()
+    }
+});
+
+fn share_ties(b: &Backward, loses: &Tensor) -> Tensor {
+    loses.if_else(0, b.inputs[0].eq(&b.inputs[1]).if_else(b.grad * 0.5, b.grad))
+}
+
+static MAXIMUM: Operation = Operation::binary("maximum", Binary::Max)
+    .gradient(Reads::Inputs, |b, input| share_ties(b, &b.inputs[input].lt(&b.inputs[1 - input])));
+static MINIMUM: Operation = Operation::binary("minimum", Binary::Min)
+    .gradient(Reads::Inputs, |b, input| share_ties(b, &b.inputs[input].gt(&b.inputs[1 - input])));
+
+fn clamp_gradient(b: &Backward, input: usize, inside: &Tensor) -> Tensor {
+    if input == 0 { inside.if_else(b.grad, 0) } else { inside.if_else(0, b.grad) }
+}
+
+static CLAMP_MIN: Operation = Operation::binary("clamp", Binary::Max)
+    .gradient(Reads::Inputs, |b, input| clamp_gradient(b, input, &b.inputs[0].ge(&b.inputs[1])));
+static CLAMP_MAX: Operation = Operation::binary("clamp", Binary::Min)
+    .gradient(Reads::Inputs, |b, input| clamp_gradient(b, input, &b.inputs[0].le(&b.inputs[1])));
+
+impl Tensor {
+    /// `self` to the power `exponent`, as f32. The number 2 is a plain multiplication.
+    #[track_caller]
+    pub fn pow(&self, exponent: impl Operand) -> Self {
+        if exponent.as_number() == Some(2.0) {
+            return self.float().square();
+        }
+        binary(&POW, self, exponent, DType::F32, self.device())
+    }
+
+    /// The larger of each pair, or NaN if either is. Ties share the gradient.
+    #[track_caller]
+    pub fn maximum(&self, other: impl Operand) -> Self {
+        binary(&MAXIMUM, self, other, DType::Bool, self.device())
+    }
+
+    /// The smaller of each pair, or NaN if either is. Ties share the gradient.
+    #[track_caller]
+    pub fn minimum(&self, other: impl Operand) -> Self {
+        binary(&MINIMUM, self, other, DType::Bool, self.device())
+    }
+
+    /// Limits the elements to `min..=max`. An element on a limit keeps its gradient.
+    #[track_caller]
+    pub fn clamp(&self, min: impl Operand, max: impl Operand) -> Self {
+        self.clamp_min(min).clamp_max(max)
+    }
+
+    /// [`Self::clamp`] from below.
+    #[track_caller]
+    pub fn clamp_min(&self, min: impl Operand) -> Self {
+        binary(&CLAMP_MIN, self, min, DType::Bool, self.device())
+    }
+
+    /// [`Self::clamp`] from above.
+    #[track_caller]
+    pub fn clamp_max(&self, max: impl Operand) -> Self {
+        binary(&CLAMP_MAX, self, max, DType::Bool, self.device())
+    }
+
+    /// `self + weight * (end - self)`.
+    #[track_caller]
+    pub fn lerp(&self, end: impl Operand, weight: impl Operand) -> Self {
+        self - (self - end) * weight
+    }
+}

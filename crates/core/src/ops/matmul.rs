@@ -1,0 +1,99 @@
+//! Matrix products.
+
+use crate::context;
+use crate::dtype::Kind;
+use crate::node::Record;
+use crate::operation::{Operation, Reads};
+use crate::plan::builder::{Array, Builder};
+use crate::plan::{Operand, Primitive, Product};
+use crate::shape::{self, Shape};
+use crate::tensor::Tensor;
+
+/// Adds the product of two operands to the graph, as an array of `shape`.
+pub(super) fn product(builder: &mut Builder, [left, right]: [Operand; 2], mixed_precision: usize, shape: &[usize]) -> Array {
+    let sources = [left.source, right.source];
+    let product = Product { left, right, mixed_precision: mixed_precision == 1 };
+    builder.add(Primitive::Product(product.into()), &sources, shape, Kind::Float)
+}
+
+/// Settings: whether each input is transposed, and the precision. With the transposes inside, a
+/// weight's gradient comes out in the weight's own layout.
+static MATMUL: Operation = Operation::primitive("matmul", |builder, step| {
+    if step.inputs[0].shape.contains(&0) {
+        return builder.zeros(step.shape, Kind::Float);
+    }
+    let batch = &step.shape[..step.shape.len() - 2];
+    let operands = [0, 1].map(|side| {
+        let x = &step.inputs[side];
+        let mut order: Shape = (0..x.shape.len()).collect();
+        // An operand's summed axis is last, which the right one's is only when transposed.
+        if step.settings[side] != side {
+            order.swap(x.shape.len() - 2, x.shape.len() - 1);
+        }
+        let x = builder.permute(x, &order);
+        let matrix = &x.shape[x.shape.len() - 2..];
+        let x = builder.broadcast(&x, &[batch, matrix].concat());
+        builder.operand(&x, matrix[0], matrix[1])
+    });
+    product(builder, operands, step.settings[2], step.shape)
+})
+.gradient(Reads::Inputs, |b, input| {
+    let ([left, right], g) = ([&b.inputs[0], &b.inputs[1]], b.grad);
+    let (left_flipped, right_flipped, precision) = (b.settings[0] == 1, b.settings[1] == 1, b.settings[2] == 1);
+    match (input, left_flipped, right_flipped) {
+        (0, false, _) => multiply([g, right], [false, !right_flipped], precision),
+        (0, true, _) => multiply([right, g], [right_flipped, true], precision),
+        (_, _, false) => multiply([left, g], [!left_flipped, false], precision),
+        (_, _, true) => multiply([g, left], [true, left_flipped], precision),
+    }
+});
+
+/// The product of two batches of matrices whose shapes are known to fit.
+#[track_caller]
+fn multiply([left, right]: [&Tensor; 2], transposed: [bool; 2], mixed_precision: bool) -> Tensor {
+    let (a, b) = (left.shape().split_at(left.ndim() - 2), right.shape().split_at(right.ndim() - 2));
+    let mut shape = shape::broadcast(a.0, b.0).expect("the batches were checked");
+    shape.extend([a.1[usize::from(transposed[0])], b.1[usize::from(!transposed[1])]]);
+    Record::new(&MATMUL, &shape).settings([transposed[0], transposed[1], mixed_precision].map(usize::from)).of(&[left, right])
+}
+
+impl Tensor {
+    /// The matrix product, by NumPy's rules: leading axes broadcast, and a vector gains an axis.
+    #[track_caller]
+    pub fn matmul(&self, other: &Self) -> Self {
+        self.expect_float("matmul");
+        other.expect_float("matmul");
+        let (a, b) = (self.shape(), other.shape());
+        let (a_batch, b_batch) = (&a[..a.len().saturating_sub(2)], &b[..b.len().saturating_sub(2)]);
+        let fits = !a.is_empty() && a.last() == b.get(b_batch.len()) && shape::broadcast(a_batch, b_batch).is_some();
+        assert!(fits, "matmul: shapes {a:?} and {b:?} do not fit: the left's last extent must be the right's second last, and leading axes must broadcast");
+        match (a.len(), b.len()) {
+            (_, 1) => self.times_matrix(&other.unsqueeze(0), true).squeeze(-1),
+            (_, 2) => self.times_matrix(other, false),
+            (1, _) => self.unsqueeze(0).matmul(other).squeeze(-2),
+            _ => multiply([self, other], [false; 2], context::current().mixed_precision),
+        }
+    }
+
+    /// `self` times the transpose of `weight`, whose shape is `[out, in]`.
+    #[track_caller]
+    pub fn linear(&self, weight: &Self) -> Self {
+        self.expect_float("linear");
+        weight.expect_float("linear");
+        let (x, w) = (self.shape(), weight.shape());
+        assert!(w.len() == 2 && x.last() == w.last(), "linear: an input of shape {x:?} does not fit a weight of shape {w:?}: the input's last extent must be the weight's second");
+        self.times_matrix(weight, true)
+    }
+
+    /// Leading axes become rows, so that the matrix's gradient is one product.
+    #[track_caller]
+    fn times_matrix(&self, matrix: &Self, transposed: bool) -> Self {
+        let (leading, depth) = self.shape().split_at(self.ndim() - 1);
+        let precision = context::current().mixed_precision;
+        if leading.len() == 1 {
+            return multiply([self, matrix], [false, transposed], precision);
+        }
+        let rows = multiply([&self.reshape([shape::count(leading), depth[0]]), matrix], [false, transposed], precision);
+        rows.reshape([leading, &rows.shape()[1..]].concat())
+    }
+}

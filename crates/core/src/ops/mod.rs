@@ -1,0 +1,24 @@
+//! The operations on tensors, by family. Each is a `static` description and a method that records it.
+
+mod activation;
+mod conv;
+mod create;
+mod elementwise;
+mod index;
+mod join;
+mod logic;
+mod math;
+mod matmul;
+mod operators;
+mod pool;
+mod random;
+mod reduce;
+mod resample;
+mod sort;
+mod view;
+
+pub use conv::ConvOptions;
+pub use elementwise::Operand;
+pub use pool::PoolOptions;
+pub use random::RandomSource;
+pub use resample::SampleOptions;

@@ -1,0 +1,85 @@
+//! `+`, `-`, `*` and `/`, on tensors by value or by reference, and on numbers.
+
+use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Sub, SubAssign};
+
+use super::elementwise::{Operand, binary};
+use crate::dtype::DType;
+use crate::operation::{Operation, Reads};
+use crate::plan::{Binary, Unary};
+use crate::tensor::Tensor;
+
+static NEG: Operation = Operation::unary("neg", Unary::Neg).gradient(Reads::Nothing, |b, _| -b.grad);
+static ADD: Operation = Operation::binary("add", Binary::Add).gradient(Reads::Nothing, |b, _| b.grad.clone());
+static SUB: Operation = Operation::binary("sub", Binary::Sub)
+    .gradient(Reads::Nothing, |b, input| if input == 0 { b.grad.clone() } else { -b.grad });
+static MUL: Operation = Operation::binary("mul", Binary::Mul).gradient(Reads::Inputs, |b, input| b.grad * &b.inputs[1 - input]);
+static DIV: Operation = Operation::binary("div", Binary::Div).gradient(Reads::Inputs, |b, input| {
+    let share = b.grad / &b.inputs[1];
+    if input == 0 { share } else { -share * (&b.inputs[0] / &b.inputs[1]) }
+});
+
+macro_rules! operator {
+    ($trait:ident $method:ident, $assign_trait:ident $assign:ident, $operation:ident, $least:ident) => {
+        operator!(@for Tensor, $trait $method, $operation, $least);
+        operator!(@for &Tensor, $trait $method, $operation, $least);
+
+        impl<T: Operand> $assign_trait<T> for Tensor {
+            #[track_caller]
+            fn $assign(&mut self, other: T) {
+                *self = binary(&$operation, &*self, other, DType::$least, self.device());
+            }
+        }
+    };
+    (@for $tensor:ty, $trait:ident $method:ident, $operation:ident, $least:ident) => {
+        impl<T: Operand> $trait<T> for $tensor {
+            type Output = Tensor;
+            #[track_caller]
+            fn $method(self, other: T) -> Tensor {
+                binary(&$operation, &self, other, DType::$least, self.device())
+            }
+        }
+
+        operator!(@number f32, $tensor, $trait $method, $operation, $least);
+        operator!(@number i32, $tensor, $trait $method, $operation, $least);
+    };
+    (@number $number:ty, $tensor:ty, $trait:ident $method:ident, $operation:ident, $least:ident) => {
+        impl $trait<$tensor> for $number {
+            type Output = Tensor;
+            #[track_caller]
+            fn $method(self, other: $tensor) -> Tensor {
+                binary(&$operation, self, &other, DType::$least, other.device())
+            }
+        }
+    };
+}
+
+operator!(Add add, AddAssign add_assign, ADD, I32);
+operator!(Sub sub, SubAssign sub_assign, SUB, I32);
+operator!(Mul mul, MulAssign mul_assign, MUL, I32);
+operator!(Div div, DivAssign div_assign, DIV, F32);
+
+impl Neg for &Tensor {
+    type Output = Tensor;
+    #[track_caller]
+    fn neg(self) -> Tensor {
+        self.map(&NEG, DType::I32)
+    }
+}
+
+impl Neg for Tensor {
+    type Output = Tensor;
+    #[track_caller]
+    fn neg(self) -> Tensor {
+        -&self
+    }
+}
+
+static QUOTIENT: Operation = Operation::binary("quotient", Binary::Div);
+
+impl Tensor {
+    /// Integer division by a positive number, toward zero.
+    #[track_caller]
+    pub(crate) fn quotient(&self, divisor: impl Operand) -> Self {
+        binary(&QUOTIENT, self, divisor, DType::I32, self.device())
+    }
+}

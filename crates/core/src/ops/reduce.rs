@@ -1,0 +1,213 @@
+//! Reductions over any set of axes. Each records the axes as a bit mask in its first setting.
+
+use crate::dtype::DType;
+use crate::node::Record;
+use crate::operation::{Backward, Call, Operation, Reads, Step};
+use crate::plan::Binary;
+use crate::plan::builder::{Array, Builder, UNROLLED_LENGTH};
+use crate::shape::{self, Axes, Int, Shape, keepdim};
+use crate::tensor::Tensor;
+
+/// `shape` without the axes in `mask`, or with those at extent 1.
+fn reduced(shape: &[usize], mask: usize, keepdim: bool) -> Shape {
+    let extents = shape.iter().enumerate();
+    extents.filter_map(|(axis, &n)| if mask >> axis & 1 == 0 { Some(n) } else { keepdim.then_some(1) }).collect()
+}
+
+/// The number of elements behind each result.
+fn length(shape: &[usize], mask: usize) -> usize {
+    shape::count(&reduced(shape, !mask, false))
+}
+
+fn axes(c: &Call) -> Axes {
+    Axes::from_mask(c.settings[0])
+}
+
+/// A tensor of the result's shape, made to broadcast with the input.
+fn spread(b: &Backward, x: &Tensor) -> Tensor {
+    if x.ndim() == 0 { x.clone() } else { x.reshape(reduced(b.inputs[0].shape(), b.settings[0], true)) }
+}
+
+fn fold(op: Binary, builder: &mut Builder, step: &Step) -> Array {
+    builder.reduce(op, &step.inputs[0], step.settings[0]).reshape(step.shape)
+}
+
+/// Ties share the gradient.
+fn extreme_gradient(b: &Backward, _: usize) -> Tensor {
+    let is_extreme = b.inputs[0].eq(spread(b, b.output));
+    is_extreme.float() * (spread(b, b.grad) / is_extreme.sum(axes(b)))
+}
+
+static SUM: Operation = Operation::primitive("sum", |builder, step| fold(Binary::Add, builder, step))
+    .gradient(Reads::Nothing, |b, _| spread(b, b.grad));
+static AMAX: Operation =
+    Operation::primitive("amax", |builder, step| fold(Binary::Max, builder, step)).gradient(Reads::Both, extreme_gradient);
+static AMIN: Operation =
+    Operation::primitive("amin", |builder, step| fold(Binary::Min, builder, step)).gradient(Reads::Both, extreme_gradient);
+static PIN: Operation = Operation::primitive("pin", |builder, step| builder.pinned(&step.inputs[0]))
+    .gradient(Reads::Nothing, |b, _| b.grad.clone());
+
+fn size(c: &Call) -> Tensor {
+    c.size(length(c.inputs[0].shape(), c.settings[0]))
+}
+
+static MEAN: Operation = Operation::composite("mean", |c| (c.inputs[0].sum(axes(c)) / size(c)).reshape(c.shape))
+    .gradient(Reads::Nothing, |b, _| spread(b, &(b.grad / size(b))));
+
+static LOGSUMEXP: Operation = Operation::composite("logsumexp", |c| {
+    let x = &c.inputs[0];
+    let largest = if x.numel() == 0 { Tensor::zeros([], c.device) } else { x.amax(axes(c)) };
+    let shift = largest.isfinite().if_else(&largest, 0);
+    ((x - &shift).exp().sum(axes(c)).log() + shift).reshape(c.shape)
+})
+.gradient(Reads::Both, |b, _| spread(b, b.grad) * (&b.inputs[0] - spread(b, b.output)).exp());
+
+static ARGMAX: Operation = Operation::composite("argmax", |c| {
+    let (x, axis) = (&c.inputs[0], c.settings[0].trailing_zeros() as usize);
+    let length = x.shape()[axis];
+    let position = if length <= UNROLLED_LENGTH {
+        // A chain of comparisons fuses with the maximum itself, as in pooling.
+        let (mut best, mut position) = (x.narrow(axis, 0, 1), Tensor::full(reduced(x.shape(), c.settings[0], true), 0, c.device));
+        for next in 1..length {
+            let rival = x.narrow(axis, next, 1);
+            position = rival.le(&best).logical_or(best.isnan()).if_else(position, next as i32);
+            best = best.maximum(rival);
+        }
+        position
+    } else {
+        let x = x.pinned();
+        let is_best = x.eq(x.amax(axes(c))).logical_or(x.isnan());
+        is_best.if_else(Tensor::coordinate(x.shape(), axis, c.device), i32::MAX).amin(axes(c))
+    };
+    position.reshape(c.shape)
+});
+
+impl Tensor {
+    #[track_caller]
+    fn reduction(&self, operation: &'static Operation, axes: &Axes) -> Record {
+        let mask = axes.mask(operation.name, self.shape());
+        Record::new(operation, &reduced(self.shape(), mask, axes.keepdim)).settings([mask])
+    }
+
+    #[track_caller]
+    fn nonempty_reduction(&self, operation: &'static Operation, axes: &Axes) -> Record {
+        let (name, shape) = (operation.name, self.shape());
+        assert!(length(shape, axes.mask(name, shape)) > 0, "{name}: shape {shape:?} has no elements along the reduced axes");
+        self.reduction(operation, axes)
+    }
+
+    /// The same values, as stored bits that a later test for equality can rely on.
+    #[track_caller]
+    pub(crate) fn pinned(&self) -> Self {
+        Record::new(&PIN, self.shape()).of(&[self])
+    }
+
+    /// Sums the axes in `mask`, and gives the result `shape`.
+    #[track_caller]
+    pub(crate) fn sum_to(&self, mask: usize, shape: &[usize]) -> Self {
+        Record::new(&SUM, shape).settings([mask]).of(&[self])
+    }
+
+    /// The sum over `axes`: one (`1`), several (`[0, 2]`), all (`..`), or any of these in [`keepdim`].
+    ///
+    /// Booleans and bytes sum to i32.
+    #[track_caller]
+    pub fn sum(&self, axes: impl Into<Axes>) -> Self {
+        self.reduction(&SUM, &axes.into()).dtype(self.dtype().max(DType::I32)).of(&[self])
+    }
+
+    /// The mean, as f32.
+    #[track_caller]
+    pub fn mean(&self, axes: impl Into<Axes>) -> Self {
+        self.reduction(&MEAN, &axes.into()).of(&[&self.float()])
+    }
+
+    /// The largest element, or NaN if there is one. Ties share the gradient.
+    #[track_caller]
+    pub fn amax(&self, axes: impl Into<Axes>) -> Self {
+        let x = if self.is_taped() { self.pinned() } else { self.clone() };
+        self.nonempty_reduction(&AMAX, &axes.into()).of(&[&x])
+    }
+
+    /// The smallest element, or NaN if there is one. Ties share the gradient.
+    #[track_caller]
+    pub fn amin(&self, axes: impl Into<Axes>) -> Self {
+        let x = if self.is_taped() { self.pinned() } else { self.clone() };
+        self.nonempty_reduction(&AMIN, &axes.into()).of(&[&x])
+    }
+
+    /// The i32 position of the first largest element along `axis`. NaN counts as largest.
+    #[track_caller]
+    pub fn argmax(&self, axis: impl Int) -> Self {
+        self.nonempty_reduction(&ARGMAX, &axis.signed().into()).dtype(DType::I32).of(&[self])
+    }
+
+    /// The i32 position of the first smallest element along `axis`. NaN counts as smallest.
+    #[track_caller]
+    pub fn argmin(&self, axis: impl Int) -> Self {
+        self.reversed_order().argmax(axis)
+    }
+
+    /// Values that are ordered the other way round. For integers, `-x` would overflow.
+    #[track_caller]
+    pub(crate) fn reversed_order(&self) -> Self {
+        if self.dtype() == DType::F32 { -self } else { -1 - self }
+    }
+
+    /// `log(sum(exp(x)))`, without overflow.
+    #[track_caller]
+    pub fn logsumexp(&self, axes: impl Into<Axes>) -> Self {
+        self.reduction(&LOGSUMEXP, &axes.into()).of(&[&self.float()])
+    }
+
+    /// The unbiased variance.
+    #[track_caller]
+    pub fn var(&self, axes: impl Into<Axes>) -> Self {
+        self.var_with_correction(axes, 1)
+    }
+
+    /// The sum of squared deviations from the mean, over their number less `correction`.
+    #[track_caller]
+    pub fn var_with_correction(&self, axes: impl Into<Axes>, correction: usize) -> Self {
+        let axes = axes.into();
+        let freedom = length(self.shape(), axes.mask("var", self.shape())).saturating_sub(correction);
+        (self - self.mean(keepdim(axes.clone()))).square().sum(axes) / freedom as f32
+    }
+
+    /// The square root of [`Self::var`].
+    #[track_caller]
+    pub fn std(&self, axes: impl Into<Axes>) -> Self {
+        self.var(axes).sqrt()
+    }
+
+    /// The vector `p`-norm, for a positive or infinite `p`. The gradient of a zero vector is zero.
+    #[track_caller]
+    pub fn norm(&self, p: f32, axes: impl Into<Axes>) -> Self {
+        assert!(p > 0.0, "norm: p is {p}, but must be positive");
+        let x = self.float();
+        if p == 1.0 {
+            return x.abs().sum(axes);
+        } else if p == f32::INFINITY {
+            return x.abs().amax(axes);
+        }
+        // Zeros step aside, since the root's slope there is infinite.
+        let avoiding_zero = |x: &Self, power: f32| {
+            let (is_zero, safe) = (x.eq(0), x.eq(0).if_else(1, x));
+            is_zero.if_else(0, if power == 0.5 { safe.sqrt() } else { safe.pow(power) })
+        };
+        let terms = if p == 2.0 { x.square() } else { avoiding_zero(&x.abs(), p) };
+        avoiding_zero(&terms.sum(axes), 1.0 / p)
+    }
+
+    /// Whether any element is true or nonzero.
+    #[track_caller]
+    pub fn any(&self, axes: impl Into<Axes>) -> Self {
+        self.cast(DType::Bool).sum(axes).gt(0)
+    }
+
+    /// Whether every element is true or nonzero.
+    #[track_caller]
+    pub fn all(&self, axes: impl Into<Axes>) -> Self {
+        self.logical_not().sum(axes).eq(0)
+    }
+}

@@ -1,0 +1,71 @@
+//! Running sums and sorting.
+
+use crate::dtype::{DType, Kind};
+use crate::node::Record;
+use crate::operation::{Operation, Reads};
+use crate::plan::{Lines, Opaque, Unary};
+use crate::shape::Int;
+use crate::tensor::Tensor;
+
+/// The longest line that one thread sums. Blocks also keep rounding from piling up.
+const SCAN_BLOCK: usize = 256;
+
+static SCAN: Operation = Operation::primitive("cumsum", |builder, step| {
+    builder.opaque(Opaque::Scan(Lines::along(step.shape, step.settings[0])), step.inputs, step.shape, step.kind)
+});
+
+static CUMSUM: Operation = Operation::composite("cumsum", |c| {
+    let Lines { outer, length, inner } = Lines::along(c.shape, c.settings[0]);
+    if length <= SCAN_BLOCK {
+        return Record::new(&SCAN, c.shape).settings([c.settings[0]]).of(&[&c.inputs[0]]);
+    }
+    let blocks = length.div_ceil(SCAN_BLOCK);
+    let padded = c.inputs[0].reshape([outer, length, inner]).pad(&[[0, blocks * SCAN_BLOCK - length], [0, 0]], 0.0);
+    let within = padded.reshape([outer, blocks, SCAN_BLOCK, inner]).cumsum(2);
+    let totals = within.narrow(2, SCAN_BLOCK - 1, 1).narrow(1, 0, blocks - 1);
+    let carried = totals.pad(&[[1, 0], [0, 0], [0, 0]], 0.0).cumsum(1);
+    (within + carried).reshape([outer, blocks * SCAN_BLOCK, inner]).narrow(1, 0, length).reshape(c.shape)
+})
+.gradient(Reads::Nothing, |b, _| b.grad.flip(b.settings[0]).cumsum(b.settings[0]).flip(b.settings[0]));
+
+static SORT_KEY: Operation = Operation::unary("sort", Unary::SortKey);
+static SORT_ROWS: Operation = Operation::primitive("sort", |builder, step| {
+    builder.opaque(Opaque::Sort(Lines::along(step.shape, step.shape.len() - 1)), step.inputs, step.shape, Kind::Int)
+});
+
+impl Tensor {
+    /// The running sum along `axis`.
+    #[track_caller]
+    pub fn cumsum(&self, axis: impl Int) -> Self {
+        let x = self.cast(self.dtype().max(DType::I32));
+        Record::new(&CUMSUM, self.shape()).settings([self.axis("cumsum", axis)]).of(&[&x])
+    }
+
+    /// The i32 positions that sort along `axis`, smallest first. It is stable, and NaN is largest.
+    #[track_caller]
+    pub fn argsort(&self, axis: impl Int) -> Self {
+        let rows = self.sort_keys().transpose(self.axis("sort", axis), -1);
+        Record::new(&SORT_ROWS, rows.shape()).dtype(DType::I32).of(&[&rows]).transpose(axis, -1)
+    }
+
+    #[track_caller]
+    fn sort_keys(&self) -> Self {
+        if self.dtype() == DType::F32 { Record::new(&SORT_KEY, self.shape()).dtype(DType::I32).of(&[self]) } else { self.clone() }
+    }
+
+    /// The elements in the order of [`Self::argsort`], and those positions.
+    #[track_caller]
+    pub fn sort(&self, axis: impl Int) -> (Self, Self) {
+        let positions = self.argsort(axis);
+        (self.gather(axis, &positions), positions)
+    }
+
+    /// The `k` largest elements along `axis`, largest first, and their positions. Ties keep their order.
+    #[track_caller]
+    pub fn topk(&self, k: usize, axis: impl Int) -> (Self, Self) {
+        let (axis, shape) = (self.axis("topk", axis), self.shape());
+        assert!(k <= shape[axis], "topk: axis {axis} of shape {shape:?} has fewer than {k} elements");
+        let positions = self.sort_keys().reversed_order().argsort(axis).narrow(axis, 0, k);
+        (self.gather(axis, &positions), positions)
+    }
+}

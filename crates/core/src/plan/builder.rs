@@ -1,0 +1,275 @@
+//! Builds the graph of primitives: shares repeated work, folds views, and chooses layouts.
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::{Binary, Check, Id, Lines, Opaque, Operand, Pattern, Primitive, Scalar, Site, Value};
+use crate::dtype::Kind;
+use crate::operation::Word;
+use crate::shape::{self, Shape};
+
+/// Reductions this short become elementwise operations, which fuse more freely.
+pub const UNROLLED_LENGTH: usize = 4;
+/// A view with more run-time offsets than this is copied, since each costs a kernel a word.
+const MAX_SHIFTS: usize = 3;
+
+/// A value of the graph, seen with a shape.
+#[derive(Clone, Debug)]
+pub struct Array {
+    pub(crate) id: Id,
+    pub(crate) shape: Shape,
+}
+
+impl Array {
+    pub(crate) fn reshape(&self, shape: &[usize]) -> Self {
+        debug_assert_eq!(shape::count(shape), shape::count(&self.shape));
+        Self { id: self.id, shape: shape.into() }
+    }
+}
+
+type Identity = (Primitive, SmallVec<[Id; 3]>, usize, Kind, bool);
+
+/// A graph under construction.
+#[derive(Default)]
+pub struct Builder {
+    pub(super) values: Vec<Value>,
+    known: FxHashMap<Identity, Id>,
+    /// The recorded words, which each run replaces, followed by the plan's own.
+    pub(super) words: Vec<u32>,
+    sizes: FxHashMap<u32, usize>,
+    pub(super) sites: Vec<Site>,
+    pub(super) origin: usize,
+    pub(super) replayed: bool,
+}
+
+impl Builder {
+    pub(super) fn new(recorded_words: usize) -> Self {
+        Self { words: vec![0; recorded_words], ..Self::default() }
+    }
+
+    pub(crate) fn kind(&self, x: &Array) -> Kind {
+        self.values[x.id].kind.loaded()
+    }
+
+    /// Adds a value whose inputs need no rearranging.
+    pub(crate) fn add(&mut self, primitive: Primitive, inputs: &[Id], shape: &[usize], kind: Kind) -> Array {
+        let count = shape::count(shape);
+        let anchored = match &primitive {
+            Primitive::Fill(_) | Primitive::Iota | Primitive::Faulted => 0,
+            Primitive::View(pattern) => self.values[inputs[0]].anchored.min(pattern.distinct()),
+            Primitive::Unary(_) | Primitive::Binary(_) | Primitive::Select | Primitive::Trap(_) => {
+                inputs.iter().map(|&input| self.values[input].anchored).max().unwrap_or(0)
+            }
+            _ => count,
+        };
+        let (origin, replayed, inputs) = (self.origin, self.replayed, SmallVec::from_slice(inputs));
+        let identity = (primitive.clone(), inputs.clone(), count, kind, replayed);
+        let id = *self.known.entry(identity).or_insert_with(|| {
+            self.values.push(Value { primitive, inputs, count, kind, origin, replayed, anchored });
+            self.values.len() - 1
+        });
+        Array { id, shape: shape.into() }
+    }
+
+    pub(crate) fn fill(&mut self, word: Word, shape: &[usize], kind: Kind) -> Array {
+        let scalar = match word {
+            Word::Value(bits) => Scalar::Constant(bits),
+            Word::Slot(slot) => Scalar::Word(slot as usize),
+            Word::Size(bits) => Scalar::Word(*self.sizes.entry(bits).or_insert_with(|| {
+                self.words.push(bits);
+                self.words.len() - 1
+            })),
+        };
+        self.add(Primitive::Fill(scalar), &[], shape, kind)
+    }
+
+    pub(crate) fn zeros(&mut self, shape: &[usize], kind: Kind) -> Array {
+        self.fill(Word::Value(0), shape, kind)
+    }
+
+    /// The value that `x` is a view of, and the pattern that leads there.
+    pub(crate) fn base(&self, x: &Array) -> (Id, Pattern) {
+        let value = &self.values[x.id];
+        match &value.primitive {
+            Primitive::View(pattern) => (value.inputs[0], pattern.clone()),
+            _ => (x.id, Pattern::identity(value.count)),
+        }
+    }
+
+    pub(crate) fn view(&mut self, x: &Array, pattern: Pattern, shape: &[usize]) -> Array {
+        let (mut base, inner) = self.base(x);
+        let pattern = match pattern.then(&inner) {
+            Some(both) if both.shifts.len() <= MAX_SHIFTS => both,
+            Some(_) => {
+                base = self.copy(x, false).id;
+                pattern
+            }
+            None => {
+                base = x.id;
+                pattern
+            }
+        };
+        let value = &self.values[base];
+        match value.primitive {
+            Primitive::Fill(scalar) => self.add(Primitive::Fill(scalar), &[], shape, value.kind),
+            _ if pattern == Pattern::identity(value.count) => Array { id: base, shape: shape.into() },
+            _ => self.add(Primitive::View(pattern), &[base], shape, value.kind.loaded()),
+        }
+    }
+
+    pub(crate) fn permute(&mut self, x: &Array, order: &[usize]) -> Array {
+        let shape: Shape = order.iter().map(|&axis| x.shape[axis]).collect();
+        self.view(x, Pattern::permutation(&x.shape, order), &shape)
+    }
+
+    pub(crate) fn broadcast(&mut self, x: &Array, shape: &[usize]) -> Array {
+        self.view(x, Pattern::broadcast(&x.shape, shape), shape)
+    }
+
+    fn copy(&mut self, x: &Array, sealed: bool) -> Array {
+        self.add(Primitive::Copy { sealed }, &[x.id], &x.shape, self.kind(x))
+    }
+
+    /// `x` as 32-bit elements in row-major order, copied if it is not.
+    pub(crate) fn dense(&mut self, x: &Array) -> Array {
+        let value = &self.values[x.id];
+        let ready = !matches!(value.primitive, Primitive::View(_)) && value.kind != Kind::Byte;
+        if ready { x.clone() } else { self.copy(x, false) }
+    }
+
+    /// `x`, such that every consumer sees the same bits: recomputing it might round differently.
+    pub(crate) fn pinned(&mut self, x: &Array) -> Array {
+        let (base, pattern) = self.base(x);
+        let value = &self.values[base];
+        if matches!(value.primitive, Primitive::Input(_) | Primitive::Copy { sealed: true }) {
+            return x.clone();
+        }
+        let copy = self.copy(&Array { id: base, shape: [value.count][..].into() }, true);
+        self.view(&copy, pattern, &x.shape)
+    }
+
+    /// The axis order in which most of the data behind `operands` lies.
+    pub(crate) fn order(&self, operands: &[Array]) -> Shape {
+        let votes = operands.iter().rev().filter(|x| self.values[x.id].anchored > 0);
+        let votes = votes.filter_map(|x| Some((self.base(x).1.axis_order(&x.shape)?, x.id)));
+        let best = votes.max_by_key(|(_, id)| self.values[*id].anchored);
+        best.map_or_else(|| (0..operands[0].shape.len()).collect(), |(order, _)| order)
+    }
+
+    /// An elementwise primitive. It broadcasts its operands and inherits their layout.
+    pub(crate) fn map(&mut self, primitive: Primitive, operands: &[Array], shape: &[usize], kind: Kind) -> Array {
+        let operands: Vec<_> = operands.iter().map(|x| self.broadcast(x, shape)).collect();
+        let order = self.order(&operands);
+        let operands: Vec<_> = operands.iter().map(|x| self.permute(x, &order)).collect();
+        let ids: SmallVec<[Id; 3]> = operands.iter().map(|x| x.id).collect();
+        let result = self.add(primitive, &ids, &operands[0].shape, kind);
+        self.permute(&result, &shape::inverse(&order))
+    }
+
+    fn binary(&mut self, op: Binary, a: &Array, b: &Array) -> Array {
+        self.add(Primitive::Binary(op), &[a.id, b.id], &a.shape, self.kind(a))
+    }
+
+    /// `value`, with a fault raised wherever `valid` is false.
+    pub(crate) fn trap(&mut self, valid: &Array, value: &Array, check: Check) -> Array {
+        let word = self.words.len();
+        self.words.push(0);
+        self.sites.push(Site { word, origin: self.origin, check });
+        let operands = [valid.clone(), value.clone()];
+        self.map(Primitive::Trap(word), &operands, &value.shape, self.kind(value))
+    }
+
+    /// Folds the axes in `mask`, which remain with extent 1.
+    pub(crate) fn reduce(&mut self, op: Binary, x: &Array, mask: usize) -> Array {
+        let folded = |axis: usize| mask >> axis & 1 == 1;
+        if x.shape.contains(&0) {
+            let kept: Shape = x.shape.iter().enumerate().map(|(axis, &n)| if folded(axis) { 1 } else { n }).collect();
+            return self.zeros(&kept, self.kind(x));
+        }
+        let mut order = self.order(std::slice::from_ref(x));
+        // The kept axes that follow the last folded one in memory are the lines' inner side.
+        let end = order.iter().rposition(|&axis| folded(axis) && x.shape[axis] > 1).map_or(0, |at| at + 1);
+        let inner = order[end..].iter().map(|&axis| x.shape[axis]).product();
+        order[..end].sort_by_key(|&axis| folded(axis));
+        let kept: Shape = order.iter().map(|&axis| if folded(axis) { 1 } else { x.shape[axis] }).collect();
+        let length = (0..x.shape.len()).filter(|&axis| folded(axis)).map(|axis| x.shape[axis]).product();
+        let lines = Lines { outer: shape::count(&kept) / inner, length, inner };
+        let kind = self.kind(x);
+        let result = if length <= UNROLLED_LENGTH {
+            let x = self.permute(x, &order);
+            let first = Pattern::new([(lines.outer, (length * inner) as i64), (inner, 1)]);
+            let mut total = self.view(&x, first.clone(), &kept);
+            for step in 1..length {
+                let next = self.view(&x, first.clone().moved((step * inner) as i64), &kept);
+                total = self.binary(op, &total, &next);
+            }
+            total
+        } else {
+            let x = self.permute(x, &order);
+            self.add(Primitive::Reduce(op, lines), &[x.id], &kept, kind)
+        };
+        self.permute(&result, &shape::inverse(&order))
+    }
+
+    /// `x`, with the coordinate along each listed axis given by an array that broadcasts to `shape`.
+    pub(crate) fn take(&mut self, x: &Array, indices: &[(usize, Array)], shape: &[usize]) -> Array {
+        let strides_of = |pattern: &Pattern| {
+            let axes = pattern.per_axis(&x.shape).filter(|axes| axes.iter().all(|a| a.dims.len() <= 1))?;
+            Some(axes.iter().map(|axis| axis.last().stride).collect::<Vec<_>>())
+        };
+        let (source, pattern) = self.base(x);
+        let Some(strides) = strides_of(&pattern) else {
+            let x = self.dense(x);
+            return self.take(&x, indices, shape);
+        };
+        let order = pattern.axis_order(&x.shape).unwrap_or_else(|| (0..shape.len()).collect());
+        let ordered: Shape = order.iter().map(|&axis| shape[axis]).collect();
+        let given = |axis: usize| indices.iter().any(|(indexed, _)| *indexed == axis);
+        let own = order.iter().map(|&axis| (shape[axis], if given(axis) { 0 } else { strides[axis] }));
+        let own = Pattern { offset: pattern.offset, shifts: pattern.shifts, ..Pattern::new(own) };
+        let iota = self.add(Primitive::Iota, &[], &[self.values[source].count], Kind::Int);
+        let mut address = self.view(&iota, own, &ordered);
+        for (axis, index) in indices {
+            let index = self.broadcast(index, shape);
+            let index = self.permute(&index, &order);
+            let stride = self.fill(Word::Value(strides[*axis] as u32), &ordered, Kind::Int);
+            let step = self.binary(Binary::Mul, &index, &stride);
+            address = self.binary(Binary::Add, &address, &step);
+        }
+        let result = self.add(Primitive::Take, &[source, address.id], &ordered, self.kind(x));
+        self.permute(&result, &shape::inverse(&order))
+    }
+
+    /// `x` as a batch of matrices, copied unless its rows or its columns are runs in memory.
+    pub(crate) fn operand(&mut self, x: &Array, outer: usize, inner: usize) -> Operand {
+        let (source, pattern) = self.base(x);
+        let parts = pattern.split(inner).and_then(|(rest, inner)| Some((rest.split(outer)?, inner)));
+        let runs = |side: &Pattern| side.dims.is_empty() || matches!(side.last().stride, 0 | 1);
+        match parts {
+            Some(((batch, outer), inner)) if runs(&outer) || runs(&inner) => {
+                Operand { source, batch, outer, inner, patches: None }
+            }
+            _ => {
+                let x = self.dense(x);
+                self.operand(&x, outer, inner)
+            }
+        }
+    }
+
+    pub(crate) fn opaque(&mut self, opaque: Opaque, inputs: &[Array], shape: &[usize], kind: Kind) -> Array {
+        let ids: Vec<_> = inputs.iter().map(|x| self.dense(x).id).collect();
+        self.add(Primitive::Opaque(opaque), &ids, shape, kind)
+    }
+
+    /// A value to store for `x`, and where each of `x`'s elements lies in it.
+    pub(super) fn output(&mut self, x: &Array) -> (Id, Pattern) {
+        let (base, pattern) = self.base(x);
+        if pattern.is_permutation_of(self.values[base].count) {
+            return (base, pattern);
+        }
+        let order = self.order(std::slice::from_ref(x));
+        let ordered = self.permute(x, &order);
+        let stored = self.dense(&ordered);
+        (stored.id, Pattern::permutation(&stored.shape, &shape::inverse(&order)))
+    }
+}

@@ -1,0 +1,123 @@
+//! The graph of primitives. Every value is a flat array; shapes and layouts have become patterns.
+
+use smallvec::SmallVec;
+
+use super::{Binary, Pattern, Product, Unary};
+use crate::custom::CustomKernel;
+use crate::dtype::Kind;
+
+/// A value's position in its graph.
+pub type Id = usize;
+
+/// A 32-bit scalar.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Scalar {
+    /// These bits, which are part of the kernel.
+    Constant(u32),
+    /// The run's word at this index.
+    Word(usize),
+}
+
+/// An array seen as `[outer, length, inner]`, to be worked on along the middle axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub struct Lines {
+    pub outer: usize,
+    pub length: usize,
+    pub inner: usize,
+}
+
+impl Lines {
+    /// The lines of a row-major `shape` along `axis`.
+    pub fn along(shape: &[usize], axis: usize) -> Self {
+        let count = crate::shape::count;
+        Self { outer: count(&shape[..axis]), length: shape[axis], inner: count(&shape[axis + 1..]) }
+    }
+
+    /// How many lines there are.
+    pub fn count(self) -> usize {
+        self.outer * self.inner
+    }
+}
+
+/// A primitive that nothing fuses into. Its inputs and its output are stored arrays.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Opaque {
+    /// Running sums along each line.
+    Scan(Lines),
+    /// The positions that sort each line of integers, stably. `inner` is 1.
+    Sort(Lines),
+    /// Of `[index, values]`: lines of `size` zeros, with each value added at its index, in order.
+    Scatter {
+        /// The lines of `values`.
+        lines: Lines,
+        /// The length of the result's lines. Every index is below it.
+        size: usize,
+        /// Whether all lines share one line of indices.
+        shared_index: bool,
+    },
+    /// A user's kernel.
+    Custom(CustomKernel),
+}
+
+/// What computes a value from its inputs.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Primitive {
+    /// The run's stored input with this number.
+    Input(usize),
+    /// The same scalar everywhere.
+    Fill(Scalar),
+    /// Each element's own index.
+    Iota,
+    /// Element `i` is the input's element `pattern(i)`.
+    View(Pattern),
+    /// The input, stored. Consumers of a sealed copy read the very bits that were stored.
+    Copy {
+        /// Whether consumers must stay out of its kernel.
+        sealed: bool,
+    },
+    /// See [`Unary`].
+    Unary(Unary),
+    /// See [`Binary`].
+    Binary(Binary),
+    /// Of `[condition, yes, no]`.
+    Select,
+    /// Of `[source, address]`: the source's element at each address.
+    Take,
+    /// Of `[valid, value]`: the value. Where it is not valid, raises the fault named by this word.
+    Trap(usize),
+    /// Whether a fault has been raised and not yet reported.
+    Faulted,
+    /// Folds each line with `Add`, `Max` or `Min`.
+    Reduce(Binary, Lines),
+    /// See [`Product`].
+    Product(Box<Product>),
+    /// See [`Opaque`].
+    Opaque(Opaque),
+}
+
+/// A flat array in the graph.
+#[derive(Clone, Debug)]
+pub struct Value {
+    /// What computes it.
+    pub primitive: Primitive,
+    /// Earlier values.
+    pub inputs: SmallVec<[Id; 3]>,
+    /// Its number of elements.
+    pub count: usize,
+    /// Its element type.
+    pub kind: Kind,
+    /// The recorded operation that it is part of, by its number in the run.
+    pub origin: usize,
+    /// Whether it repeats a forward pass to save memory, and so must not be merged with it.
+    pub(super) replayed: bool,
+    /// How many stored elements lie in this value's order, and so speak for keeping that order.
+    pub(super) anchored: usize,
+}
+
+impl Value {
+    /// Its size in memory.
+    pub fn bytes(&self) -> usize {
+        self.count.saturating_mul(self.kind.size())
+    }
+}

@@ -1,0 +1,112 @@
+//! A kernel: what one pass over memory computes.
+
+use super::{Code, Id, Level, Lines, Opaque, Product, Program, Register};
+
+/// The loops of a kernel, around its program.
+#[derive(Clone, Debug)]
+pub enum Work {
+    /// The program, on this many elements.
+    Map(usize),
+    /// The program, on the elements and the lines of an array.
+    ///
+    /// It has [`Code::Spread`] only if `inner` is 1 and `length` is at most [`MAX_ROW_LENGTH`].
+    Reduce(Lines),
+    /// A matrix product, with the program as its epilogue.
+    Product(Box<Product>),
+    /// No program: from these inputs to the kernel's one store.
+    Opaque(Opaque, Vec<Id>),
+}
+
+/// The longest row that a kernel keeps in registers to reduce it and then map it.
+pub const MAX_ROW_LENGTH: usize = 4096;
+
+/// A register that is written to memory, densely, in the order of its level's index.
+///
+/// The value may share its slot with one that the program loads at the same index, so an
+/// element's loads must come before its stores.
+#[derive(Clone, Copy, Debug)]
+pub struct Store {
+    /// The value of the graph that this is.
+    pub value: Id,
+    /// Where the program has it.
+    pub register: Register,
+}
+
+/// Fused work.
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    /// Its loops.
+    pub work: Work,
+    /// Its arithmetic.
+    pub program: Program,
+    /// Its results.
+    pub stores: Vec<Store>,
+}
+
+impl Kernel {
+    /// How often an instruction at `level` runs.
+    pub fn count(&self, level: Level) -> usize {
+        match (&self.work, level) {
+            (Work::Map(count), Level::Element) => *count,
+            (Work::Reduce(lines), Level::Element) => lines.count() * lines.length,
+            (Work::Reduce(lines), Level::Line) => lines.count(),
+            (Work::Product(product), Level::Element) => product.sizes()[..3].iter().product(),
+            _ => 0,
+        }
+    }
+
+    /// The values that its loops read, apart from the program.
+    pub fn operands(&self) -> Vec<Id> {
+        match &self.work {
+            Work::Product(product) => vec![product.left.source, product.right.source],
+            Work::Opaque(_, inputs) => inputs.clone(),
+            Work::Map(_) | Work::Reduce(_) => Vec::new(),
+        }
+    }
+
+    /// Every stored value that it reads, once each.
+    pub fn sources(&self) -> Vec<Id> {
+        distinct(self.operands().into_iter().chain(self.codes().filter_map(Code::source)))
+    }
+
+    /// Every run-time word that it reads, once each.
+    pub fn words(&self) -> Vec<usize> {
+        let mut words: Vec<_> = self.codes().flat_map(Code::words).collect();
+        if let Work::Product(product) = &self.work {
+            words.extend(product.left.batch.shifts.iter().chain(&product.right.batch.shifts).map(|s| s.word));
+        }
+        distinct(words)
+    }
+
+    /// Whether it may raise a fault.
+    pub fn traps(&self) -> bool {
+        self.codes().any(|code| matches!(code, Code::Trap(..)))
+    }
+
+    /// Whether it looks at the fault record.
+    pub fn reads_fault(&self) -> bool {
+        self.codes().any(|code| *code == Code::Faulted)
+    }
+
+    /// Whether it maps a row after reducing it.
+    pub fn spreads(&self) -> bool {
+        self.codes().any(|code| matches!(code, Code::Spread(_)))
+    }
+
+    /// The multiplications and additions of its matrix product.
+    pub fn flops(&self) -> f64 {
+        let Work::Product(product) = &self.work else { return 0.0 };
+        product.sizes().iter().fold(2.0, |flops, &size| flops * size as f64)
+    }
+
+    pub(super) fn codes(&self) -> impl Iterator<Item = &Code> {
+        self.program.iter().map(|instruction| &instruction.code)
+    }
+}
+
+fn distinct(items: impl IntoIterator<Item = usize>) -> Vec<usize> {
+    let mut items: Vec<_> = items.into_iter().collect();
+    items.sort_unstable();
+    items.dedup();
+    items
+}

@@ -1,0 +1,180 @@
+//! The planner, which serves every backend: operations → primitives → kernels → slots.
+
+pub(crate) mod builder;
+mod fuse;
+mod graph;
+mod inline;
+mod kernel;
+mod lower;
+mod memory;
+mod pattern;
+mod print;
+mod product;
+mod program;
+mod roots;
+mod scalar;
+
+use std::sync::Arc;
+
+pub use graph::{Id, Lines, Opaque, Primitive, Scalar, Value};
+pub use kernel::{Kernel, MAX_ROW_LENGTH, Store, Work};
+pub use pattern::{Dim, Pattern, Shift};
+pub use product::{Bound, Operand, Patches, Product};
+pub use program::{Code, Instruction, Level, Program, Register};
+pub use scalar::{Binary, MIX_FACTORS, MIX_SHIFTS, Unary};
+
+use crate::error::{Error, Result};
+use crate::node::Extra;
+use crate::operation::Word;
+use crate::runtime::walk::Walk;
+use builder::{Array, Builder};
+
+/// The most elements in a tensor, so that an index fits an `i32`.
+pub const MAX_ELEMENTS: usize = i32::MAX as usize;
+
+/// What one kernel of a backend can hold.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Buffers: at least 8.
+    pub bindings: usize,
+    /// Run-time words: at least 16.
+    pub words: usize,
+    /// Bytes in one buffer.
+    pub buffer_bytes: usize,
+}
+
+/// A buffer of a run.
+#[derive(Clone, Copy, Debug)]
+pub struct Slot {
+    /// The least size that it needs.
+    pub bytes: usize,
+    /// The input that it holds at the start, if any.
+    pub input: Option<usize>,
+}
+
+/// A value that outlives the run.
+#[derive(Clone, Debug)]
+pub struct Output {
+    /// The recorded node that receives it, by its number in the run.
+    pub(crate) node: usize,
+    /// What is stored, unless the tensor is empty.
+    pub value: Option<Id>,
+    pub(crate) layout: Arc<Pattern>,
+}
+
+/// What a trap tests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Check {
+    IndexBelow(usize),
+    Nan,
+}
+
+/// A trap, whose word each run sets to a number that stands for the user's line.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Site {
+    pub word: usize,
+    pub origin: usize,
+    pub check: Check,
+}
+
+/// Everything needed to run any pending graph of one structure. It prints as a listing.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// The unfused graph, in an order in which it can run. Some values may be dead.
+    pub values: Vec<Value>,
+    /// The same work, fused.
+    pub kernels: Vec<Kernel>,
+    /// The buffers.
+    pub slots: Vec<Slot>,
+    /// The slot of each value that is an input or is stored.
+    pub slot_of: Vec<usize>,
+    /// The values to keep.
+    pub outputs: Vec<Output>,
+    /// The words that follow the recorded ones.
+    pub(crate) own_words: Vec<u32>,
+    pub(crate) sites: Vec<Site>,
+}
+
+impl Plan {
+    pub(crate) fn new(walk: &Walk, limits: &Limits, trap_nan: bool) -> Result<Self> {
+        let mut builder = Builder::new(walk.words.len());
+        let mut arrays: Vec<Option<Array>> = vec![None; walk.entries.len()];
+        // The order of recording is the order of a good schedule: a layer's gradients lie together.
+        let mut order: Vec<_> = (0..walk.entries.len()).collect();
+        order.sort_by_key(|&number| walk.entries[number].tensor.0.serial);
+        for number in order {
+            let (entry, node) = (&walk.entries[number], &*walk.entries[number].tensor.0);
+            if let Some(Extra::Failure(error)) = node.extra.as_deref() {
+                return Err(error.clone());
+            }
+            check_size(walk, number, crate::shape::count(&node.shape).saturating_mul(4), 4 * MAX_ELEMENTS)?;
+            (builder.origin, builder.replayed) = (number, node.replayed);
+            arrays[number] = Some(if entry.is_input {
+                builder.input(number, node)
+            } else {
+                let edges = walk.inputs(entry).iter();
+                let tensors: Vec<_> = edges.clone().map(|&input| walk.entries[input].tensor.clone()).collect();
+                let inputs: Vec<_> = edges.filter_map(|&input| arrays[input].clone()).collect();
+                let words: Vec<_> = (entry.first_word as u32..).take(node.words.len()).map(Word::Slot).collect();
+                let array = builder.lower(node, &tensors, &inputs, &words);
+                if trap_nan { builder.trap_nan(node, array) } else { array }
+            });
+        }
+        let mut outputs = Vec::new();
+        for (node, array) in arrays.iter().flatten().enumerate().filter(|(node, _)| walk.entries[*node].store) {
+            (builder.origin, builder.replayed) = (node, false);
+            let stored = (!array.shape.contains(&0)).then(|| builder.output(array));
+            let (value, layout) = stored.unzip();
+            outputs.push(Output { node, value, layout: Arc::new(layout.unwrap_or_default()) });
+        }
+
+        let Builder { values, mut words, sites, .. } = builder;
+        for value in &values {
+            check_size(walk, value.origin, value.count.saturating_mul(4), 4 * MAX_ELEMENTS)?;
+        }
+        let kept: Vec<_> = outputs.iter().filter_map(|output| output.value).collect();
+        let roots = roots::choose(&values, &kept, limits);
+        let kernels = fuse::fuse(&values, &roots, &kept, limits);
+        for value in kernels.iter().flat_map(|kernel| &kernel.stores).map(|store| &values[store.value]) {
+            check_size(walk, value.origin, value.bytes(), limits.buffer_bytes)?;
+        }
+        let overwritable: Vec<_> = walk.entries.iter().map(|entry| entry.overwritable).collect();
+        let (slots, slot_of) = memory::assign(&values, &kernels, &kept, &overwritable);
+        let own_words = words.split_off(walk.words.len());
+        Ok(Self { values, kernels, slots, slot_of, outputs, own_words, sites })
+    }
+
+    /// The bytes that `kernel` must read and write, counting each value once.
+    pub fn bytes_moved(&self, kernel: &Kernel) -> usize {
+        let read = |source: Id| {
+            let touched = kernel.program.iter().filter(|step| step.code.source() == Some(source));
+            let touched = touched.map(|step| match &step.code {
+                Code::Load(_, pattern) => pattern.distinct(),
+                _ => kernel.count(step.level),
+            });
+            let value = &self.values[source];
+            let whole = kernel.operands().contains(&source);
+            if whole { value.bytes() } else { value.count.min(touched.sum()) * value.kind.size() }
+        };
+        let written = kernel.stores.iter().map(|store| self.values[store.value].bytes());
+        kernel.sources().into_iter().map(read).chain(written).sum()
+    }
+
+    /// The values that `kernel` computes, in order: its stores, and all between them and its sources.
+    pub fn members(&self, kernel: &Kernel) -> Vec<Id> {
+        let sources = kernel.sources();
+        let mut members = std::collections::BTreeSet::new();
+        let mut stack: Vec<_> = kernel.stores.iter().map(|store| store.value).collect();
+        while let Some(id) = stack.pop() {
+            if !sources.contains(&id) && members.insert(id) {
+                stack.extend(&self.values[id].inputs);
+            }
+        }
+        members.into_iter().collect()
+    }
+}
+
+fn check_size(walk: &Walk, node: usize, bytes: usize, limit: usize) -> Result<()> {
+    let origin = walk.entries[node].tensor.0.origin;
+    if bytes > limit { Err(Error::TooLarge { origin, bytes, limit }) } else { Ok(()) }
+}

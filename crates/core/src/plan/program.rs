@@ -1,0 +1,102 @@
+//! The scalar program that fusion emits. The GPU prints it as WGSL; the CPU runs it on blocks.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::{Binary, Id, Pattern, Scalar, Unary};
+use crate::dtype::Kind;
+
+/// An instruction's position in its program, which names its result.
+pub type Register = usize;
+
+/// How often an instruction runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Level {
+    /// Once for each element of the kernel.
+    Element,
+    /// Once for each line of a reduction.
+    Line,
+}
+
+/// What an instruction computes. Patterns map the flat index at the instruction's level.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Code {
+    /// A constant or a run-time word.
+    Scalar(Scalar),
+    /// The pattern's result.
+    Index(Pattern),
+    /// The stored value's element at the pattern's result.
+    Load(Id, Pattern),
+    /// The stored value's element at an address, which is clamped to the value's size.
+    Gather(Id, Register),
+    /// This element of the kernel's matrix product.
+    Product,
+    /// Whether a fault is waiting to be reported.
+    Faulted,
+    /// See [`Unary`].
+    Unary(Unary, Register),
+    /// See [`Binary`].
+    Binary(Binary, Register, Register),
+    /// Condition, yes, no.
+    Select(Register, Register, Register),
+    /// Word, valid, value: gives the value. The first invalid one records the word and its bits.
+    Trap(usize, Register, Register),
+    /// Folds an element register along each line.
+    Reduce(Binary, Register),
+    /// A line register, for each element of the line.
+    Spread(Register),
+}
+
+impl Code {
+    /// The registers that it reads.
+    pub fn operands(&self) -> SmallVec<[Register; 3]> {
+        self.clone().operands_mut().into_iter().map(|register| *register).collect()
+    }
+
+    pub(super) fn operands_mut(&mut self) -> SmallVec<[&mut Register; 3]> {
+        match self {
+            Self::Gather(_, a) | Self::Unary(_, a) | Self::Reduce(_, a) | Self::Spread(a) => smallvec![a],
+            Self::Binary(_, a, b) | Self::Trap(_, a, b) => smallvec![a, b],
+            Self::Select(a, b, c) => smallvec![a, b, c],
+            _ => smallvec![],
+        }
+    }
+
+    /// The stored value that it reads.
+    pub fn source(&self) -> Option<Id> {
+        match self {
+            Self::Load(source, _) | Self::Gather(source, _) => Some(*source),
+            _ => None,
+        }
+    }
+
+    /// The run-time words that it reads.
+    pub fn words(&self) -> SmallVec<[usize; 3]> {
+        match self {
+            Self::Scalar(Scalar::Word(word)) | Self::Trap(word, ..) => smallvec![*word],
+            Self::Index(pattern) | Self::Load(_, pattern) => pattern.shifts.iter().map(|s| s.word).collect(),
+            _ => smallvec![],
+        }
+    }
+}
+
+/// One step of a program.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Instruction {
+    /// What it computes.
+    pub code: Code,
+    /// The kind of its result: never `Byte`.
+    pub kind: Kind,
+    /// How often it runs.
+    pub level: Level,
+}
+
+/// Instructions in an order in which they can run.
+pub type Program = Vec<Instruction>;
+
+/// The register that holds `instruction`, which is appended unless it is there already.
+pub(super) fn intern(program: &mut Program, instruction: Instruction) -> Register {
+    program.iter().position(|known| *known == instruction).unwrap_or_else(|| {
+        program.push(instruction);
+        program.len() - 1
+    })
+}

@@ -1,0 +1,176 @@
+//! Finds the pending graph behind some tensors, decides what to store, and spells out its key.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{Ordering::Acquire, fence};
+
+use rustc_hash::FxHashMap;
+
+use crate::node::Extra;
+use crate::operation::{Reads, Word};
+use crate::tensor::Tensor;
+
+/// A node of the run.
+pub(crate) struct Entry {
+    pub tensor: Tensor,
+    /// Whether it was stored before the run.
+    pub is_input: bool,
+    /// Whether the run stores it.
+    pub store: bool,
+    /// Whether it is an input that nothing will refer to afterwards.
+    pub overwritable: bool,
+    pub first_word: usize,
+    /// Where its part of the key begins.
+    key_start: usize,
+    edges: Range<usize>,
+    /// References from other nodes of the run.
+    references: usize,
+    /// Whether something that outlives the run refers to it.
+    survives: bool,
+    /// Whether that something will want its value.
+    wanted: bool,
+}
+
+/// The graph of one run, inputs before their users. It is reused, so that a run allocates little.
+#[derive(Default)]
+pub(crate) struct Walk {
+    pub entries: Vec<Entry>,
+    pub words: Vec<u32>,
+    /// Everything that the plan depends on.
+    pub key: Vec<usize>,
+    edges: Vec<usize>,
+    numbers: FxHashMap<usize, usize>,
+    /// Nodes to visit; with a count, nodes whose inputs are the last that many of `finished`.
+    stack: Vec<(Tensor, Option<usize>)>,
+    finished: Vec<usize>,
+}
+
+impl Walk {
+    pub fn inputs(&self, entry: &Entry) -> &[usize] {
+        &self.edges[entry.edges.clone()]
+    }
+
+    /// Lets go of the nodes, users first, so that those that die are dropped one at a time.
+    pub fn clear(&mut self) {
+        while self.entries.pop().is_some() {}
+        self.words.clear();
+        self.key.clear();
+        self.edges.clear();
+        self.numbers.clear();
+        self.stack.clear();
+        self.finished.clear();
+    }
+
+    /// Adds `root`, which the run will store, and the pending work behind it.
+    pub fn add(&mut self, root: Tensor) {
+        self.stack.push((root, None));
+        while let Some((tensor, input_count)) = self.stack.pop() {
+            if let Some(count) = input_count {
+                self.finish(tensor, count);
+            } else if let Some(&number) = self.numbers.get(&(tensor.address() as usize)) {
+                self.finished.push(number);
+            } else if tensor.0.storage.get().is_some() || matches!(tensor.0.extra.as_deref(), Some(Extra::Failure(_))) {
+                self.finish(tensor, 0);
+            } else {
+                let inputs = tensor.0.inputs.lock();
+                self.stack.push((tensor.clone(), Some(inputs.len())));
+                self.stack.extend(inputs.iter().rev().map(|input| (input.clone(), None)));
+            }
+        }
+        let root = &mut self.entries[self.finished.pop().expect("the root was visited")];
+        root.store = !root.is_input;
+    }
+
+    fn finish(&mut self, tensor: Tensor, input_count: usize) {
+        let first_edge = self.edges.len();
+        for input in self.finished.drain(self.finished.len() - input_count..) {
+            self.entries[input].references += 1;
+            self.edges.push(input);
+        }
+        let (is_input, first_word) = (tensor.0.storage.get().is_some(), self.words.len());
+        if !is_input {
+            self.words.extend(tensor.0.words.iter().map(|word| match *word {
+                Word::Value(bits) | Word::Size(bits) => bits,
+                Word::Slot(_) => unreachable!("slots stay inside expansions"),
+            }));
+        }
+        self.numbers.insert(tensor.address() as usize, self.entries.len());
+        self.finished.push(self.entries.len());
+        self.entries.push(Entry {
+            tensor,
+            is_input,
+            store: false,
+            overwritable: false,
+            first_word,
+            key_start: 0,
+            edges: first_edge..self.edges.len(),
+            references: 0,
+            survives: false,
+            wanted: false,
+        });
+    }
+
+    /// Stores what the user holds or the tape will need, and finds the inputs that die.
+    ///
+    /// Another thread can reach a node only through one of its users, so looking at users first
+    /// cannot miss a reference that is on its way down.
+    pub fn decide(&mut self) {
+        for number in (0..self.entries.len()).rev() {
+            let (earlier, rest) = self.entries.split_at_mut(number);
+            let entry = &mut rest[0];
+            let node = &entry.tensor.0;
+            let held = entry.store || Arc::strong_count(node) > entry.references + 1;
+            fence(Acquire);
+            entry.survives |= held;
+            if let Some(storage) = node.storage.get() {
+                let sole_owner = storage.allocation.as_ref().is_some_and(|a| Arc::strong_count(a) == 1);
+                entry.overwritable = !entry.survives && sole_owner;
+                continue;
+            }
+            let taped = entry.survives && node.leaf.is_none() && entry.tensor.is_taped();
+            let reads = if taped { node.operation.reads } else { Reads::Nothing };
+            let wanted = held || entry.wanted || matches!(reads, Reads::Output | Reads::Both);
+            entry.store |= wanted && !node.operation.is_view;
+            let keeps_inputs = entry.survives && (taped || !entry.store);
+            let wants_inputs = matches!(reads, Reads::Inputs | Reads::Both) || (wanted && !entry.store);
+            for &input in &self.edges[entry.edges.clone()] {
+                earlier[input].survives |= keeps_inputs;
+                earlier[input].wanted |= wants_inputs;
+            }
+        }
+    }
+
+    pub fn spell_key(&mut self) {
+        let key = &mut self.key;
+        for entry in &mut self.entries {
+            entry.key_start = key.len();
+            let node = &*entry.tensor.0;
+            let flags = [entry.is_input, entry.store, entry.overwritable, node.replayed];
+            let flags = flags.iter().fold(node.dtype as usize, |bits, &flag| bits << 1 | usize::from(flag));
+            key.push(flags | node.shape.len() << 8);
+            key.extend_from_slice(&node.shape);
+            if let Some(storage) = node.storage.get() {
+                key.push(storage.kind as usize | storage.layout.dims.len() << 8);
+                key.extend(storage.layout.dims.iter().flat_map(|dim| [dim.extent, dim.stride as usize]));
+                continue;
+            }
+            let lengths = node.words.len() | node.settings.len() << 8 | entry.edges.len() << 16;
+            key.extend([std::ptr::from_ref(node.operation) as usize, lengths]);
+            key.extend_from_slice(&node.settings);
+            key.extend_from_slice(&self.edges[entry.edges.clone()]);
+        }
+    }
+
+    /// Says why a plan is new, given where its key departs from every cached one.
+    pub fn explain_miss(&self, position: usize) -> String {
+        let at = self.entries.partition_point(|entry| entry.key_start <= position) - 1;
+        let (entry, node) = (&self.entries[at], &self.entries[at].tensor.0);
+        let what = match position - entry.key_start {
+            0 => "is new here, or has another type or rank, or is now held or dropped",
+            place if place <= node.shape.len() => "has a new shape",
+            _ if entry.is_input => "has a new layout",
+            _ => "is new here, or has other settings or inputs",
+        };
+        format!("{}, of shape {:?}, {what}", node.origin, node.shape)
+    }
+}

@@ -1,0 +1,152 @@
+//! Shapes, axes and the ways to name them.
+
+use std::ops::RangeFull;
+
+use smallvec::SmallVec;
+
+/// The extent of each axis.
+pub type Shape = SmallVec<[usize; 4]>;
+
+/// The most axes that a tensor may have. Sets of axes are bit masks.
+pub const MAX_RANK: usize = 32;
+
+/// The number of elements. It saturates, so that an absurd shape is refused and does not wrap.
+pub fn count(shape: &[usize]) -> usize {
+    shape.iter().fold(1, |total, &extent| total.saturating_mul(extent))
+}
+
+/// The strides of a row-major tensor.
+pub fn row_major(shape: &[usize]) -> SmallVec<[i64; 4]> {
+    (0..shape.len()).map(|axis| count(&shape[axis + 1..]) as i64).collect()
+}
+
+/// The shape that both broadcast to, by NumPy's rule.
+pub fn broadcast(a: &[usize], b: &[usize]) -> Option<Shape> {
+    let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
+    let mut shape = Shape::from_slice(long);
+    for (extent, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
+        if *extent == 1 {
+            *extent = other;
+        } else if other != 1 && other != *extent {
+            return None;
+        }
+    }
+    Some(shape)
+}
+
+/// `shape` with another extent along `axis`.
+pub fn with_extent(shape: &[usize], axis: usize, extent: usize) -> Shape {
+    let mut shape = Shape::from_slice(shape);
+    shape[axis] = extent;
+    shape
+}
+
+/// The permutation that undoes `order`.
+pub fn inverse(order: &[usize]) -> Shape {
+    let mut inverse = Shape::from_slice(order);
+    order.iter().enumerate().for_each(|(position, &axis)| inverse[axis] = position);
+    inverse
+}
+
+/// An axis, extent or position of any integer type. Negative ones count from the end.
+pub trait Int: Copy {
+    #[doc(hidden)]
+    fn signed(self) -> i64;
+}
+
+/// The index of `axis` in `shape`.
+#[track_caller]
+pub fn resolve_axis(operation: &str, shape: &[usize], axis: impl Int) -> usize {
+    let (axis, rank) = (axis.signed(), shape.len() as i64);
+    assert!(
+        (-rank..rank).contains(&axis),
+        "{operation}: shape {shape:?} has no axis {axis}: it must be at least {} and below {rank}",
+        -rank
+    );
+    axis.rem_euclid(rank) as usize
+}
+
+/// The axes that a reduction runs over: one (`1`), several (`[0, 2]`) or all (`..`).
+#[derive(Clone, Debug)]
+pub struct Axes {
+    listed: Option<SmallVec<[i64; 4]>>,
+    pub(crate) keepdim: bool,
+}
+
+/// Keeps the reduced axes with extent 1, as in `x.sum(keepdim(1))`.
+pub fn keepdim(axes: impl Into<Axes>) -> Axes {
+    Axes { keepdim: true, ..axes.into() }
+}
+
+impl Axes {
+    pub(crate) fn from_mask(mask: usize) -> Self {
+        let listed = (0..MAX_RANK as i64).filter(|axis| mask >> axis & 1 == 1).collect();
+        Self { listed: Some(listed), keepdim: true }
+    }
+
+    #[track_caller]
+    pub(crate) fn mask(&self, operation: &str, shape: &[usize]) -> usize {
+        let Some(listed) = &self.listed else { return (1 << shape.len()) - 1 };
+        let mut mask = 0;
+        for &axis in listed {
+            let bit = 1 << resolve_axis(operation, shape, axis);
+            assert!(mask & bit == 0, "{operation}: the axes {listed:?} of {shape:?} repeat one");
+            mask |= bit;
+        }
+        mask
+    }
+}
+
+impl From<RangeFull> for Axes {
+    fn from(_: RangeFull) -> Self {
+        Self { listed: None, keepdim: false }
+    }
+}
+
+impl<T: Int> From<&[T]> for Axes {
+    fn from(axes: &[T]) -> Self {
+        Self { listed: Some(axes.iter().map(|axis| axis.signed()).collect()), keepdim: false }
+    }
+}
+
+impl<T: Int, const N: usize> From<[T; N]> for Axes {
+    fn from(axes: [T; N]) -> Self {
+        axes[..].into()
+    }
+}
+
+macro_rules! integers {
+    ($($type:ty),*) => {$(
+        impl Int for $type {
+            fn signed(self) -> i64 {
+                i64::try_from(self).unwrap_or(i64::MAX)
+            }
+        }
+
+        impl From<$type> for Axes {
+            fn from(axis: $type) -> Self {
+                [axis].into()
+            }
+        }
+    )*};
+}
+
+integers!(i32, i64, isize, usize);
+
+/// A setting with a height and a width: `3` for both, or `[3, 5]`.
+pub trait Pair {
+    #[doc(hidden)]
+    fn pair(self) -> [usize; 2];
+}
+
+impl Pair for usize {
+    fn pair(self) -> [usize; 2] {
+        [self; 2]
+    }
+}
+
+impl Pair for [usize; 2] {
+    fn pair(self) -> [usize; 2] {
+        self
+    }
+}

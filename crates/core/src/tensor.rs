@@ -1,0 +1,207 @@
+//! `Tensor`: what it is, and the ways in and out of it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
+
+use crate::autograd::LeafId;
+use crate::device::Device;
+use crate::dtype::{DType, Element};
+use crate::error::Result;
+use crate::node::{Extra, Node, Record, Storage};
+use crate::operation::{Operation, Reads};
+use crate::plan::Pattern;
+use crate::shape::{self, Int};
+
+/// Uploads count as pending work at this rate, so that unread work cannot pin much memory.
+const UPLOAD_BYTES_PER_TICK: usize = 64 << 10;
+
+/// Its only input, if any, is the tensor on another device that it was moved from.
+static UPLOAD: Operation = Operation::primitive("upload", |_, _| unreachable!("uploads are stored"))
+    .gradient(Reads::Nothing, |b, _| b.grad.to(b.inputs[0].device()));
+static DETACH: Operation = Operation::primitive("detach", |_, step| step.inputs[0].clone());
+
+/// An immutable array with a shape, an element type and a device. Cloning it is cheap.
+///
+/// Operations only record work. It runs, fused, when a value is read or an optimizer steps.
+/// Misuse such as a wrong shape panics at the caller's line; reads return errors from the device.
+#[derive(Clone)]
+pub struct Tensor(pub(crate) Arc<Node>);
+
+impl Tensor {
+    /// A tensor of `shape` with these row-major `values`.
+    #[track_caller]
+    pub fn from_slice<T: Element>(values: &[T], shape: impl AsRef<[usize]>, device: &Device) -> Self {
+        let shape = shape.as_ref();
+        let count = shape::count(shape);
+        assert!(values.len() == count, "from_slice: shape {shape:?} takes {count} values, not {}", values.len());
+        Self::upload(values, shape, Pattern::identity(count), device, &[])
+    }
+
+    #[track_caller]
+    fn upload<T: Element>(values: &[T], shape: &[usize], layout: Pattern, device: &Device, from: &[&Self]) -> Self {
+        let (kind, bytes) = T::encode(values);
+        device.tick((bytes.len() / UPLOAD_BYTES_PER_TICK) as u64);
+        let record = Record::new(&UPLOAD, shape).dtype(T::DTYPE);
+        let allocation = device.engine().upload(kind, bytes);
+        match allocation {
+            Ok(allocation) => record.finish(device, from, Some(Storage { allocation, kind, layout: layout.into() })),
+            Err(error) => Self::failed(record, error, device, from),
+        }
+    }
+
+    /// A tensor whose every use gives `error`. It stays on the tape, so its gradient fails alike.
+    #[track_caller]
+    fn failed(record: Record, error: crate::Error, device: &Device, from: &[&Self]) -> Self {
+        record.extra(Extra::Failure(error)).finish(device, from, None)
+    }
+
+    /// Zeros that are stored at once, laid out as `self` is: the start of an optimizer's state.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn stored_zeros_like(&self) -> Self {
+        let stored = self.0.storage.get().map(|storage| Pattern::clone(&storage.layout));
+        let layout = stored.unwrap_or_else(|| Pattern::identity(self.numel()));
+        Self::upload(&vec![0f32; self.numel()], self.shape(), layout, self.device(), &[])
+    }
+
+    /// The extent of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.0.shape
+    }
+
+    /// The extent of one axis.
+    #[track_caller]
+    pub fn size(&self, axis: impl Int) -> usize {
+        self.shape()[self.axis("size", axis)]
+    }
+
+    /// The number of axes.
+    pub fn ndim(&self) -> usize {
+        self.shape().len()
+    }
+
+    /// The number of elements.
+    pub fn numel(&self) -> usize {
+        shape::count(self.shape())
+    }
+
+    /// The element type.
+    pub fn dtype(&self) -> DType {
+        self.0.dtype
+    }
+
+    /// The device that holds it.
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    /// Whether it is on the tape: whether it descends from a trainable `Param` or `requires_grad`.
+    pub fn is_taped(&self) -> bool {
+        self.0.taped.load(Acquire)
+    }
+
+    /// The same values, off the tape.
+    #[track_caller]
+    pub fn detach(&self) -> Self {
+        self.relabelled(None)
+    }
+
+    /// The same values, as a new leaf of the tape that gradients can be taken for.
+    #[track_caller]
+    pub fn requires_grad(&self) -> Self {
+        assert!(self.dtype() == DType::F32, "requires_grad: only f32 has gradients, not {}", self.dtype());
+        self.relabelled(Some(LeafId::fresh()))
+    }
+
+    #[track_caller]
+    pub(crate) fn relabelled(&self, leaf: Option<LeafId>) -> Self {
+        let storage = self.0.storage.get().cloned();
+        Record::new(&DETACH, self.shape()).leaf(leaf).finish(self.device(), &[self], storage)
+    }
+
+    /// The same values on `device`. This waits for them, and is differentiable.
+    #[track_caller]
+    pub fn to(&self, device: &Device) -> Self {
+        match self.dtype() {
+            _ if self.device() == device => self.clone(),
+            DType::F32 => self.transfer::<f32>(device),
+            DType::I32 => self.transfer::<i32>(device),
+            DType::U8 => self.transfer::<u8>(device),
+            DType::Bool => self.transfer::<bool>(device),
+        }
+    }
+
+    #[track_caller]
+    fn transfer<T: Element>(&self, device: &Device) -> Self {
+        match self.to_vec::<T>() {
+            Ok(values) => Self::upload(&values, self.shape(), Pattern::identity(values.len()), device, &[self]),
+            Err(error) => Self::failed(Record::new(&UPLOAD, self.shape()), error, device, &[self]),
+        }
+    }
+
+    /// Starts the pending work behind this tensor and keeps its value. It does not wait.
+    pub fn realize(&self) -> Result<()> {
+        realize(&[self])
+    }
+
+    /// The elements in row-major order. `T` must match [`Self::dtype`].
+    #[track_caller]
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        assert!(self.dtype() == T::DTYPE, "to_vec: the tensor holds {}, not {}: `cast` it first", self.dtype(), T::DTYPE);
+        Ok(self.read()?.into_iter().map(T::from_word).collect())
+    }
+
+    /// The only element, as an `f32`.
+    #[track_caller]
+    pub fn item(&self) -> Result<f32> {
+        assert!(self.numel() == 1, "item: shape {:?} does not have exactly one element", self.shape());
+        let word = self.read()?[0];
+        Ok(if self.dtype() == DType::F32 { f32::from_bits(word) } else { word.cast_signed() as f32 })
+    }
+
+    pub(crate) fn read(&self) -> Result<Vec<u32>> {
+        let mut engine = self.device().engine();
+        engine.run(&[self])?;
+        let storage = self.0.storage.get().expect("a run stores its roots");
+        let words = engine.read(storage, self.numel())?;
+        drop(engine);
+        if storage.layout.is_identity() {
+            return Ok(words);
+        }
+        let (mut ordered, run) = (Vec::with_capacity(words.len()), storage.layout.last());
+        for first in (0..words.len()).step_by(run.extent) {
+            let start = storage.layout.digits_at(first) as usize;
+            ordered.extend(words[start..].iter().step_by(run.stride as usize).take(run.extent));
+        }
+        Ok(ordered)
+    }
+
+    pub(crate) fn address(&self) -> *const Node {
+        Arc::as_ptr(&self.0)
+    }
+
+    #[track_caller]
+    pub(crate) fn axis(&self, operation: &str, axis: impl Int) -> usize {
+        shape::resolve_axis(operation, self.shape(), axis)
+    }
+
+    /// Panics unless the elements are f32.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn expect_float(&self, operation: &str) {
+        let (shape, dtype) = (self.shape(), self.dtype());
+        assert!(dtype == DType::F32, "{operation}: the tensor of shape {shape:?} holds {dtype}, but must hold f32: `cast` it first");
+    }
+}
+
+/// Starts the pending work behind all `tensors`, as one plan for each device. It does not wait.
+pub fn realize(tensors: &[&Tensor]) -> Result<()> {
+    let Some(first) = tensors.first() else { return Ok(()) };
+    if tensors.iter().any(|tensor| tensor.device() != first.device()) {
+        let (here, elsewhere): (Vec<_>, Vec<_>) = tensors.iter().partition(|x| x.device() == first.device());
+        return realize(&here).and(realize(&elsewhere));
+    }
+    let mut engine = first.device().engine();
+    engine.run(tensors)?;
+    engine.report_fault()
+}

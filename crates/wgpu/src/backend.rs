@@ -1,0 +1,249 @@
+//! The `Backend` of a GPU.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use wgrad_core::Result;
+use wgrad_core::backend::{Backend, Compiled, Counters, Fault, Kind, Launch, Memory};
+use wgrad_core::plan::{Limits, Plan, Work};
+
+use crate::adapters::{Adapter, AdapterKind, IMMEDIATE_BYTES, max_tensor_bytes};
+use crate::context::{Context, Pipeline};
+use crate::kernels::{self, Hardware, Lowered, Placement};
+use crate::queue::Queue;
+use crate::shader::{Param, Target};
+use crate::tiles::{Choice, Tiling};
+use crate::tune::{Table, Tuner};
+
+/// The immediate words that a kernel keeps for its own sizes.
+const SIZE_WORDS: usize = 6;
+/// More bindings only make kernels slow to bind.
+const MAX_BINDINGS: usize = 16;
+/// The sets of buffers that a dispatch remembers a bind group for.
+const MAX_BIND_GROUPS: usize = 32;
+/// A submit ends after this much arithmetic, far below what makes a slow GPU's watchdog bite.
+const FLOPS_PER_SUBMIT: f64 = 1e11;
+const DISPATCHES_PER_SUBMIT: usize = 1024;
+
+/// Ways to open a GPU other than the usual one, for tests and for tuning.
+#[derive(Clone, Default)]
+pub struct Options {
+    /// The smallest limits that WebGPU allows, and no subgroups.
+    pub minimal: bool,
+    /// The variant of every product that it fits.
+    pub variant: Option<Choice>,
+    /// Times every product that is compiled.
+    pub tuner: Option<Tuner>,
+}
+
+struct GpuBuffer {
+    id: u64,
+    raw: wgpu::Buffer,
+}
+
+fn buffer(memory: &Memory) -> &GpuBuffer {
+    memory.downcast_ref().expect("a device only meets its own buffers")
+}
+
+/// A dispatch with its pipeline.
+pub(crate) struct Step {
+    pub pipeline: Arc<Pipeline>,
+    pub targets: Vec<Target>,
+    params: Vec<Param>,
+    grid: [u32; 2],
+    /// By the ids of the buffers, the latest last.
+    bind_groups: Vec<(SmallVec<[u64; 8]>, wgpu::BindGroup)>,
+}
+
+impl Step {
+    /// The steps of each kernel, and the number of shaders that had to be compiled.
+    pub fn compile(context: &Context, kernels: Vec<Lowered>) -> Result<(Vec<Vec<Self>>, usize)> {
+        let sources: Vec<_> = kernels.iter().flat_map(|kernel| &kernel.dispatches).map(|dispatch| &dispatch.source).collect();
+        let (pipelines, compiled) = context.pipelines(&sources)?;
+        let mut pipelines = pipelines.into_iter();
+        let steps = kernels.into_iter().map(|kernel| {
+            let steps = kernel.dispatches.into_iter().zip(&mut pipelines);
+            steps.map(|(d, pipeline)| Self { pipeline, targets: d.targets, params: d.params, grid: d.grid, bind_groups: Vec::new() }).collect()
+        });
+        Ok((steps.collect(), compiled))
+    }
+
+    pub fn encode(&self, pass: &mut wgpu::ComputePass, bind_group: &wgpu::BindGroup, words: &[u32]) {
+        let value = |param: &Param| match *param {
+            Param::Fixed(value) => value,
+            Param::Word(word) => words[word],
+        };
+        let immediates: SmallVec<[u32; 32]> = self.params.iter().map(value).collect();
+        pass.set_pipeline(&self.pipeline.raw);
+        pass.set_bind_group(0, bind_group, &[]);
+        pass.set_immediates(0, bytemuck::cast_slice(&immediates));
+        pass.dispatch_workgroups(self.grid[0], self.grid[1], 1);
+    }
+
+    fn launch(&mut self, pass: &mut wgpu::ComputePass, launch: &Launch, context: &Context, fault: &wgpu::Buffer) {
+        let bound = || {
+            self.targets.iter().map(|target| match *target {
+                Target::Slot(slot) => (buffer(launch.buffers[slot]).id, &buffer(launch.buffers[slot]).raw),
+                Target::Fault => (0, fault),
+            })
+        };
+        let ids: SmallVec<_> = bound().map(|(id, _)| id).collect();
+        let position = self.bind_groups.iter().rposition(|(known, _)| *known == ids).unwrap_or_else(|| {
+            if self.bind_groups.len() == MAX_BIND_GROUPS {
+                self.bind_groups.remove(0);
+            }
+            self.bind_groups.push((ids, context.bind(&self.pipeline, &bound().map(|(_, raw)| raw).collect::<Vec<_>>())));
+            self.bind_groups.len() - 1
+        });
+        self.encode(pass, &self.bind_groups[position].1, launch.words);
+    }
+}
+
+struct Executable {
+    kernels: Vec<Vec<Step>>,
+    flops: Vec<f64>,
+    may_fault: bool,
+}
+
+/// One handle to a GPU.
+pub struct Gpu {
+    adapter: &'static Adapter,
+    queue: Queue,
+    hardware: Hardware,
+    tiling: Tiling,
+    tuner: Option<Tuner>,
+    buffers_made: u64,
+    shaders_compiled: u64,
+}
+
+impl Gpu {
+    /// Opens `adapter`, with the variants that `wgrad tune` saved for it, if any.
+    pub fn open(adapter: &'static Adapter, options: Options) -> Result<Self> {
+        let context = Context::shared(adapter, options.minimal)?;
+        let limits = context.device.limits();
+        // Where a driver may pick narrow subgroups for each shader, it may also leave them part full.
+        let subgroups = adapter.subgroups.filter(|[least, most]| !options.minimal && (least == most || *least >= 32));
+        let hardware = Hardware {
+            subgroup_lanes: subgroups.map_or(1, |[least, _]| least as usize),
+            workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
+            buffer_bytes: max_tensor_bytes(&limits) as usize,
+            units: compute_units(adapter),
+        };
+        let table = if options.tuner.is_some() { Table::default() } else { Table::load(adapter)? };
+        let tiling = Tiling { forced: options.variant, table };
+        Ok(Self { adapter, queue: Queue::new(context)?, hardware, tiling, tuner: options.tuner, buffers_made: 0, shaders_compiled: 0 })
+    }
+
+    /// A switch that loses the device, for every handle to it, as a driver reset would.
+    pub fn kill_switch(&self) -> impl Fn() + use<> {
+        let context = self.queue.context;
+        move || context.device.destroy()
+    }
+}
+
+/// No API tells how large a GPU is, so this goes by its class.
+fn compute_units(adapter: &Adapter) -> usize {
+    const LARGEST: [&str; 6] = ["H100", "H200", "A100", "L40", "4090", "5090"];
+    match adapter.kind {
+        _ if LARGEST.iter().any(|name| adapter.name.contains(name)) => 132,
+        AdapterKind::Discrete => 48,
+        AdapterKind::Integrated | AdapterKind::Other => 16,
+        AdapterKind::Software => 2,
+    }
+}
+
+impl Backend for Gpu {
+    fn name(&self) -> String {
+        format!("gpu:{}", self.adapter.index)
+    }
+
+    fn description(&self) -> String {
+        self.adapter.to_string()
+    }
+
+    fn limits(&self) -> Limits {
+        let bindings = self.queue.context.device.limits().max_storage_buffers_per_shader_stage as usize;
+        let words = IMMEDIATE_BYTES as usize / 4 - SIZE_WORDS;
+        Limits { bindings: bindings.min(MAX_BINDINGS), words, buffer_bytes: self.hardware.buffer_bytes }
+    }
+
+    fn allocate(&mut self, bytes: usize) -> Result<Box<Memory>> {
+        self.buffers_made += 1;
+        Ok(Box::new(GpuBuffer { id: self.buffers_made, raw: Queue::storage(self.queue.context, bytes)? }))
+    }
+
+    fn free(&mut self, memory: Box<Memory>) {
+        // Remembered bind groups would keep it alive. An upload into it must be submitted first.
+        if self.queue.submit(self.queue.encoder(), false).is_ok() {
+            buffer(&*memory).raw.destroy();
+        }
+    }
+
+    fn write(&mut self, memory: &Memory, _: Kind, bytes: &[u8]) -> Result<()> {
+        self.queue.write(&buffer(memory).raw, bytes)
+    }
+
+    fn read(&mut self, memory: &Memory, kind: Kind, count: usize) -> Result<Vec<u32>> {
+        let words = self.queue.read(&buffer(memory).raw, (count * kind.size()).div_ceil(4))?;
+        let widen = || bytemuck::cast_slice::<u32, u8>(&words)[..count].iter().map(|&byte| byte.into()).collect();
+        Ok(if kind == Kind::Byte { widen() } else { words })
+    }
+
+    fn compile(&mut self, plan: &Arc<Plan>) -> Result<Compiled> {
+        for kernel in &plan.kernels {
+            if let (Some(tuner), Work::Product(product)) = (&self.tuner, &kernel.work) {
+                let counts = [&product.left, &product.right].map(|operand| plan.values[operand.source].count);
+                tuner.tune(product, counts, &mut self.queue, &self.hardware, &mut self.tiling)?;
+            }
+        }
+        let kinds: Vec<_> = plan.values.iter().map(|value| value.kind).collect();
+        let placement = Placement { slot_of: &plan.slot_of, kinds: &kinds, scratch: plan.slots.len() };
+        let lowered: Vec<_> = plan.kernels.iter().map(|kernel| kernels::lower(kernel, &placement, &self.hardware, &self.tiling)).collect();
+        let scratch_bytes = lowered.iter().map(|kernel| kernel.scratch_bytes).max().unwrap_or(0);
+        let (kernels, compiled) = Step::compile(self.queue.context, lowered)?;
+        self.shaders_compiled += compiled as u64;
+        let dispatches = kernels.iter().map(Vec::len).sum();
+        let flops = plan.kernels.iter().map(|kernel| kernel.flops()).collect();
+        let executable = Executable { kernels, flops, may_fault: plan.kernels.iter().any(|kernel| kernel.traps()) };
+        Ok(Compiled { program: Box::new(executable), scratch_bytes, dispatches })
+    }
+
+    fn run(&mut self, program: &mut dyn Any, launch: &Launch) -> Result<Vec<f64>> {
+        let Executable { kernels, flops, may_fault } = program.downcast_mut().expect("a device only meets its own programs");
+        let (context, fault) = (self.queue.context, self.queue.fault_record.clone());
+        let mut encode = |kernel: usize, pass: &mut wgpu::ComputePass| {
+            kernels[kernel].iter_mut().for_each(|step| step.launch(pass, launch, context, &fault));
+        };
+        let mut rest = launch.kernels.clone();
+        if launch.timed {
+            return self.queue.time(rest.len(), *may_fault, |number, pass| encode(rest.start + number, pass));
+        }
+        while !rest.is_empty() {
+            let (mut encoder, mut work) = (self.queue.encoder(), 0.0);
+            let mut pass = encoder.begin_compute_pass(&Default::default());
+            for kernel in rest.by_ref().take(DISPATCHES_PER_SUBMIT) {
+                encode(kernel, &mut pass);
+                work += flops[kernel];
+                if work > FLOPS_PER_SUBMIT {
+                    break;
+                }
+            }
+            drop(pass);
+            self.queue.submit(encoder, *may_fault && rest.is_empty())?;
+        }
+        Ok(Vec::new())
+    }
+
+    fn synchronize(&mut self) -> Result<()> {
+        self.queue.retire(0)
+    }
+
+    fn take_fault(&mut self) -> Result<Option<Fault>> {
+        self.queue.take_fault()
+    }
+
+    fn counters(&self) -> Counters {
+        Counters { shaders_compiled: self.shaders_compiled, device_time: self.queue.device_time }
+    }
+}

@@ -1,0 +1,77 @@
+//! From a plan's kernels to dispatches.
+
+mod opaque;
+pub(crate) mod product;
+mod reduce;
+mod team;
+
+use minijinja::context;
+use wgrad_core::backend::Kind;
+use wgrad_core::plan::{Id, Kernel, Level, Work};
+
+use crate::program::{Place, Printer};
+use crate::shader::{Dispatch, Shader, THREADS};
+use crate::tiles::Tiling;
+
+/// What kernels may assume of the adapter.
+#[derive(Clone, Copy)]
+pub(crate) struct Hardware {
+    /// The lanes that every subgroup has for shuffles; 1 if shuffles are not to be used.
+    pub subgroup_lanes: usize,
+    pub workgroup_bytes: usize,
+    pub buffer_bytes: usize,
+    /// Roughly how many compute units there are to keep busy.
+    pub units: usize,
+}
+
+/// Where a plan's values lie.
+pub(crate) struct Placement<'a> {
+    pub slot_of: &'a [usize],
+    pub kinds: &'a [Kind],
+    pub scratch: usize,
+}
+
+impl Placement<'_> {
+    pub fn slot(&self, value: Id) -> usize {
+        self.slot_of[value]
+    }
+
+    pub fn kind(&self, value: Id) -> Kind {
+        self.kinds[value]
+    }
+}
+
+/// One kernel, as the GPU runs it.
+pub(crate) struct Lowered {
+    pub dispatches: Vec<Dispatch>,
+    pub scratch_bytes: usize,
+}
+
+impl From<Dispatch> for Lowered {
+    fn from(dispatch: Dispatch) -> Self {
+        Self { dispatches: vec![dispatch], scratch_bytes: 0 }
+    }
+}
+
+pub(crate) fn lower(kernel: &Kernel, placement: &Placement, hardware: &Hardware, tiling: &Tiling) -> Lowered {
+    match &kernel.work {
+        Work::Map(count) => map(kernel, placement, *count).into(),
+        Work::Reduce(lines) if kernel.spreads() => reduce::rows(kernel, placement, hardware, *lines).into(),
+        Work::Reduce(lines) => reduce::lines(kernel, placement, hardware, *lines),
+        Work::Product(matrices) => product::lower(kernel, matrices, placement, hardware, tiling.choose(matrices, hardware)),
+        Work::Opaque(work, inputs) => opaque::lower(work, inputs, kernel.stores[0].value, placement, hardware),
+    }
+}
+
+/// 4 if runs of `extent` elements can be taken four at a time, and otherwise 1.
+fn lanes_for(extent: usize) -> usize {
+    if extent.is_multiple_of(4) { 4 } else { 1 }
+}
+
+fn map(kernel: &Kernel, placement: &Placement, count: usize) -> Dispatch {
+    let mut shader = Shader::new(lanes_for(count));
+    shader.sizes([("count", count)]);
+    let body = Printer::new(&mut shader, kernel, placement).whole_level(Level::Element, &Place::new("i", true));
+    let groups = (count / shader.lanes).div_ceil(THREADS);
+    shader.finish("map.wgsl", context! { body, threads => THREADS }, groups)
+}
