@@ -56,3 +56,8 @@ pub fn no_grad<T>(f: impl FnOnce() -> T) -> T {
     let _scope = untaped();
     f()
 }
+
+/// Whether operations are taped. In a gradient rule: whether its result must be differentiable.
+pub fn is_taping() -> bool {
+    current().taping
+}

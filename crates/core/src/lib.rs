@@ -42,7 +42,7 @@ pub mod backend {
 
 /// What a composite operation needs.
 pub mod composite {
-    pub use crate::context::untaped;
+    pub use crate::context::{is_taping, untaped};
     pub use crate::node::Record;
     pub use crate::operation::{Backward, Call, Operation, Reads, Word};
 }

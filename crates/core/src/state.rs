@@ -25,8 +25,7 @@ struct Cell(Mutex<Tensor>);
 impl Cell {
     /// Stores `value` now, so that the first step is the same plan as every other.
     fn new(value: Tensor) -> Self {
-        // After a failure the value stays pending, and the error comes again when it is used.
-        let _ = value.device().engine().run(&[&value]);
+        value.start();
         Self(Mutex::new(value))
     }
 

@@ -144,6 +144,13 @@ impl Tensor {
         realize(&[self])
     }
 
+    /// [`Self::realize`] without its result: after a failure the value stays pending, and the error
+    /// comes again when it is used.
+    #[doc(hidden)]
+    pub fn start(&self) {
+        let _ = self.device().engine().run(&[self]);
+    }
+
     /// The elements in row-major order. `T` must match [`Self::dtype`].
     #[track_caller]
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {

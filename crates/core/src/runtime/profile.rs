@@ -61,15 +61,18 @@ impl Profile {
         }
     }
 
-    /// The profile in the Trace Event format, which Perfetto and `chrome://tracing` open.
-    pub fn trace_json(&self) -> String {
-        let event = |name: &str, track: u32, start: f64, seconds: f64, source: String| {
-            let (ts, dur) = (start * 1e6, seconds * 1e6);
-            serde_json::json!({"name": name, "ph": "X", "pid": 1, "tid": track, "ts": ts, "dur": dur, "args": {"source": source}})
-        };
-        let kernels = self.kernels.iter().map(|k| event(&k.name, 1, k.start, k.seconds, k.origin.to_string()));
-        let waits = self.waits.iter().map(|&(start, seconds)| event("wait", 2, start, seconds, String::new()));
-        serde_json::json!({"traceEvents": kernels.chain(waits).collect::<Vec<_>>()}).to_string()
+    /// The profiles in the Trace Event format, which Perfetto opens. Each is shown as a process.
+    pub fn trace_json(profiles: &[Self]) -> String {
+        let mut events = Vec::new();
+        for (process, profile) in (1..).zip(profiles) {
+            let kernels = profile.kernels.iter().map(|k| (k.name.as_str(), 1, k.start, k.seconds, k.origin.to_string()));
+            let waits = profile.waits.iter().map(|&(start, seconds)| ("wait", 2, start, seconds, String::new()));
+            events.extend(kernels.chain(waits).map(|(name, track, start, seconds, source)| {
+                let (ts, dur) = (start * 1e6, seconds * 1e6);
+                serde_json::json!({"name": name, "ph": "X", "pid": process, "tid": track, "ts": ts, "dur": dur, "args": {"source": source}})
+            }));
+        }
+        serde_json::json!({"traceEvents": events}).to_string()
     }
 }
 

@@ -1,0 +1,92 @@
+//! The `wgrad` command. Results go to standard output, and progress to standard error.
+
+mod bench;
+mod check;
+mod devices;
+mod models;
+mod train;
+mod tune;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::{Result, anyhow};
+use clap::{Parser, Subcommand};
+
+/// Train neural networks on any GPU.
+#[derive(Parser)]
+#[command(name = "wgrad", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Args)]
+struct Common {
+    /// auto, cpu, gpu, gpu:N, reference or checked:DEVICE [default: auto]
+    #[arg(long, global = true, env = "WGRAD_DEVICE")]
+    device: Option<String>,
+    /// Print one JSON object a line
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List the adapters, and say which device `auto` picks
+    Devices,
+    /// Train a classifier; with no flags, a small CNN on the embedded digits
+    Train(train::Args),
+    /// Run the conformance cases on a device
+    Check(check::Args),
+    /// Time training steps and kernels; by default on the CPU beside the GPU
+    Bench(bench::Args),
+    /// Time and check the kernel variants on this GPU, and save the winners
+    Tune(bench::Selection),
+}
+
+impl Common {
+    fn device_name(&self) -> &str {
+        self.device.as_deref().filter(|name| !name.is_empty()).unwrap_or("auto")
+    }
+
+    /// Prints one result, in the form that was asked for.
+    fn print(&self, json: &serde_json::Value, text: impl std::fmt::Display) -> std::io::Result<()> {
+        if self.json { writeln!(std::io::stdout(), "{json}") } else { writeln!(std::io::stdout(), "{text}") }
+    }
+
+    /// Prints a line that only people read.
+    fn print_text(&self, text: impl std::fmt::Display) -> std::io::Result<()> {
+        if self.json { Ok(()) } else { writeln!(std::io::stdout(), "{text}") }
+    }
+}
+
+/// Runs `f`, and turns a panic into an error. The library panics on misuse, which input can cause.
+fn without_panic<T>(f: impl FnOnce() -> Result<T>) -> Result<T> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(f)).unwrap_or_else(|payload| {
+        let message = payload.downcast_ref::<String>().map(String::as_str).or_else(|| payload.downcast_ref::<&str>().copied());
+        Err(anyhow!("{}", message.unwrap_or("an internal check failed")))
+    })
+}
+
+fn main() -> ExitCode {
+    let Cli { command, common } = Cli::parse();
+    std::panic::set_hook(Box::new(|_| {}));
+    let outcome = without_panic(|| match command {
+        Command::Devices => devices::run(&common).map(|()| true),
+        Command::Train(args) => train::run(&common, &args).map(|()| true),
+        Command::Check(args) => check::run(&common, &args),
+        Command::Bench(args) => bench::run(&common, &args),
+        Command::Tune(selection) => tune::run(&common, &selection),
+    });
+    match outcome {
+        Ok(true) => return ExitCode::SUCCESS,
+        Ok(false) => {}
+        // Whoever reads the output has seen enough.
+        Err(error) if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) => {}
+        Err(error) => eprintln!("error: {}", format!("{error:#}").replace('\n', " ")),
+    }
+    ExitCode::FAILURE
+}

@@ -1,0 +1,245 @@
+//! The vector loop of each elementwise step.
+
+use fearless_simd::prelude::*;
+use wgrad_core::plan::{Binary, MIX_FACTORS, MIX_SHIFTS, Unary};
+
+use super::math;
+use super::simd::{Floats, lanes, load, store};
+
+const UNROLL: usize = 4;
+
+/// Where a register's elements are.
+#[derive(Clone, Copy)]
+pub(super) struct Source {
+    pub at: *const f32,
+    /// 1, or 0 if all elements are the same. Then one turn's worth is stored.
+    pub step: usize,
+}
+
+/// An operation and whether its operands are floats.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Operation {
+    Unary(Unary, bool),
+    Binary(Binary, bool),
+    Select,
+    /// `a * b + c`.
+    MulAdd,
+    /// `c - a * b`.
+    MulSubFrom,
+    /// `if a OP b { c } else { d }`.
+    Choose(Binary, bool),
+}
+
+#[inline(always)]
+unsafe fn each<S: Simd, const N: usize>(simd: S, out: *mut f32, sources: &[Source; 4], count: usize, f: impl Fn([Floats<S>; N]) -> Floats<S>) {
+    let mut sources: [Source; N] = std::array::from_fn(|i| sources[i]);
+    let (turn, mut done) = (UNROLL * lanes::<S>(), 0);
+    while done < count {
+        // SAFETY: by the promise of `apply`'s caller.
+        unsafe {
+            let mut results = [Floats::<S>::splat(simd, 0.0); UNROLL];
+            for (part, result) in results.iter_mut().enumerate() {
+                let mut operands = [*result; N];
+                for i in 0..N {
+                    operands[i] = load(simd, sources[i].at.add(part * lanes::<S>()));
+                }
+                *result = f(operands);
+            }
+            for (part, result) in results.into_iter().enumerate() {
+                store::<S>(out.add(done + part * lanes::<S>()), result);
+            }
+        }
+        sources.iter_mut().for_each(|source| source.at = source.at.wrapping_add(source.step * turn));
+        done += turn;
+    }
+}
+
+#[inline(always)]
+fn int<S: Simd>(x: Floats<S>) -> S::i32s {
+    x.bitcast()
+}
+
+#[inline(always)]
+fn flag<S: Simd>(mask: S::mask32s) -> Floats<S> {
+    mask.select(S::i32s::splat(mask.token(), 1), S::i32s::splat(mask.token(), 0)).bitcast()
+}
+
+#[inline(always)]
+fn hash<S: Simd>(x: S::u32s) -> S::u32s {
+    let x = (x ^ (x >> MIX_SHIFTS[0])) * MIX_FACTORS[0];
+    let x = (x ^ (x >> MIX_SHIFTS[1])) * MIX_FACTORS[1];
+    x ^ (x >> MIX_SHIFTS[2])
+}
+
+#[inline(always)]
+fn sort_key<S: Simd>(x: Floats<S>) -> S::i32s {
+    let size = int::<S>(x) & i32::MAX;
+    x.is_nan().select(S::i32s::splat(x.token(), i32::MAX), int::<S>(x).simd_lt(0).select(-size, size))
+}
+
+/// The fold of a reduction, on vectors.
+#[inline(always)]
+pub(super) fn combine<S: Simd>(op: Binary, float: bool, a: Floats<S>, b: Floats<S>) -> Floats<S> {
+    match (op, float) {
+        (Binary::Max, true) => math::max::<S>(a, b),
+        (Binary::Min, true) => math::min::<S>(a, b),
+        (_, true) => a + b,
+        (Binary::Max, false) => int::<S>(a).max(int::<S>(b)).bitcast(),
+        (Binary::Min, false) => int::<S>(a).min(int::<S>(b)).bitcast(),
+        (_, false) => (int::<S>(a) + int::<S>(b)).bitcast(),
+    }
+}
+
+/// Computes `count` elements, rounded up to a whole turn.
+///
+/// # Safety
+/// That many must be writable at `out`, and readable at each source that the operation takes.
+#[inline(always)]
+pub(super) unsafe fn apply<S: Simd>(simd: S, operation: Operation, out: *mut f32, sources: &[Source; 4], count: usize) {
+    use {Binary as B, Operation as O, Unary as U};
+    macro_rules! each {
+        (|$($operand:ident),*| $result:expr) => {
+            // SAFETY: by the caller's promise.
+            unsafe { each(simd, out, sources, count, #[inline(always)] |[$($operand),*]| $result.bitcast()) }
+        };
+    }
+    macro_rules! ints {
+        (|$($operand:ident),*| $result:expr) => {
+            each!(|$($operand),*| { $(let $operand = int::<S>($operand);)* $result })
+        };
+    }
+    match operation {
+        O::Unary(U::Neg, false) => ints!(|x| -x),
+        O::Unary(U::Abs, false) => ints!(|x| x.abs()),
+        O::Unary(U::Neg, _) => each!(|x| -x),
+        O::Unary(U::Abs, _) => each!(|x| x.abs()),
+        O::Unary(U::Exp, _) => each!(|x| math::exp::<S>(x)),
+        O::Unary(U::Expm1, _) => each!(|x| math::expm1::<S>(x)),
+        O::Unary(U::Log, _) => each!(|x| math::log::<S>(x)),
+        O::Unary(U::Log1p, _) => each!(|x| math::log1p::<S>(x)),
+        O::Unary(U::Sqrt, _) => each!(|x| x.sqrt()),
+        O::Unary(op @ (U::Sin | U::Cos), _) => each!(|x| math::turned_sine::<S>(x, (op == U::Cos).into())),
+        O::Unary(U::Tanh, _) => each!(|x| math::tanh::<S>(x)),
+        O::Unary(U::Erf, _) => each!(|x| math::erf::<S>(x)),
+        O::Unary(U::Floor, _) => each!(|x| x.floor()),
+        O::Unary(U::Round, _) => each!(|x| x.round_ties_even()),
+        O::Unary(U::IsNan, _) => each!(|x| flag::<S>(x.is_nan())),
+        O::Unary(U::ToFloat, _) => ints!(|x| x.to_float::<Floats<S>>()),
+        O::Unary(U::ToInt, _) => each!(|x| x.to_int_precise::<S::i32s>()),
+        O::Unary(U::SortKey, _) => each!(|x| sort_key::<S>(x)),
+        O::Binary(B::Add, true) => each!(|a, b| a + b),
+        O::Binary(B::Sub, true) => each!(|a, b| a - b),
+        O::Binary(B::Mul, true) => each!(|a, b| a * b),
+        O::Binary(B::Div, true) => each!(|a, b| a / b),
+        O::Binary(B::Max, true) => each!(|a, b| math::max::<S>(a, b)),
+        O::Binary(B::Min, true) => each!(|a, b| math::min::<S>(a, b)),
+        O::Binary(B::Eq, true) => each!(|a, b| flag::<S>(a.simd_eq(b))),
+        O::Binary(B::Ne, true) => each!(|a, b| flag::<S>(a.simd_ne(b))),
+        O::Binary(B::Lt, true) => each!(|a, b| flag::<S>(a.simd_lt(b))),
+        O::Binary(B::Le, true) => each!(|a, b| flag::<S>(a.simd_le(b))),
+        O::Binary(B::Pow, _) => each!(|a, b| math::pow::<S>(a, b)),
+        O::Binary(B::Add, _) => ints!(|a, b| a + b),
+        O::Binary(B::Sub, _) => ints!(|a, b| a - b),
+        O::Binary(B::Mul, _) => ints!(|a, b| a * b),
+        O::Binary(B::Div, _) => ints!(|a, b| S::i32s::from_fn(simd, |lane| (f64::from(a[lane]) / f64::from(b[lane])) as i32)),
+        O::Binary(B::Max, _) => ints!(|a, b| a.max(b)),
+        O::Binary(B::Min, _) => ints!(|a, b| a.min(b)),
+        O::Binary(B::Eq, _) => ints!(|a, b| flag::<S>(a.simd_eq(b))),
+        O::Binary(B::Ne, _) => ints!(|a, b| flag::<S>(a.simd_ne(b))),
+        O::Binary(B::Lt, _) => ints!(|a, b| flag::<S>(a.simd_lt(b))),
+        O::Binary(B::Le, _) => ints!(|a, b| flag::<S>(a.simd_le(b))),
+        O::Binary(B::And, _) => ints!(|a, b| a & b),
+        O::Binary(B::Or, _) => ints!(|a, b| a | b),
+        O::Binary(B::Xor, _) => ints!(|a, b| a ^ b),
+        O::Binary(B::Shr, _) => each!(|a, b| a.to_bits() >> (b.to_bits() & 31)),
+        O::Binary(B::Mix, _) => each!(|a, b| hash::<S>(a.to_bits() ^ b.to_bits())),
+        O::Select => each!(|condition, yes, no| int::<S>(condition).simd_eq(0).select(no, yes)),
+        O::MulAdd => each!(|a, b, c| a.mul_add(b, c)),
+        O::MulSubFrom => each!(|a, b, c| (-a).mul_add(b, c)),
+        O::Choose(B::Lt, true) => each!(|a, b, yes, no| a.simd_lt(b).select(yes, no)),
+        O::Choose(B::Le, true) => each!(|a, b, yes, no| a.simd_le(b).select(yes, no)),
+        O::Choose(_, true) => each!(|a, b, yes, no| a.simd_eq(b).select(yes, no)),
+        O::Choose(B::Lt, _) => each!(|a, b, yes, no| int::<S>(a).simd_lt(int::<S>(b)).select(yes, no)),
+        O::Choose(B::Le, _) => each!(|a, b, yes, no| int::<S>(a).simd_le(int::<S>(b)).select(yes, no)),
+        O::Choose(_, _) => each!(|a, b, yes, no| int::<S>(a).simd_eq(int::<S>(b)).select(yes, no)),
+    }
+}
+
+/// One reduction: its fold, and whether it is of floats.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Fold(pub Binary, pub bool);
+
+impl Fold {
+    pub fn identity(self) -> f32 {
+        match self {
+            Self(Binary::Max, true) => f32::NEG_INFINITY,
+            Self(Binary::Min, true) => f32::INFINITY,
+            Self(Binary::Max, false) => f32::from_bits(i32::MIN.cast_unsigned()),
+            Self(Binary::Min, false) => f32::from_bits(i32::MAX.cast_unsigned()),
+            _ => 0.0,
+        }
+    }
+
+    /// The vector at `from`, with the identity in all but its first `count` lanes.
+    #[inline(always)]
+    unsafe fn partial<S: Simd>(self, simd: S, from: *const f32, count: usize) -> Floats<S> {
+        let present = S::i32s::from_fn(simd, |lane| lane as i32).simd_lt(count as i32);
+        // SAFETY: by the promise of the callers' callers.
+        present.select(unsafe { load(simd, from) }, Floats::<S>::splat(simd, self.identity()))
+    }
+
+    /// Folds `count` terms into as many sums. Later sums keep their values.
+    ///
+    /// # Safety
+    /// Both must have room for `count` elements rounded up to a vector.
+    #[inline(always)]
+    pub unsafe fn accumulate<S: Simd>(self, simd: S, sums: *mut f32, terms: Source, count: usize) {
+        let whole = count / lanes::<S>() * lanes::<S>();
+        // SAFETY: by the caller's promise.
+        unsafe {
+            for at in (0..whole).step_by(lanes::<S>()) {
+                store::<S>(sums.add(at), combine::<S>(self.0, self.1, load(simd, sums.add(at)), load(simd, terms.at.add(at * terms.step))));
+            }
+            if whole < count {
+                let rest = self.partial(simd, terms.at.add(whole * terms.step), count - whole);
+                store::<S>(sums.add(whole), combine::<S>(self.0, self.1, load(simd, sums.add(whole)), rest));
+            }
+        }
+    }
+
+    /// Folds `count` terms into one.
+    ///
+    /// # Safety
+    /// `count` elements, rounded up to a vector, must be readable.
+    #[inline(always)]
+    pub unsafe fn total<S: Simd>(self, simd: S, terms: Source, count: usize) -> f32 {
+        let (Self(op, float), mut done) = (self, 0);
+        let mut sums = [Floats::<S>::splat(simd, self.identity()); UNROLL];
+        // SAFETY: by the caller's promise.
+        unsafe {
+            while done + UNROLL * lanes::<S>() <= count {
+                for sum in &mut sums {
+                    *sum = combine::<S>(op, float, *sum, load(simd, terms.at.add(done * terms.step)));
+                    done += lanes::<S>();
+                }
+            }
+            if done > 0 {
+                sums[0] = combine::<S>(op, float, combine::<S>(op, float, sums[0], sums[1]), combine::<S>(op, float, sums[2], sums[3]));
+            }
+            while done < count {
+                sums[0] = combine::<S>(op, float, sums[0], self.partial(simd, terms.at.add(done * terms.step), count - done));
+                done += lanes::<S>();
+            }
+        }
+        let (sum, from_int) = (sums[0], |x: i32| f32::from_bits(x.cast_unsigned()));
+        match (op, float) {
+            (Binary::Add, true) => sum.reduce_sum(),
+            (_, true) if sum.is_nan().any_true() => f32::NAN,
+            (Binary::Max, true) => sum.reduce_max(),
+            (_, true) => sum.reduce_min(),
+            (Binary::Add, false) => from_int(int::<S>(sum).reduce_sum()),
+            (Binary::Max, false) => from_int(int::<S>(sum).reduce_max()),
+            (_, false) => from_int(int::<S>(sum).reduce_min()),
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! `checked:DEVICE`: runs each kernel on the device, and again on the reference.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use wgrad_core::backend::{Backend, Compiled, Counters, Fault, Kind, Launch, Memory};
+use wgrad_core::plan::{Id, Kernel, Limits, Plan, Primitive};
+use wgrad_core::{Error, Result};
+
+use super::evaluate::{Evaluator, decode};
+use super::rounding::{Bounded, bounded};
+
+/// A backend whose every stored value is compared with the reference.
+pub struct Checked {
+    inner: Box<dyn Backend>,
+    /// The fault as the reference sees it.
+    fault: Option<Fault>,
+    /// The first difference. After it nothing on the device can be trusted.
+    failure: Option<Error>,
+}
+
+/// Each stored value, as it was when it was made.
+type Snapshots = HashMap<Id, Bounded>;
+
+impl Checked {
+    /// Checks `inner`.
+    pub fn new(inner: Box<dyn Backend>) -> Self {
+        Self { inner, fault: None, failure: None }
+    }
+
+    fn trusted(&mut self) -> Result<&mut dyn Backend> {
+        self.failure.clone().map_or(Ok(&mut *self.inner), Err)
+    }
+
+    fn snapshot(&mut self, launch: &Launch, id: Id) -> Result<Bounded> {
+        let value = &launch.plan.values[id];
+        let words = self.inner.read(launch.buffers[launch.plan.slot_of[id]], value.kind, value.count)?;
+        Ok(Bounded::exact(words.into_iter().map(|word| decode(word, value.kind)).collect()))
+    }
+
+    fn check_plan(&mut self, program: &mut dyn Any, launch: &Launch) -> Result<()> {
+        let (plan, mut snapshots, mut last_read) = (launch.plan, Snapshots::new(), HashMap::new());
+        for (number, kernel) in plan.kernels.iter().enumerate() {
+            last_read.extend(kernel.sources().into_iter().map(|source| (source, number)));
+        }
+        for &id in last_read.keys().filter(|&&id| matches!(plan.values[id].primitive, Primitive::Input(_))) {
+            snapshots.insert(id, self.snapshot(launch, id)?);
+        }
+        for (number, kernel) in plan.kernels.iter().enumerate() {
+            self.inner.run(program, &Launch { kernels: number..number + 1, timed: false, ..launch.clone() })?;
+            let mut evaluator = Evaluator { plan, words: launch.words, fault: &mut self.fault };
+            let mut expected = Snapshots::new();
+            for id in plan.members(kernel) {
+                let inputs = plan.values[id].inputs.iter().map(|input| expected.get(input).unwrap_or_else(|| &snapshots[input]));
+                let value = bounded(&mut evaluator, id, &inputs.collect::<Vec<_>>());
+                expected.insert(id, value);
+            }
+            for id in kernel.stores.iter().map(|store| store.value) {
+                let actual = self.snapshot(launch, id)?;
+                if let Some(difference) = difference(&actual.values, &expected[&id]) {
+                    return Err(self.report(launch, kernel, id, &difference));
+                }
+                snapshots.insert(id, actual);
+            }
+            kernel.sources().iter().filter(|source| last_read[source] == number).for_each(|source| _ = snapshots.remove(source));
+        }
+        Ok(())
+    }
+
+    fn report(&self, launch: &Launch, kernel: &Kernel, wrong: Id, difference: &str) -> Error {
+        let origin = |id: Id| (launch.origin)(launch.plan.values[id].origin).to_string();
+        let computes = |&id: &Id| !matches!(launch.plan.values[id].primitive, Primitive::Fill(_) | Primitive::View(_));
+        let mut operations: Vec<_> = launch.plan.members(kernel).into_iter().filter(computes).map(origin).collect();
+        operations.dedup();
+        let (device, work) = (self.inner.description(), &kernel.work);
+        let report = format!(
+            "{} disagrees with the reference on {}: {difference}. The kernel, {work}, computes {}. The device is {device}",
+            self.inner.name(),
+            origin(wrong),
+            operations.join("; ")
+        );
+        Error::CheckFailed { report }
+    }
+}
+
+fn difference(actual: &[f64], expected: &Bounded) -> Option<String> {
+    let mut wrong = (0..actual.len()).filter(|&i| !expected.allows(i, actual[i]));
+    let first = wrong.next()?;
+    let (value, right, slack) = (actual[first] as f32, expected.values[first] as f32, expected.errors[first]);
+    Some(format!("stored element {first} is {value}, not {right} ± {slack:.1e} ({} of {} differ)", 1 + wrong.count(), actual.len()))
+}
+
+impl Backend for Checked {
+    fn name(&self) -> String {
+        format!("checked:{}", self.inner.name())
+    }
+
+    fn description(&self) -> String {
+        format!("{}, checked against the reference", self.inner.description())
+    }
+
+    fn limits(&self) -> Limits {
+        self.inner.limits()
+    }
+
+    fn allocate(&mut self, bytes: usize) -> Result<Box<Memory>> {
+        self.inner.allocate(bytes)
+    }
+
+    fn free(&mut self, memory: Box<Memory>) {
+        self.inner.free(memory);
+    }
+
+    fn write(&mut self, memory: &Memory, kind: Kind, bytes: &[u8]) -> Result<()> {
+        self.trusted()?.write(memory, kind, bytes)
+    }
+
+    fn read(&mut self, memory: &Memory, kind: Kind, count: usize) -> Result<Vec<u32>> {
+        self.trusted()?.read(memory, kind, count)
+    }
+
+    fn compile(&mut self, plan: &Arc<Plan>) -> Result<Compiled> {
+        self.inner.compile(plan)
+    }
+
+    fn run(&mut self, program: &mut dyn Any, launch: &Launch) -> Result<Vec<f64>> {
+        self.trusted()?;
+        self.failure = self.check_plan(program, launch).err();
+        self.trusted().map(|_| Vec::new())
+    }
+
+    fn synchronize(&mut self) -> Result<()> {
+        self.trusted()?.synchronize()
+    }
+
+    fn take_fault(&mut self) -> Result<Option<Fault>> {
+        self.fault = None;
+        self.trusted()?.take_fault()
+    }
+
+    fn counters(&self) -> Counters {
+        self.inner.counters()
+    }
+}

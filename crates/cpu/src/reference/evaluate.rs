@@ -1,0 +1,171 @@
+//! The definition of each primitive. Every element is an f64, which holds any i32 exactly.
+
+use wgrad_core::backend::{Fault, Kind};
+use wgrad_core::plan::{Binary, Id, Lines, MIX_FACTORS, MIX_SHIFTS, Opaque, Operand, Plan, Primitive, Product, Scalar, Unary};
+
+pub(super) fn decode(word: u32, kind: Kind) -> f64 {
+    if kind == Kind::Float { f32::from_bits(word).into() } else { word.cast_signed().into() }
+}
+
+pub(super) fn encode(x: f64, kind: Kind) -> u32 {
+    if kind == Kind::Float { (x as f32).to_bits() } else { (x as i32).cast_unsigned() }
+}
+
+pub(super) fn unary(op: Unary, kind: Kind, x: f64) -> f64 {
+    match op {
+        Unary::Neg if kind == Kind::Int => (x as i32).wrapping_neg().into(),
+        Unary::Abs if kind == Kind::Int => (x as i32).wrapping_abs().into(),
+        Unary::Neg => -x,
+        Unary::Abs => x.abs(),
+        Unary::Exp => x.exp(),
+        Unary::Expm1 => x.exp_m1(),
+        Unary::Log => x.ln(),
+        Unary::Log1p => x.ln_1p(),
+        Unary::Sqrt => x.sqrt(),
+        Unary::Sin => x.sin(),
+        Unary::Cos => x.cos(),
+        Unary::Tanh => x.tanh(),
+        Unary::Erf => libm::erf(x),
+        Unary::Floor => x.floor(),
+        Unary::Round => x.round_ties_even(),
+        Unary::IsNan => x.is_nan().into(),
+        Unary::ToFloat => x,
+        Unary::ToInt => (x as i32).into(),
+        Unary::SortKey if x.is_nan() => i32::MAX.into(),
+        Unary::SortKey => f64::from((x.abs() as f32).to_bits()) * x.signum(),
+    }
+}
+
+/// `kind` is that of the operands.
+pub(super) fn binary(op: Binary, kind: Kind, a: f64, b: f64) -> f64 {
+    let (i, j, float) = (a as i32, b as i32, kind == Kind::Float);
+    match op {
+        Binary::Add if float => a + b,
+        Binary::Sub if float => a - b,
+        Binary::Mul if float => a * b,
+        Binary::Div if float => a / b,
+        Binary::Add => i.wrapping_add(j).into(),
+        Binary::Sub => i.wrapping_sub(j).into(),
+        Binary::Mul => i.wrapping_mul(j).into(),
+        Binary::Div => (a / b).trunc(),
+        Binary::Pow => a.powf(b),
+        Binary::Max | Binary::Min if a.is_nan() || b.is_nan() => f64::NAN,
+        Binary::Max => a.max(b),
+        Binary::Min => a.min(b),
+        Binary::Eq => (a == b).into(),
+        Binary::Ne => (a != b).into(),
+        Binary::Lt => (a < b).into(),
+        Binary::Le => (a <= b).into(),
+        Binary::And => (i & j).into(),
+        Binary::Or => (i | j).into(),
+        Binary::Xor => (i ^ j).into(),
+        Binary::Shr => (i.cast_unsigned() >> j).cast_signed().into(),
+        Binary::Mix => {
+            let rounds = MIX_SHIFTS.into_iter().zip(MIX_FACTORS.into_iter().chain([1]));
+            rounds.fold((i ^ j).cast_unsigned(), |x, (shift, factor)| (x ^ x >> shift).wrapping_mul(factor)).cast_signed().into()
+        }
+    }
+}
+
+/// The flat indices of one line.
+pub(super) fn line(lines: Lines, number: usize) -> impl Iterator<Item = usize> + Clone {
+    let first = number / lines.inner * lines.length * lines.inner + number % lines.inner;
+    (0..lines.length).map(move |k| first + k * lines.inner)
+}
+
+pub(super) fn product(product: &Product, [left, right]: [&[f64]; 2], words: &[u32]) -> Vec<f64> {
+    let [batches, rows, columns, _] = product.sizes();
+    let vector = |operand: &Operand, data: &[f64], batch: usize, outer: usize| -> Vec<f64> {
+        operand.addresses(batch, outer, operand.batch.start(words)).map(|at| at.map_or(0.0, |at| data[at])).collect()
+    };
+    let mut result = Vec::with_capacity(batches * rows * columns);
+    for batch in 0..batches {
+        let right: Vec<_> = (0..columns).map(|column| vector(&product.right, right, batch, column)).collect();
+        for row in 0..rows {
+            let left = vector(&product.left, left, batch, row);
+            result.extend(right.iter().map(|right| left.iter().zip(right).map(|(a, b)| a * b).sum::<f64>()));
+        }
+    }
+    result
+}
+
+pub(super) fn opaque(work: &Opaque, kind: Kind, count: usize, inputs: &[&[f64]]) -> Vec<f64> {
+    let mut result = vec![0.0; count];
+    match *work {
+        Opaque::Scan(lines) => {
+            for number in 0..lines.count() {
+                let mut sum = 0.0;
+                for i in line(lines, number) {
+                    sum = binary(Binary::Add, kind, sum, inputs[0][i]);
+                    result[i] = sum;
+                }
+            }
+        }
+        Opaque::Sort(rows) => {
+            for (keys, positions) in inputs[0].chunks(rows.length).zip(result.chunks_mut(rows.length)) {
+                positions.iter_mut().enumerate().for_each(|(i, position)| *position = i as f64);
+                positions.sort_by_key(|&position| keys[position as usize] as i32);
+            }
+        }
+        Opaque::Scatter { lines, size, shared_index } => {
+            for number in 0..lines.count() {
+                let first = number / lines.inner * size * lines.inner + number % lines.inner;
+                for (k, i) in line(lines, number).enumerate() {
+                    let at = first + inputs[0][if shared_index { k } else { i }] as usize * lines.inner;
+                    result[at] = binary(Binary::Add, kind, result[at], inputs[1][i]);
+                }
+            }
+        }
+        Opaque::Custom(ref kernel) => {
+            let narrowed: Vec<Vec<f32>> = inputs.iter().map(|x| x.iter().map(|&x| x as f32).collect()).collect();
+            let mut output = vec![0.0; count];
+            kernel.run_twin(&narrowed.iter().map(Vec::as_slice).collect::<Vec<_>>(), &mut output);
+            result = output.into_iter().map(f64::from).collect();
+        }
+    }
+    result
+}
+
+pub(super) struct Evaluator<'a> {
+    pub plan: &'a Plan,
+    pub words: &'a [u32],
+    pub fault: &'a mut Option<Fault>,
+}
+
+impl Evaluator<'_> {
+    /// The elements of value `id`, from those of its inputs.
+    pub fn evaluate(&mut self, id: Id, inputs: &[&[f64]]) -> Vec<f64> {
+        let value = &self.plan.values[id];
+        let (kind, count) = (value.kind, value.count);
+        let each = |element: &dyn Fn(usize) -> f64| (0..count).map(element).collect();
+        match &value.primitive {
+            Primitive::Input(_) => unreachable!("inputs are given"),
+            Primitive::Fill(Scalar::Constant(bits)) => vec![decode(*bits, kind); count],
+            Primitive::Fill(Scalar::Word(word)) => vec![decode(self.words[*word], kind); count],
+            Primitive::Iota => each(&|i| i as f64),
+            Primitive::View(pattern) => {
+                let start = pattern.start(self.words);
+                each(&|i| inputs[0][(start + pattern.digits_at(i)) as usize])
+            }
+            Primitive::Copy { .. } => inputs[0].to_vec(),
+            Primitive::Unary(op) => each(&|i| unary(*op, kind, inputs[0][i])),
+            Primitive::Binary(op) => {
+                let operands = self.plan.values[value.inputs[0]].kind.loaded();
+                each(&|i| binary(*op, operands, inputs[0][i], inputs[1][i]))
+            }
+            Primitive::Select => each(&|i| inputs[if inputs[0][i] != 0.0 { 1 } else { 2 }][i]),
+            Primitive::Take => each(&|i| inputs[0][inputs[1][i] as usize]),
+            Primitive::Trap(word) => {
+                let first_invalid = inputs[0].iter().position(|&valid| valid == 0.0);
+                *self.fault = self.fault.or(first_invalid.map(|i| Fault { site: self.words[*word], value: encode(inputs[1][i], kind) }));
+                inputs[1].to_vec()
+            }
+            Primitive::Faulted => vec![self.fault.is_some().into(); count],
+            Primitive::Reduce(op, lines) => each(&|number| {
+                line(*lines, number).map(|i| inputs[0][i]).reduce(|a, b| binary(*op, kind, a, b)).unwrap_or_default()
+            }),
+            Primitive::Product(matrices) => product(matrices, [inputs[0], inputs[1]], self.words),
+            Primitive::Opaque(work) => opaque(work, kind, count, inputs),
+        }
+    }
+}

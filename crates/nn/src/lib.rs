@@ -1,0 +1,28 @@
+//! The modules, layers, losses and optimizers of wgrad.
+//!
+//! This crate is not public API. Depend on `wgrad`.
+
+// The derive names its trait as users see it.
+extern crate self as wgrad;
+
+mod attention;
+mod cross_entropy;
+mod layers;
+mod loss;
+mod module;
+mod norm;
+pub mod optim;
+mod spec;
+
+/// Modules, layers and losses.
+pub mod nn {
+    pub use wgrad_derive::Module;
+
+    pub use crate::attention::{AttentionOptions, scaled_dot_product_attention};
+    pub use crate::cross_entropy::{CrossEntropyLoss, cross_entropy};
+    pub use crate::layers::*;
+    pub use crate::loss::*;
+    pub use crate::module::{Evaluating, Layer, Mode, Module, Visitor};
+    pub use crate::norm::{NormOptions, batch_norm, batch_norm_eval, embedding, group_norm, layer_norm};
+    pub use crate::spec::{LayerSpec, ModelSpec};
+}

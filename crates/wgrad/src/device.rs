@@ -1,0 +1,76 @@
+//! Choosing a device by name.
+
+use std::path::PathBuf;
+use std::sync::Once;
+
+use wgrad_core::backend::{Backend, open};
+use wgrad_core::{Device, Error, Result};
+use wgrad_cpu::{Checked, Cpu, Reference};
+use wgrad_wgpu::{Adapter, AdapterKind, Gpu, Options, Tuned, Tuner, adapters};
+
+/// Opens a device.
+///
+/// | Name | Device |
+/// |---|---|
+/// | `auto` | what `WGRAD_DEVICE` names; without it, the best real GPU, or else `cpu` |
+/// | `cpu` | SIMD on all cores, or on `WGRAD_THREADS` of them |
+/// | `gpu` | the best adapter, even a software one |
+/// | `gpu:N` | that one of [`adapters`] |
+/// | `reference` | plain f64 loops: slow, and right |
+/// | `checked:DEVICE` | that device, with every kernel compared with the reference |
+///
+/// Falling back to the CPU or to a software adapter is noted once on standard error.
+pub fn device(name: &str) -> Result<Device> {
+    Ok(open(backend(&resolved(name))?))
+}
+
+fn resolved(name: &str) -> String {
+    let chosen = std::env::var("WGRAD_DEVICE").ok().filter(|chosen| name.trim().eq_ignore_ascii_case("auto") && !chosen.trim().is_empty());
+    chosen.as_deref().unwrap_or(name).trim().to_lowercase()
+}
+
+fn backend(name: &str) -> Result<Box<dyn Backend>> {
+    static FELL_BACK: Once = Once::new();
+    let has_real_gpu = || adapters().first().is_some_and(|best| best.kind != AdapterKind::Software);
+    Ok(match name.strip_prefix("checked:") {
+        Some(inner) if !inner.starts_with("checked") && inner != "reference" => Box::new(Checked::new(backend(inner)?)),
+        None if name == "reference" => Box::new(Reference::default()),
+        None if name == "cpu" => Box::new(Cpu::open(Default::default())?),
+        None if name == "auto" && !has_real_gpu() => {
+            FELL_BACK.call_once(|| eprintln!("wgrad: no GPU was found, so this runs on the CPU"));
+            backend("cpu")?
+        }
+        _ => Box::new(Gpu::open(adapter(name)?, Options::default())?),
+    })
+}
+
+fn adapter(name: &str) -> Result<&'static Adapter> {
+    static IS_SOFTWARE: Once = Once::new();
+    let index = if matches!(name, "auto" | "gpu") { Some(0) } else { name.strip_prefix("gpu:").and_then(|index| index.parse().ok()) };
+    let index: usize = index.ok_or_else(|| Error::UnknownDevice { name: name.to_owned() })?;
+    let adapter = adapters().get(index).ok_or_else(|| Error::NoAdapter {
+        reason: match adapters().len() {
+            0 => "no Vulkan, Metal or DirectX 12 adapter was found: install a driver, or use the device `cpu`".into(),
+            count => format!("there is no {name}: the last adapter is gpu:{}", count - 1),
+        },
+    })?;
+    if adapter.kind == AdapterKind::Software {
+        IS_SOFTWARE.call_once(|| eprintln!("wgrad: {} is a software adapter: it emulates a GPU, and is much slower than `cpu`", adapter.name));
+    }
+    Ok(adapter)
+}
+
+/// Finds the fastest kernel variants for the products in `work`, on the GPU called `name`.
+///
+/// Each variant is timed and checked. The winners are saved for the adapter, in `WGRAD_TUNING_DIR`
+/// or else the user's cache folder, and every later [`device`] uses them. Returns the measurements
+/// and that file's path. Another variant adds in another order, so results may change in the last bits.
+pub fn tune(name: &str, work: impl FnOnce(&Device) -> Result<()>) -> Result<(Vec<Tuned>, PathBuf)> {
+    let name = resolved(name);
+    if matches!(name.as_str(), "cpu" | "reference") || name.starts_with("checked:") {
+        return Err(Error::invalid(format!("only a GPU has variants to tune, not {name}")));
+    }
+    let (adapter, tuner) = (adapter(&name)?, Tuner::default());
+    work(&open(Box::new(Gpu::open(adapter, Options { tuner: Some(tuner.clone()), ..Options::default() })?)))?;
+    Ok((tuner.results(), tuner.save(adapter)?))
+}

@@ -1,0 +1,33 @@
+#![doc = include_str!("../../../README.md")]
+
+mod device;
+mod gradcheck;
+
+pub use device::{device, tune};
+pub use gradcheck::gradcheck;
+pub use wgrad_core::{
+    Axes, Buffer, ConvOptions, DType, Device, Element, Error, Generator, Gradients, Int, Kernel, KernelTime, Leaf, Operand, Origin, Pair,
+    Param, PoolOptions, Profile, RandomSource, Result, SampleOptions, Stats, Tensor, checkpoint, grad, grad_or_zeros, hvp, jacobian, jvp,
+    keepdim, no_grad, realize, vjp,
+};
+pub use wgrad_nn::{nn, optim};
+pub use wgrad_wgpu::{Adapter, AdapterKind, Tuned, adapters};
+
+/// Data sets on the device, and the readers that make them.
+pub mod datasets {
+    pub use wgrad_data::{Batches, Standardization, TensorDataset, digits, idx_folder};
+}
+
+/// The ready-made loop, evaluation and weight files.
+pub mod train {
+    pub use wgrad_train::{Epoch, Evaluation, Event, Trainer, evaluate, load_weights, save_weights};
+}
+
+/// What most programs need: `use wgrad::prelude::*`.
+pub mod prelude {
+    pub use crate::datasets::{self, TensorDataset};
+    pub use crate::nn::*;
+    pub use crate::optim::*;
+    pub use crate::train::{Trainer, evaluate, load_weights, save_weights};
+    pub use crate::{Buffer, ConvOptions, DType, Device, Gradients, Param, PoolOptions, SampleOptions, Tensor, grad, keepdim, no_grad};
+}
