@@ -4,7 +4,7 @@
 {% for name, element in [["F", "f32"], ["I", "i32"], ["U", "u32"]] %}
 alias {{ name }} = {% if lanes == 4 %}vec4<{{ element }}>{% else %}{{ element }}{% endif %};
 {% endfor %}
-alias B = {% if lanes == 4 %}vec4<bool>{% else %}bool{% endif %};
+alias Mask = {% if lanes == 4 %}vec4<bool>{% else %}bool{% endif %};
 
 // Sizes that change with the batch, and the user's scalars. `zero` hides constants from the
 // compiler, which would refuse an infinity.
@@ -46,7 +46,7 @@ struct Fault { site: atomic<u32>, claims: atomic<u32>, value: u32 }
 fn faulted() -> bool { return atomicLoad(&fault.site) != 0u; }
 
 // The first thread to meet an invalid value records it.
-fn trap(site: u32, invalid: B, value: U) {
+fn trap(site: u32, invalid: Mask, value: U) {
     if any(invalid) && atomicOr(&fault.claims, 1u) == 0u {
         atomicStore(&fault.site, site);
         {% if lanes == 4 %}

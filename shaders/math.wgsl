@@ -6,14 +6,14 @@ fn float_from_bits(bits: u32) -> F { return F(bitcast<f32>(bits | p.zero)); }
 fn infinity() -> F { return float_from_bits(0x7f800000u); }
 fn nan() -> F { return float_from_bits(0x7fc00000u); }
 fn magnitude_bits(x: F) -> U { return bitcast<U>(x) & U(0x7fffffffu); }
-fn is_nan(x: F) -> B { return magnitude_bits(x) > U(0x7f800000u); }
-fn is_finite(x: F) -> B { return magnitude_bits(x) < U(0x7f800000u); }
+fn is_nan(x: F) -> Mask { return magnitude_bits(x) > U(0x7f800000u); }
+fn is_finite(x: F) -> Mask { return magnitude_bits(x) < U(0x7f800000u); }
 fn keep_nan(result: F, x: F) -> F { return select(result, x, is_nan(x)); }
 fn with_sign_of(size: F, x: F) -> F { return bitcast<F>(bitcast<U>(size) | (bitcast<U>(x) & U(0x80000000u))); }
 
 fn max_f(a: F, b: F) -> F { return keep_nan(keep_nan(max(a, b), a), b); }
 fn min_f(a: F, b: F) -> F { return keep_nan(keep_nan(min(a, b), a), b); }
-fn equal_f(a: F, b: F) -> B { return (a == b) & !is_nan(a); }
+fn equal_f(a: F, b: F) -> Mask { return (a == b) & !is_nan(a); }
 
 {% macro horner(x, coefficients) -%}
 {% for c in coefficients[:-1] %}F({{ c }}) + {{ x }} * ({% endfor %}F({{ coefficients[-1] }}){{ ")" * (coefficients | length - 1) }}

@@ -1,44 +1,6 @@
-// Reads the two operands of a product, four elements at a time along whichever axis is a run in
-// memory. A matrix of convolution patches is read straight from the images. The depth past the end
-// and a convolution's padding read as zero; rows past the end repeat the last, and go unused.
+// What both product kernels share: a workgroup's block, fetching its operands, and the epilogue.
 
-{% for side in sides %}
-fn read_{{ side.name }}(batch: u32, first_outer: u32, first_inner: u32, end: u32) -> vec4f {
-    {% if side.aligned %}
-    let outer = min(first_outer, {{ side.extent }} - {{ 1 if side.along_inner else 4 }}u);
-    let inner = first_inner;
-    let inside = inner < end{% for bound in side.bounds %} && {{ bound.coordinate }} < {{ bound.limit }}u{% endfor %};
-    let address = {{ side.batch }} + {{ side.outer }} + {{ side.inner }};
-    return select(vec4f(), bitcast<vec4f>({{ side.buffer }}_four(select(0u, address, inside))), inside);
-    {% else %}
-    let outer = min(first_outer + {{ "vec4u()" if side.along_inner else "vec4u(0, 1, 2, 3)" }}, vec4({{ side.extent }} - 1u));
-    let inner = first_inner + {{ "vec4u(0, 1, 2, 3)" if side.along_inner else "vec4u()" }};
-    let inside = (inner < vec4(end)){% for bound in side.bounds %} & (vec4u({{ bound.coordinate }}) < vec4({{ bound.limit }}u)){% endfor %};
-    let address = vec4u({{ side.batch }} + {{ side.outer }} + {{ side.inner }});
-    return select(vec4f(), bitcast<vec4f>({{ side.buffer }}_words_at(select(vec4u(), address, inside))), inside);
-    {% endif %}
-}
-{% endfor %}
-
-// Hands four neighbouring results to the fused program.
-fn finish(batch: u32, split: u32, row: u32, column: u32, values: vec4f) {
-    if row >= p.rows || column >= p.columns { return; }
-    let first = (batch * p.rows + row) * p.columns + column;
-    {% if lanes == 4 %}
-    let i = first;
-    let product = values;
-    {{ body }}
-    {% else %}
-    for (var lane = 0u; lane < min(4u, p.columns - column); lane++) {
-        let i = first + lane;
-        let product = values[lane];
-        {{ body }}
-    }
-    {% endif %}
-}
-
-// A workgroup's share of the product.
-struct Block { batch: u32, split: u32, row: u32, column: u32 }
+struct Block { batch: u32, row: u32, column: u32, split: u32, start: u32, end: u32 }
 
 fn block_of(group: u32) -> Block {
     let across = (p.columns + {{ tile.columns - 1 }}u) / {{ tile.columns }}u;
@@ -50,5 +12,60 @@ fn block_of(group: u32) -> Block {
     let height = min(8u, down - band);
     let in_band = place - band * across;
     let row = (band + in_band % height) * {{ tile.rows }}u;
-    return Block(matrix % p.batches, matrix / p.batches, row, in_band / height * {{ tile.columns }}u);
+    let split = matrix / p.batches;
+    let start = split * p.split_depth;
+    return Block(matrix % p.batches, row, in_band / height * {{ tile.columns }}u, split, start, min(p.depth, start + p.split_depth));
+}
+
+{% for side in sides %}
+// Four elements of the {{ side.name }} operand, along whichever axis is a run in memory. Convolution
+// patches come straight from the images. Padding and the depth past the end are zero; rows past
+// the end repeat the last, and go unused. Nothing here uses a loaded value, so nothing waits.
+fn read_{{ side.name }}(block: Block, place: vec2u) -> vec4f {
+    let batch = block.batch;
+    var words = vec4u();
+    {% for lane in range(1 if side.aligned else 4) %}
+    {
+        let outer = min(block.{{ side.corner }} + place.x + {{ 0 if side.along_inner else lane }}u, {{ side.extent }} - {{ 4 if side.aligned and not side.along_inner else 1 }}u);
+        let inner = place.y + {{ lane if side.along_inner else 0 }}u;
+        let address = {{ side.batch }} + {{ side.outer }} + {{ side.inner }};
+        if (inner < block.end){% for bound in side.bounds %} & ({{ bound.coordinate }} < {{ bound.limit }}u){% endfor %} {
+            {% if side.aligned %}words = {{ side.buffer }}_four(address);{% else %}words[{{ lane }}] = {{ side.buffer }}_word(address);{% endif %}
+        }
+    }
+    {% endfor %}
+    return bitcast<vec4f>(words);
+}
+
+// The outer and inner index, within the tile, of a thread's part.
+fn {{ side.name }}_place(thread: u32, part: u32) -> vec2u {
+    {% set cells = side.size * tile.depth // 4 %}
+    {% set width = (tile.depth if side.along_inner else side.size) // 4 %}
+    let cell = (thread + part * {{ threads }}u){% if cells % threads != 0 %} % {{ cells }}u{% endif %};
+    return vec2(cell / {{ width }}u, cell % {{ width }}u * 4u).{{ "xy" if side.along_inner else "yx" }};
+}
+
+{% for part in range(side.parts) %}
+var<private> next_{{ side.name }}{{ part }}: vec4f;
+{% endfor %}
+{% endfor %}
+
+// Starts loading the tiles at depth `k` into registers.
+fn fetch(block: Block, thread: u32, k: u32) {
+    {% for side in sides %}{% for part in range(side.parts) %}
+    next_{{ side.name }}{{ part }} = read_{{ side.name }}(block, {{ side.name }}_place(thread, {{ part }}u) + vec2(0u, k));
+    {% endfor %}{% endfor %}
+}
+
+// Hands {{ finished_rows }} row(s) of four results to the fused program.
+fn finish(block: Block, row_in_block: u32, column_in_block: u32, {% for row in range(finished_rows) %}sums{{ row }}: vec4f, {% endfor %}) {
+    {% for n in range(finished_rows * 4 // lanes) %}
+    let row{{ n }} = block.row + row_in_block + {{ n if lanes == 4 else 0 }}u;
+    let column{{ n }} = block.column + column_in_block + {{ 0 if lanes == 4 else n }}u;
+    let live{{ n }} = row{{ n }} < p.rows && column{{ n }} < p.columns;
+    {% if n == 0 %}if !live0 { return; }{% endif %}
+    let i{{ n }} = (block.batch * p.rows + min(row{{ n }}, p.rows - 1u)) * p.columns + min(column{{ n }}, p.columns - 1u);
+    let product_{{ n }} = {% if lanes == 4 %}sums{{ n }}{% else %}sums0[{{ n }}]{% endif %};
+    {% endfor %}
+    {{ body }}
 }

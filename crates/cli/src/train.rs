@@ -37,6 +37,9 @@ pub struct Args {
     /// Decides the split, the initial weights, the order and dropout
     #[arg(long, default_value_t = 0)]
     seed: u64,
+    /// Round the inputs of products to f16, with loss scaling
+    #[arg(long)]
+    mixed_precision: bool,
     /// A folder for the metrics, the model and its final weights. An earlier run is never overwritten
     #[arg(long)]
     out: Option<PathBuf>,
@@ -112,7 +115,7 @@ pub fn run(common: &Common, args: &Args) -> Result<()> {
         let printed = bar.suspend(|| common.print(&row, text));
         run.as_mut().map_or_else(|| Ok(printed?), |run| run.record(&row))
     };
-    let trainer = Trainer::new(epochs).batch_size(args.batch_size.get()).cooldown(COOLDOWN);
+    let trainer = Trainer::new(epochs).batch_size(args.batch_size.get()).cooldown(COOLDOWN).mixed_precision(args.mixed_precision);
     let fitted = trainer.fit(&model, &mut Adam::new(&model, args.lr), &train, &validation, |event| -> Result<()> {
         match event {
             Event::Step { done, total, .. } => bar.update(|state| (state.set_len(total as u64), state.set_pos(done as u64)).1),

@@ -13,7 +13,7 @@ pub fn run(common: &Common, selection: &Selection) -> Result<bool> {
     let (results, path) = wgrad::tune(name, |device| {
         for workload in selection.for_device(&workloads, device) {
             eprintln!("tuning the products of {}", workload.name());
-            workload.prepare(device)?(0)?;
+            workload.prepare(device, selection.mixed_precision)?(0)?;
         }
         device.synchronize()
     })?;

@@ -15,6 +15,7 @@ use crate::runtime::{Profile, Stats};
 struct Shared {
     name: String,
     description: String,
+    mixed_precision: bool,
     clock: AtomicU64,
     generator: Mutex<Generator>,
     engine: Mutex<Engine>,
@@ -32,6 +33,7 @@ pub fn open(backend: Box<dyn Backend>) -> Device {
     Device(Arc::new(Shared {
         name: backend.name(),
         description: backend.description(),
+        mixed_precision: backend.limits().mixed_precision,
         clock: AtomicU64::new(0),
         generator: Mutex::new(Generator::new(0)),
         engine: Mutex::new(Engine::new(backend)),
@@ -62,6 +64,20 @@ impl Device {
     /// A generator that is independent of this device's, which advances by a draw.
     pub fn split_generator(&self) -> Generator {
         self.0.generator.lock().split()
+    }
+
+    /// Runs `f` with mixed precision on this thread: its matrix products and convolutions, and
+    /// their gradients, may round their inputs to f16. Sums, weights and all else stay f32.
+    ///
+    /// Small gradients vanish in f16, so train with a `GradScaler`. A device without f16 matrices
+    /// computes in f32, and says so once on standard error.
+    pub fn autocast<T>(&self, f: impl FnOnce() -> T) -> T {
+        static FELL_BACK: std::sync::Once = std::sync::Once::new();
+        if !self.0.mixed_precision {
+            FELL_BACK.call_once(|| eprintln!("wgrad: {self:?} has no f16 matrices, so mixed precision computes in f32"));
+        }
+        let _scope = crate::context::enter(|context| context.mixed_precision = self.0.mixed_precision);
+        f()
     }
 
     /// Waits for all started work, and reports any fault in it.

@@ -73,13 +73,14 @@ impl Drop for Node {
     /// Unlinks the graph with a loop, since a recursive drop overflows the stack on a long chain.
     fn drop(&mut self) {
         let inputs = self.inputs.get_mut();
-        if inputs.is_empty() {
+        let is_last_use = |input: &Tensor| Arc::strong_count(&input.0) <= inputs.iter().filter(|x| x.address() == input.address()).count();
+        if inputs.len() <= 4 && !inputs.iter().any(is_last_use) {
             return;
         }
-        let mut stack: SmallVec<[Tensor; 16]> = inputs.drain(..).collect();
+        let mut stack = std::mem::take(inputs);
         while let Some(tensor) = stack.pop() {
             if let Some(mut node) = Arc::into_inner(tensor.0) {
-                stack.extend(node.inputs.get_mut().drain(..));
+                stack.append(node.inputs.get_mut());
             }
         }
     }
@@ -184,7 +185,8 @@ impl Record {
             }
         }
         let kept = if storage.is_none() || taped { inputs } else { &[] };
-        let location = Location::caller();
+        let (location, mut held) = (Location::caller(), Inputs::new());
+        kept.iter().for_each(|&input| held.push(input.clone()));
         Tensor(Arc::new(Node {
             operation,
             settings,
@@ -198,7 +200,7 @@ impl Record {
             serial,
             pending_since: AtomicU64::new(pending_since),
             storage: storage.map_or_else(OnceLock::new, OnceLock::from),
-            inputs: Mutex::new(kept.iter().map(|&input| input.clone()).collect()),
+            inputs: Mutex::new(held),
             taped: AtomicBool::new(taped || leaf.is_some()),
             leaf,
             freed_at: freed_at.map_or_else(OnceLock::new, |&location| location.into()),

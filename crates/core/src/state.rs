@@ -73,7 +73,7 @@ impl Param {
     pub fn set(&self, value: &Tensor) {
         let value = value.relabelled(Some(self.0.id));
         self.0.cell.replace(value.clone());
-        value.device().engine().join_next_run(&value);
+        value.join_next_run();
     }
 
     /// An optimizer's write, which a waiting fault cancels. The caller realizes the result.
@@ -127,7 +127,7 @@ impl Buffer {
     pub fn set(&self, value: &Tensor) {
         let value = value.detach();
         self.0.replace(value.clone());
-        value.device().engine().join_next_run(&value);
+        value.join_next_run();
     }
 
     /// As [`Param::update`].

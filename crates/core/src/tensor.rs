@@ -151,6 +151,12 @@ impl Tensor {
         let _ = self.device().engine().run(&[self]);
     }
 
+    /// Has the device's next run store this tensor, if it is still held then.
+    #[doc(hidden)]
+    pub fn join_next_run(&self) {
+        self.device().engine().join_next_run(self);
+    }
+
     /// The elements in row-major order. `T` must match [`Self::dtype`].
     #[track_caller]
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {

@@ -5,7 +5,7 @@ use std::time::Instant;
 use wgrad_core::{Buffer, Error, Result, Tensor};
 use wgrad_data::TensorDataset;
 use wgrad_nn::nn::{Layer, cross_entropy};
-use wgrad_nn::optim::Optimizer;
+use wgrad_nn::optim::{GradScaler, Optimizer};
 
 use crate::{Evaluation, evaluate};
 
@@ -46,12 +46,13 @@ pub struct Trainer {
     epochs: usize,
     batch_size: usize,
     cooldown: f32,
+    mixed_precision: bool,
 }
 
 impl Trainer {
     /// A run of this many passes over the data.
     pub fn new(epochs: usize) -> Self {
-        Self { epochs, batch_size: 64, cooldown: 0.0 }
+        Self { epochs, batch_size: 64, cooldown: 0.0, mixed_precision: false }
     }
 
     /// Default: 64. A last batch of one example is left out, since batch norm cannot train on it.
@@ -62,6 +63,11 @@ impl Trainer {
     /// The share of the run, at its end, over which the learning rate falls to zero. Default: 0.
     pub fn cooldown(self, cooldown: f32) -> Self {
         Self { cooldown, ..self }
+    }
+
+    /// Whether to train under `Device::autocast`, with a [`GradScaler`]. Default: no.
+    pub fn mixed_precision(self, mixed_precision: bool) -> Self {
+        Self { mixed_precision, ..self }
     }
 
     /// Runs the loop. It stops at the first error, from `report` too, or at a loss that is not finite.
@@ -76,14 +82,16 @@ impl Trainer {
         let has_straggler = self.batch_size > 1 && train.len() > 1 && train.len() % self.batch_size == 1;
         let (steps, lr) = (train.batches(self.batch_size).len() - usize::from(has_straggler), optimizer.lr());
         let (examples, total) = (train.len() - usize::from(has_straggler), steps.saturating_mul(self.epochs));
+        let scaler = self.mixed_precision.then(|| GradScaler::new(train.device()));
         for number in 1..=self.epochs {
             // A buffer's write joins the step's own run, so the sum costs no wait and no submit.
             let (start, loss_sum) = (Instant::now(), Buffer::new(&Tensor::zeros([], train.device())));
             for (done, (x, y)) in ((number - 1) * steps..).zip(train.shuffled_batches(self.batch_size).take(steps)) {
                 let gradients = {
-                    let loss = cross_entropy(&model.forward(&x), &y);
+                    let forward = || cross_entropy(&model.forward(&x), &y);
+                    let loss = if scaler.is_some() { train.device().autocast(forward) } else { forward() };
                     loss_sum.set(&(loss_sum.value() + loss.detach() * y.numel() as f32));
-                    loss.backward()
+                    scaler.as_ref().map_or_else(|| loss.backward(), |scaler| scaler.backward(&loss))
                 };
                 drop((x, y));
                 optimizer.set_lr(lr * ((total - done) as f32 / (self.cooldown * total as f32)).min(1.0));

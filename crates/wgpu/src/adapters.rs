@@ -95,7 +95,8 @@ fn describe((index, raw): (usize, wgpu::Adapter)) -> Adapter {
         let square = [tile.n_size, tile.k_size] == [tile.m_size; 2] && matches!(tile.m_size, 8 | 16);
         square && (tile.ab_type, tile.cr_type) == (Scalar::F16, Scalar::F32) && !tile.saturating_accumulation
     });
-    let has_tiles = features.contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SHADER_F16 | Features::SUBGROUP);
+    // Only SPIR-V can load a tile from the vectors that the kernel keeps in workgroup memory.
+    let has_tiles = info.backend == wgpu::Backend::Vulkan && features.contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SHADER_F16 | Features::SUBGROUP);
     Adapter {
         index,
         kind: kind(&info),

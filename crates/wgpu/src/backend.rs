@@ -6,7 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use wgrad_core::Result;
 use wgrad_core::backend::{Backend, Compiled, Counters, Fault, Kind, Launch, Memory};
-use wgrad_core::plan::{Limits, Plan, Work};
+use wgrad_core::plan::{Kernel, Limits, Plan, Work};
 
 use crate::adapters::{Adapter, AdapterKind, IMMEDIATE_BYTES, max_tensor_bytes};
 use crate::context::{Context, Pipeline};
@@ -22,9 +22,10 @@ const SIZE_WORDS: usize = 6;
 const MAX_BINDINGS: usize = 16;
 /// The sets of buffers that a dispatch remembers a bind group for.
 const MAX_BIND_GROUPS: usize = 32;
-/// A submit ends after this much arithmetic, far below what makes a slow GPU's watchdog bite.
-const FLOPS_PER_SUBMIT: f64 = 1e11;
-const DISPATCHES_PER_SUBMIT: usize = 1024;
+/// What a launch costs, and what one compute unit does in a second. These only size the submits.
+const LAUNCH_SECONDS: f64 = 3e-6;
+const UNIT_FLOPS: f64 = 2e11;
+const UNIT_BYTES: f64 = 2e10;
 
 /// Ways to open a GPU other than the usual one, for tests and for tuning.
 #[derive(Clone, Default)]
@@ -102,7 +103,8 @@ impl Step {
 
 struct Executable {
     kernels: Vec<Vec<Step>>,
-    flops: Vec<f64>,
+    /// Roughly how long each kernel takes.
+    seconds: Vec<f64>,
     may_fault: bool,
 }
 
@@ -126,6 +128,8 @@ impl Gpu {
         let subgroups = adapter.subgroups.filter(|[least, most]| !options.minimal && (least == most || *least >= 32));
         let hardware = Hardware {
             subgroup_lanes: subgroups.map_or(1, |[least, _]| least as usize),
+            matrices: adapter.cooperative_matrix.zip(subgroups).map(|(side, [_, most])| [side, most].map(|n| n as usize)),
+            lane_stores: adapter.raw.get_info().backend == wgpu::Backend::Vulkan,
             workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
             buffer_bytes: max_tensor_bytes(&limits) as usize,
             units: compute_units(adapter),
@@ -165,7 +169,7 @@ impl Backend for Gpu {
     fn limits(&self) -> Limits {
         let bindings = self.queue.context.device.limits().max_storage_buffers_per_shader_stage as usize;
         let words = IMMEDIATE_BYTES as usize / 4 - SIZE_WORDS;
-        Limits { bindings: bindings.min(MAX_BINDINGS), words, buffer_bytes: self.hardware.buffer_bytes }
+        Limits { mixed_precision: self.hardware.matrices.is_some(), bindings: bindings.min(MAX_BINDINGS), words, buffer_bytes: self.hardware.buffer_bytes }
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<Box<Memory>> {
@@ -175,7 +179,7 @@ impl Backend for Gpu {
 
     fn free(&mut self, memory: Box<Memory>) {
         // Remembered bind groups would keep it alive. An upload into it must be submitted first.
-        if self.queue.submit(self.queue.encoder(), false).is_ok() {
+        if self.queue.submit(self.queue.encoder()).is_ok() {
             buffer(&*memory).raw.destroy();
         }
     }
@@ -204,39 +208,30 @@ impl Backend for Gpu {
         let (kernels, compiled) = Step::compile(self.queue.context, lowered)?;
         self.shaders_compiled += compiled as u64;
         let dispatches = kernels.iter().map(Vec::len).sum();
-        let flops = plan.kernels.iter().map(|kernel| kernel.flops()).collect();
-        let executable = Executable { kernels, flops, may_fault: plan.kernels.iter().any(|kernel| kernel.traps()) };
+        let estimate = |kernel: &Kernel| LAUNCH_SECONDS + (kernel.flops() / UNIT_FLOPS + plan.bytes_moved(kernel) as f64 / UNIT_BYTES) / self.hardware.units as f64;
+        let seconds = plan.kernels.iter().map(estimate).collect();
+        let executable = Executable { kernels, seconds, may_fault: plan.kernels.iter().any(|kernel| kernel.traps()) };
         Ok(Compiled { program: Box::new(executable), scratch_bytes, dispatches })
     }
 
     fn run(&mut self, program: &mut dyn Any, launch: &Launch) -> Result<Vec<f64>> {
-        let Executable { kernels, flops, may_fault } = program.downcast_mut().expect("a device only meets its own programs");
+        let Executable { kernels, seconds, may_fault } = program.downcast_mut().expect("a device only meets its own programs");
         let (context, fault) = (self.queue.context, self.queue.fault_record.clone());
         let mut encode = |kernel: usize, pass: &mut wgpu::ComputePass| {
             kernels[kernel].iter_mut().for_each(|step| step.launch(pass, launch, context, &fault));
         };
-        let mut rest = launch.kernels.clone();
         if launch.timed {
-            return self.queue.time(rest.len(), *may_fault, |number, pass| encode(rest.start + number, pass));
+            return self.queue.time(launch.kernels.len(), |number, pass| encode(launch.kernels.start + number, pass));
         }
-        while !rest.is_empty() {
-            let (mut encoder, mut work) = (self.queue.encoder(), 0.0);
-            let mut pass = encoder.begin_compute_pass(&Default::default());
-            for kernel in rest.by_ref().take(DISPATCHES_PER_SUBMIT) {
-                encode(kernel, &mut pass);
-                work += flops[kernel];
-                if work > FLOPS_PER_SUBMIT {
-                    break;
-                }
-            }
-            drop(pass);
-            self.queue.submit(encoder, *may_fault && rest.is_empty())?;
+        for kernel in launch.kernels.clone() {
+            encode(kernel, self.queue.pass(seconds[kernel])?);
         }
+        self.queue.end_run(*may_fault)?;
         Ok(Vec::new())
     }
 
     fn synchronize(&mut self) -> Result<()> {
-        self.queue.retire(0)
+        self.queue.finish()
     }
 
     fn take_fault(&mut self) -> Result<Option<Fault>> {
@@ -244,6 +239,6 @@ impl Backend for Gpu {
     }
 
     fn counters(&self) -> Counters {
-        Counters { shaders_compiled: self.shaders_compiled, device_time: self.queue.device_time }
+        Counters { shaders_compiled: self.shaders_compiled, device_time: self.queue.waited }
     }
 }

@@ -24,6 +24,11 @@ impl Place {
     pub fn new(index: &str, spans: bool) -> Self {
         Self { index: index.into(), spans, suffix: String::new(), live: "true".into() }
     }
+
+    /// The copies of a program that one thread runs side by side, at `i0` if `live0`, and so on.
+    pub fn parts(count: usize) -> Vec<Self> {
+        (0..count).map(|n| Self { index: format!("i{n}"), spans: true, suffix: format!("_{n}"), live: format!("live{n}") }).collect()
+    }
 }
 
 pub(crate) fn type_name(kind: Kind) -> &'static str {
@@ -101,15 +106,17 @@ impl<'a> Printer<'a> {
     }
 
     /// Everything at one level. A reduction's result is the variable `total` with its number.
-    pub fn whole_level(&mut self, level: Level, place: &Place) -> String {
+    ///
+    /// The copies advance together, so that their loads are in flight at once.
+    pub fn whole_level(&mut self, level: Level, places: &[Place]) -> String {
         let mut totals = 0..;
         for (register, step) in self.kernel.program.iter().enumerate().filter(|(_, step)| step.level == level) {
             match step.code {
                 Code::Reduce(..) => self.line(format_args!("let r{register} = total{};", totals.next().unwrap_or(0))),
-                _ => self.instruction(register, place),
+                _ => places.iter().for_each(|place| self.instruction(register, place)),
             }
         }
-        self.stores(level, place);
+        places.iter().for_each(|place| self.stores(level, place));
         self.take()
     }
 
@@ -133,7 +140,7 @@ impl<'a> Printer<'a> {
                 let (per_word, reader) = (4 / self.placement.kind(source).size(), if self.shader.lanes == 4 { "s_at" } else { "" });
                 from_bits(format!("{buffer}_{unit}{reader}(min(bitcast<U>({}), U({buffer}_words() * {per_word}u - 1u)))", r(address)))
             }
-            Code::Product => "product".into(),
+            Code::Product => format!("product{}", place.suffix),
             Code::Faulted => {
                 self.shader.fault = self.shader.fault.max(FaultUse::Read);
                 "I(i32(faulted()))".into()
@@ -141,11 +148,11 @@ impl<'a> Printer<'a> {
             Code::Unary(op, x) => unary(op, &r(x)),
             Code::Binary(op, a, b) => binary(op, program[a].kind, &r(a), &r(b)),
             Code::Select(condition, yes, no) => format!("select({}, {}, {} != I(0))", r(no), r(yes), r(condition)),
-            Code::Trap(word, valid, value) => {
+            Code::Trap(word, value, safe) => {
                 self.shader.fault = FaultUse::Raised;
-                let (site, live) = (self.shader.word(word), &place.live);
-                self.line(format_args!("if {live} {{ trap({site}, {} == I(0), bitcast<U>({})); }}", r(valid), r(value)));
-                r(value)
+                let (site, live, differs) = (self.shader.word(word), &place.live, binary(Binary::Ne, program[value].kind, &r(value), &r(safe)));
+                self.line(format_args!("if {live} {{ trap({site}, {differs} != I(0), bitcast<U>({})); }}", r(value)));
+                r(safe)
             }
             Code::Spread(line) => format!("r{line}"),
             Code::Reduce(..) => unreachable!("each kind of kernel prints its own reductions"),

@@ -11,7 +11,13 @@ use wgrad_core::{Error, Result};
 use crate::context::Context;
 
 /// More would only pin memory and delay errors.
-pub(crate) const MAX_IN_FLIGHT: usize = 3;
+const MAX_IN_FLIGHT: usize = 3;
+/// The most runs after its own that a fault may go unseen.
+const FAULT_DELAY: u64 = 3;
+/// The estimated seconds of work below which a submit waits for the next run.
+const SHORTEST_BATCH: f64 = 2e-4;
+/// Those above which a run takes another submit, far below what makes a driver's watchdog bite.
+const LONGEST_BATCH: f64 = 1e-2;
 /// Transfers go in pieces, since running out of staging memory loses the device.
 const TRANSFER_BYTES: usize = 32 << 20;
 const FAULT_BYTES: usize = 16;
@@ -25,19 +31,38 @@ struct Download {
 
 struct Submit {
     index: Option<wgpu::SubmissionIndex>,
-    /// The fault record after it, if it could raise a fault.
-    fault: Option<Download>,
+    /// If it could raise a fault: the first run that could, and the record after it.
+    fault: Option<(u64, Download)>,
+}
+
+/// Dispatches that are not submitted yet. Small runs share a submit, which costs more than they do.
+struct Batch {
+    // The pass is dropped first.
+    pass: wgpu::ComputePass<'static>,
+    encoder: wgpu::CommandEncoder,
+    seconds: f64,
+    /// The first run in it that could raise a fault.
+    faulting_run: Option<u64>,
+}
+
+impl Batch {
+    fn close(self) -> (wgpu::CommandEncoder, Option<u64>) {
+        drop(self.pass);
+        (self.encoder, self.faulting_run)
+    }
 }
 
 pub(crate) struct Queue {
     pub context: &'static Context,
     pub fault_record: wgpu::Buffer,
+    batch: Option<Batch>,
     in_flight: VecDeque<Submit>,
+    runs: u64,
     spare_fault_copies: Vec<wgpu::Buffer>,
     /// The staging buffer of the last read.
     spare_staging: Option<wgpu::Buffer>,
     fault: Option<Fault>,
-    pub device_time: Duration,
+    pub waited: Duration,
 }
 
 impl Queue {
@@ -46,11 +71,13 @@ impl Queue {
         Ok(Self {
             context,
             fault_record: Self::storage(context, FAULT_BYTES)?,
+            batch: None,
             in_flight: VecDeque::new(),
+            runs: 0,
             spare_fault_copies: (0..MAX_IN_FLIGHT).map(copy).collect::<Result<_>>()?,
             spare_staging: None,
             fault: None,
-            device_time: Duration::ZERO,
+            waited: Duration::ZERO,
         })
     }
 
@@ -62,25 +89,70 @@ impl Queue {
         self.context.device.create_command_encoder(&Default::default())
     }
 
-    pub fn submit(&mut self, mut encoder: wgpu::CommandEncoder, may_fault: bool) -> Result<()> {
+    /// The pass for a kernel that takes about `seconds`.
+    pub fn pass(&mut self, seconds: f64) -> Result<&mut wgpu::ComputePass<'static>> {
+        if self.batch.as_ref().is_some_and(|batch| batch.seconds > LONGEST_BATCH) {
+            self.flush()?;
+        }
+        let context = self.context;
+        let batch = self.batch.get_or_insert_with(|| {
+            let mut encoder = context.device.create_command_encoder(&Default::default());
+            Batch { pass: encoder.begin_compute_pass(&Default::default()).forget_lifetime(), encoder, seconds: 0.0, faulting_run: None }
+        });
+        batch.seconds += seconds;
+        Ok(&mut batch.pass)
+    }
+
+    /// Ends a run. It then waits for any run that could have raised a fault three runs ago.
+    pub fn end_run(&mut self, may_fault: bool) -> Result<()> {
+        self.runs += 1;
+        if let Some(batch) = &mut self.batch {
+            batch.faulting_run = batch.faulting_run.or(may_fault.then_some(self.runs));
+            if batch.seconds > SHORTEST_BATCH || batch.faulting_run.is_some_and(|run| run < self.runs) {
+                self.flush()?;
+            }
+        }
+        let is_due = |submit: &Submit| submit.fault.as_ref().is_some_and(|(run, _)| self.runs - run >= FAULT_DELAY);
+        let keep = self.in_flight.iter().rev().position(is_due).unwrap_or(MAX_IN_FLIGHT);
+        self.retire(keep)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let Some((encoder, faulting_run)) = self.batch.take().map(Batch::close) else { return Ok(()) };
+        self.send(encoder, faulting_run)
+    }
+
+    fn send(&mut self, mut encoder: wgpu::CommandEncoder, faulting_run: Option<u64>) -> Result<()> {
         self.retire(MAX_IN_FLIGHT - 1)?;
-        let copy = if may_fault { self.spare_fault_copies.pop() } else { None };
-        let fault = copy.map(|staging| download(&mut encoder, &self.fault_record, 0, FAULT_BYTES, staging));
+        let copy = faulting_run.and_then(|run| Some((run, self.spare_fault_copies.pop()?)));
+        let fault = copy.map(|(run, staging)| (run, download(&mut encoder, &self.fault_record, 0, FAULT_BYTES, staging)));
         let (commands, start) = (encoder.finish(), Instant::now());
         let index = self.context.queue.submit([commands]);
-        self.device_time += start.elapsed();
+        self.waited += start.elapsed();
         self.in_flight.push_back(Submit { index, fault });
         self.context.check()
     }
 
+    /// Submits `encoder` now, after all earlier work.
+    pub fn submit(&mut self, encoder: wgpu::CommandEncoder) -> Result<()> {
+        self.flush()?;
+        self.send(encoder, None)
+    }
+
+    /// Waits for all work.
+    pub fn finish(&mut self) -> Result<()> {
+        self.flush()?;
+        self.retire(0)
+    }
+
     /// Waits until at most `keep` submits are in flight.
-    pub fn retire(&mut self, keep: usize) -> Result<()> {
+    fn retire(&mut self, keep: usize) -> Result<()> {
         self.context.check()?;
         while self.in_flight.len() > keep && let Some(submit) = self.in_flight.pop_front() {
             let start = Instant::now();
             self.context.wait(submit.index)?;
-            self.device_time += start.elapsed();
-            if let Some(copy) = submit.fault {
+            self.waited += start.elapsed();
+            if let Some((_, copy)) = submit.fault {
                 let mut record = Vec::new();
                 self.spare_fault_copies.push(copy.finish(self.context, &mut record)?);
                 self.fault = self.fault.or((record[0] != 0).then_some(Fault { site: record[0], value: record[2] }));
@@ -92,18 +164,20 @@ impl Queue {
     pub fn take_fault(&mut self) -> Result<Option<Fault>> {
         if self.fault.is_some() {
             // Work in flight must still see the record, and skip its writes.
-            self.retire(0)?;
+            self.finish()?;
             self.context.queue.write_buffer(&self.fault_record, 0, &[0; FAULT_BYTES]);
         }
         self.context.check().map(|()| self.fault.take())
     }
 
     pub fn write(&mut self, buffer: &wgpu::Buffer, bytes: &[u8]) -> Result<()> {
+        // A write lands before the next submit, and so before any work that is still held back.
+        self.flush()?;
         let (words, rest) = bytes.split_at(bytes.len() / 4 * 4);
         for (offset, piece) in (0..).step_by(TRANSFER_BYTES).zip(words.chunks(TRANSFER_BYTES)) {
             self.context.queue.write_buffer(buffer, offset, piece);
             if piece.len() == TRANSFER_BYTES {
-                self.submit(self.encoder(), false)?;
+                self.submit(self.encoder())?;
             }
         }
         if !rest.is_empty() {
@@ -123,9 +197,9 @@ impl Queue {
                 Some(spare) => spare,
                 None => self.context.create_buffer(bytes.next_power_of_two().max(4096), Usage::MAP_READ | Usage::COPY_DST)?,
             };
-            let mut encoder = self.encoder();
+            let (mut encoder, faulting_run) = self.batch.take().map_or_else(|| (self.encoder(), None), Batch::close);
             let copy = download(&mut encoder, buffer, 4 * words.len(), bytes, staging);
-            self.submit(encoder, false)?;
+            self.send(encoder, faulting_run)?;
             self.retire(0)?;
             self.spare_staging = Some(copy.finish(self.context, &mut words)?);
         }
@@ -133,19 +207,20 @@ impl Queue {
     }
 
     /// The seconds on the GPU of each of `count` passes, which `encode` fills by number.
-    pub fn time(&mut self, count: usize, may_fault: bool, mut encode: impl FnMut(usize, &mut wgpu::ComputePass)) -> Result<Vec<f64>> {
+    pub fn time(&mut self, count: usize, mut encode: impl FnMut(usize, &mut wgpu::ComputePass)) -> Result<Vec<f64>> {
+        self.finish()?;
         let (device, mut seconds) = (&self.context.device, Vec::new());
         if !device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
             for number in 0..count {
-                self.retire(0)?;
                 let (mut encoder, start) = (self.encoder(), Instant::now());
                 encode(number, &mut encoder.begin_compute_pass(&Default::default()));
-                self.submit(encoder, may_fault).and_then(|()| self.retire(0))?;
+                self.send(encoder, Some(self.runs)).and_then(|()| self.retire(0))?;
                 seconds.push(start.elapsed().as_secs_f64());
             }
             return Ok(seconds);
         }
-        const PASSES: usize = 256;
+        // Few enough that a submit of long kernels stays short.
+        const PASSES: usize = 32;
         let query_set = &device.create_query_set(&wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count: 2 * PASSES as u32 });
         let resolved = self.context.create_buffer(16 * PASSES, Usage::QUERY_RESOLVE | Usage::COPY_SRC)?;
         while seconds.len() < count {
@@ -156,7 +231,7 @@ impl Queue {
                 encode(seconds.len() + pass as usize, &mut encoder.begin_compute_pass(&descriptor));
             }
             encoder.resolve_query_set(query_set, 0..2 * passes, &resolved, 0);
-            self.submit(encoder, may_fault)?;
+            self.send(encoder, Some(self.runs))?;
             let ticks: Vec<u64> = bytemuck::pod_collect_to_vec(&self.read(&resolved, 4 * passes as usize)?);
             let period = f64::from(self.context.queue.get_timestamp_period()) * 1e-9;
             seconds.extend(ticks.chunks(2).map(|pair| pair[1].saturating_sub(pair[0]) as f64 * period));

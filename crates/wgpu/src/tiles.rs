@@ -24,6 +24,10 @@ pub struct Tile {
     pub(crate) slices: usize,
     /// With two copies of the tiles in workgroup memory, a turn needs one barrier and not two.
     pub(crate) pages: usize,
+    /// Whether an operand that runs along the depth is transposed on its way to workgroup memory.
+    pub(crate) transposes: bool,
+    /// Whether it multiplies f16 cooperative matrices. A subgroup then takes a thread's part.
+    pub(crate) cooperative: bool,
 }
 
 /// A variant of the product kernel.
@@ -36,49 +40,78 @@ pub struct Choice {
 }
 
 const fn tile([rows, columns, depth]: [usize; 3], [thread_rows, thread_columns]: [usize; 2], slices: usize, pages: usize) -> Tile {
-    Tile { rows, columns, depth, thread_rows, thread_columns, slices, pages }
+    Tile { rows, columns, depth, thread_rows, thread_columns, slices, pages, transposes: false, cooperative: false }
+}
+
+const fn turned(size: [usize; 3], thread: [usize; 2], slices: usize, pages: usize) -> Tile {
+    Tile { transposes: true, ..tile(size, thread, slices, pages) }
+}
+
+const fn cooperative(size: [usize; 3], subgroup: [usize; 2], pages: usize) -> Tile {
+    Tile { cooperative: true, ..tile(size, subgroup, 1, pages) }
+}
+
+/// How an operand's tile lies in workgroup memory, in vectors of four elements.
+#[derive(Clone, Copy)]
+pub(crate) struct Layout {
+    pub along_inner: bool,
+    pub pitch: usize,
+    pub vectors: usize,
 }
 
 impl Tile {
     /// Every tile there is.
     pub const ALL: &[Self] = &[
-        tile([128, 128, 8], [8, 8], 1, 1),
-        tile([128, 128, 8], [8, 8], 1, 2),
-        tile([128, 128, 16], [8, 8], 1, 1),
-        tile([128, 128, 16], [8, 8], 1, 2),
-        tile([128, 128, 32], [8, 8], 1, 1),
-        tile([128, 128, 8], [16, 8], 1, 2),
-        tile([128, 128, 16], [16, 8], 1, 2),
-        tile([256, 128, 8], [16, 8], 1, 2),
-        tile([128, 64, 16], [8, 8], 1, 2),
-        tile([64, 128, 16], [8, 8], 1, 2),
-        tile([128, 64, 16], [8, 4], 1, 2),
-        tile([64, 64, 16], [8, 8], 1, 2),
-        tile([64, 64, 16], [8, 4], 1, 2),
-        tile([64, 64, 16], [4, 4], 1, 1),
+        turned([128, 128, 8], [16, 8], 1, 2),
+        turned([256, 64, 8], [16, 8], 1, 2),
+        turned([128, 128, 8], [8, 8], 1, 2),
+        turned([128, 64, 16], [8, 8], 1, 2),
+        turned([64, 64, 16], [8, 4], 1, 2),
+        turned([128, 32, 16], [8, 4], 1, 2),
+        turned([64, 64, 16], [4, 4], 1, 1),
         tile([64, 64, 32], [4, 4], 1, 2),
-        tile([128, 32, 16], [8, 4], 1, 2),
         tile([64, 32, 32], [4, 4], 2, 1),
-        tile([64, 32, 64], [8, 4], 4, 1),
-        tile([32, 64, 32], [4, 4], 2, 1),
         tile([32, 32, 16], [4, 4], 1, 1),
-        tile([32, 32, 32], [4, 4], 4, 1),
         tile([32, 32, 64], [4, 4], 4, 1),
-        tile([32, 32, 128], [4, 4], 4, 1),
-        tile([32, 16, 64], [4, 4], 8, 1),
         tile([16, 32, 128], [4, 4], 8, 1),
         tile([16, 16, 64], [4, 4], 16, 1),
         tile([16, 16, 128], [4, 4], 16, 1),
-        tile([16, 16, 256], [4, 4], 16, 1),
         tile([8, 8, 256], [4, 4], 32, 1),
         tile([128, 16, 16], [4, 4], 1, 1),
         tile([128, 8, 32], [4, 4], 2, 1),
         tile([64, 16, 32], [4, 4], 4, 1),
         tile([8, 32, 64], [4, 4], 16, 1),
+        cooperative([256, 128, 32], [64, 64], 1),
+        cooperative([128, 128, 32], [64, 64], 1),
+        cooperative([128, 64, 32], [32, 32], 1),
+        cooperative([64, 64, 32], [32, 32], 2),
+        cooperative([32, 32, 32], [16, 16], 1),
     ];
 
-    pub(crate) fn threads(&self) -> usize {
-        self.rows / self.thread_rows * (self.columns / self.thread_columns) * self.slices
+    /// The threads, or the subgroups, across and down the tile.
+    fn grid(&self) -> [usize; 2] {
+        [self.rows / self.thread_rows, self.columns / self.thread_columns]
+    }
+
+    pub(crate) fn threads(&self, hardware: &Hardware) -> usize {
+        let lanes = hardware.matrices.filter(|_| self.cooperative).map_or(1, |[_, lanes]| lanes);
+        self.grid()[0] * self.grid()[1] * self.slices * lanes
+    }
+
+    /// The expressions for a thread's place down and across the tile.
+    ///
+    /// Neighbours lie in a Z curve: NVIDIA serves a vector from workgroup memory in half the time
+    /// when adjacent pairs of threads want the same one.
+    pub(crate) fn thread_places(&self) -> [String; 2] {
+        let (bits, mut terms) = (self.grid().map(|count| count.ilog2() as usize), [Vec::new(), Vec::new()]);
+        let turns = [1, 0, 1, 1, 0].into_iter().chain([1; 8]).chain([0; 8]);
+        for side in turns {
+            if terms[side].len() < bits[side] {
+                let from = terms[0].len() + terms[1].len();
+                terms[side].push(format!("((thread >> {from}u) & 1u) * {}u", 1 << terms[side].len()));
+            }
+        }
+        terms.map(|terms| terms.join(" + "))
     }
 
     /// The workgroups that cover the result.
@@ -87,19 +120,32 @@ impl Tile {
         batches * rows.div_ceil(self.rows) * columns.div_ceil(self.columns)
     }
 
-    /// The vectors of workgroup memory that each operand's tile takes.
-    pub(crate) fn operand_vectors(&self, readings: [Reading; 2]) -> [usize; 2] {
-        [0, 1].map(|side| [self.rows, self.columns][side] * (self.depth / 4 + usize::from(readings[side].along_inner)))
+    /// Rows are padded where threads would otherwise meet in one bank of workgroup memory.
+    pub(crate) fn layouts(&self, readings: [Reading; 2], hardware: &Hardware) -> [Layout; 2] {
+        [0, 1].map(|side| {
+            let (size, read_along_inner) = ([self.rows, self.columns][side], readings[side].along_inner);
+            let along_inner = read_along_inner && !(self.transposes && hardware.lane_stores);
+            let (rows, width) = if along_inner { (size, self.depth) } else { (self.depth, size) };
+            let pitch = width / 4 + if self.cooperative { 2 } else { usize::from(read_along_inner) };
+            Layout { along_inner, pitch, vectors: rows * pitch }
+        })
     }
 
-    /// All its workgroup memory, in vectors. The slices' sums reuse that of the tiles.
-    pub(crate) fn shared_vectors(&self, readings: [Reading; 2]) -> usize {
+    /// The vectors of its tiles. The slices' sums reuse them.
+    pub(crate) fn shared_vectors(&self, readings: [Reading; 2], hardware: &Hardware) -> usize {
         let sums = if self.slices > 1 { self.slices * self.rows * self.columns / 4 } else { 0 };
-        sums.max(self.pages * self.operand_vectors(readings).iter().sum::<usize>())
+        sums.max(self.pages * self.layouts(readings, hardware).iter().map(|layout| layout.vectors).sum::<usize>())
     }
 
     fn fits(&self, product: &Product, hardware: &Hardware) -> bool {
-        16 * self.shared_vectors([&product.left, &product.right].map(Reading::of)) <= hardware.workgroup_bytes
+        let vectors = self.shared_vectors([&product.left, &product.right].map(Reading::of), hardware);
+        match hardware.matrices.filter(|_| product.mixed_precision) {
+            _ if !self.cooperative => 16 * vectors <= hardware.workgroup_bytes,
+            // Each matrix of sums has its own copy of the epilogue.
+            Some([side, _]) if self.thread_rows * self.thread_columns > 16 * side * side => false,
+            Some([side, _]) => 8 * vectors + 4 * side * side * self.grid()[0] * self.grid()[1] <= hardware.workgroup_bytes,
+            None => false,
+        }
     }
 }
 
@@ -135,8 +181,8 @@ impl Choice {
         let shared_reads = products * (1.0 / tile.thread_rows as f64 + 1.0 / tile.thread_columns as f64);
         let fetches = [(&product.left, tile.rows), (&product.right, tile.columns)]
             .map(|(operand, size)| (size * tile.depth) as f64 * if Reading::of(operand).aligned { 0.1 } else { 0.3 });
-        let turn = products / 128.0 + shared_reads / 100.0 + fetches[0] + fetches[1];
-        let resident = per_unit.min((32768 / (tile.threads() * tile.thread_rows * tile.thread_columns)).max(1) as f64);
+        let turn = products / if tile.cooperative { 800.0 } else { 128.0 } + shared_reads / 100.0 + fetches[0] + fetches[1];
+        let resident = per_unit.min((32768 / (tile.rows * tile.columns * tile.slices)).max(1) as f64);
         let main = turns * (per_unit * turn).max(per_unit / resident * (turn + 700.0));
         let partials = (self.splits * batches * rows * columns) as f64 / (4 * hardware.units) as f64;
         main + if self.splits > 1 { 5000.0 + partials } else { 0.0 }

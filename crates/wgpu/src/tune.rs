@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,8 @@ use crate::tiles::{Choice, Tiling};
 
 /// Variants that the model expects to be this many times slower than the best are not timed.
 const HOPELESS: f64 = 3.0;
+const WARM_UP: Duration = Duration::from_millis(250);
+const ROUNDS: usize = 3;
 /// How many elements of each variant's result are checked.
 const SAMPLES: usize = 64;
 
@@ -71,7 +74,7 @@ impl Table {
 pub struct Trial {
     /// The variant.
     pub choice: Choice,
-    /// The median time of a launch.
+    /// The time of a launch.
     pub seconds: f64,
     /// Whether its results agreed with sums in f64.
     pub correct: bool,
@@ -166,33 +169,38 @@ fn run_trials(product: &Product, counts: [usize; 2], choices: &[Choice], queue: 
     let expected: Vec<_> = samples.iter().map(|&index| exact(&product, &inputs, index)).collect();
 
     let (variants, _) = Step::compile(queue.context, lowered)?;
-    let mut trials = Vec::new();
-    for (steps, &choice) in variants.iter().zip(choices) {
-        let bind = |step: &Step| {
-            let slots = step.targets.iter().filter_map(|target| if let Target::Slot(slot) = target { Some(&buffers[*slot]) } else { None });
-            queue.context.bind(&step.pipeline, &slots.collect::<Vec<_>>())
-        };
-        let bind_groups: Vec<_> = steps.iter().map(bind).collect();
+    let bind = |step: &Step| {
+        let slots = step.targets.iter().filter_map(|target| if let Target::Slot(slot) = target { Some(&buffers[*slot]) } else { None });
+        queue.context.bind(&step.pipeline, &slots.collect::<Vec<_>>())
+    };
+    let bind_groups: Vec<Vec<_>> = variants.iter().map(|steps| steps.iter().map(bind).collect()).collect();
+    let encode = |variant: usize, pass: &mut wgpu::ComputePass| {
+        variants[variant].iter().zip(&bind_groups[variant]).for_each(|(step, group)| step.encode(pass, group, &words));
+    };
+    let mut correct = Vec::new();
+    for variant in 0..variants.len() {
         let mut encoder = queue.encoder();
         encoder.clear_buffer(&buffers[2], 0, None);
-        queue.submit(encoder, false)?;
-        // Short launches are timed in a row, as a step runs them.
-        let repeats = (2e9 / kernel.flops() * hardware.units as f64 / 128.0).clamp(1.0, 10.0) as usize;
-        let mut seconds = queue.time(3, false, |_, pass| {
-            (0..repeats).flat_map(|_| steps.iter().zip(&bind_groups)).for_each(|(step, group)| step.encode(pass, group, &words));
-        })?;
-        seconds.sort_by(f64::total_cmp);
-
-        let mut encoder = queue.encoder();
+        encode(variant, &mut encoder.begin_compute_pass(&Default::default()));
         for (place, &index) in (0..).zip(&samples) {
             encoder.copy_buffer_to_buffer(&buffers[2], 4 * index as u64, &buffers[4], 4 * place, 4);
         }
-        queue.submit(encoder, false)?;
+        queue.submit(encoder)?;
         let close = |(bits, (sum, allowed)): (u32, &(f64, f64))| (f64::from(f32::from_bits(bits)) - sum).abs() <= *allowed;
-        let correct = queue.read(&buffers[4], SAMPLES)?.into_iter().zip(&expected).all(close);
-        trials.push(Trial { choice, seconds: seconds[1] / repeats as f64, correct });
+        correct.push(queue.read(&buffers[4], SAMPLES)?.into_iter().zip(&expected).all(close));
     }
-    Ok(trials)
+
+    // Short launches are timed in a row, as a step runs them.
+    let repeats = (3e7 * hardware.units as f64 / kernel.flops()).clamp(1.0, 16.0) as usize;
+    // A GPU's clock climbs after it has idled through the compilation. Variants take turns, and
+    // each counts with its best of the last rounds.
+    let (mut rounds, start) = (Vec::new(), Instant::now());
+    while rounds.len() < ROUNDS || start.elapsed() < WARM_UP {
+        rounds.push(queue.time(variants.len(), |variant, pass| (0..repeats).for_each(|_| encode(variant, pass)))?);
+    }
+    let best = |variant: usize| rounds[rounds.len() - ROUNDS..].iter().map(|round| round[variant]).fold(f64::INFINITY, f64::min);
+    let trial = |(variant, (&choice, correct))| Trial { choice, seconds: best(variant) / repeats as f64, correct };
+    Ok(choices.iter().zip(correct).enumerate().map(trial).collect())
 }
 
 /// One element of the product in f64, and how far rounding may take a kernel from it.

@@ -72,7 +72,7 @@ impl Runner<'_> {
 }
 
 fn measure(workload: Workload, device: &Device, args: &Args, profiles: &mut Vec<Profile>) -> Result<Measurement> {
-    let mut runner = Runner { device, step: workload.prepare(device)?, steps: 0, output: None };
+    let mut runner = Runner { device, step: workload.prepare(device, args.selection.mixed_precision)?, steps: 0, output: None };
     let [first, _] = runner.window(1)?;
     runner.window(2)?;
     let mut steps = 1;
@@ -142,7 +142,7 @@ pub fn run(common: &Common, args: &Args) -> Result<bool> {
         for (name, suited) in &columns {
             let (device, mut cells) = (wgrad::device(name)?, format!(" {:>12} {:>8} {:>10}", "-", "", ""));
             if suits(suited) {
-                let mut row = json!({"peer": "wgrad", "version": env!("CARGO_PKG_VERSION"), "mode": "f32", "device": name, "workload": workload.name()});
+                let mut row = json!({"peer": "wgrad", "version": env!("CARGO_PKG_VERSION"), "mode": if args.selection.mixed_precision { "mixed" } else { "f32" }, "device": name, "workload": workload.name()});
                 let fields = match without_panic(|| measure(workload, &device, args, &mut profiles)) {
                     Ok(m) => {
                         cells = format!(" {:>12.4} {:>8.0} {:>10}", m.median_ms, m.gflop / m.median_ms * 1e3, m.dispatches);

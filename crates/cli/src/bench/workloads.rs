@@ -101,6 +101,9 @@ pub struct Selection {
     /// Only these workloads, separated by commas
     #[arg(long, value_delimiter = ',')]
     only: Vec<String>,
+    /// Round the inputs of products to f16, with loss scaling
+    #[arg(long)]
+    pub mixed_precision: bool,
 }
 
 impl Selection {
@@ -191,10 +194,14 @@ impl<'a> Workload<'a> {
     }
 
     /// Puts the data on the device.
-    pub fn prepare(self, device: &Device) -> wgrad::Result<Step> {
+    pub fn prepare(self, device: &Device, mixed_precision: bool) -> wgrad::Result<Step> {
         device.seed(0);
         let step = match self {
-            Self::Training(training) => training.prepare(device)?,
+            Self::Training(training) => training.prepare(device, mixed_precision)?,
+            Self::Kernel(kernel) if mixed_precision => {
+                let (mut step, device) = (kernel.prepare(device)?, device.clone());
+                Box::new(move |number| device.autocast(|| step(number)))
+            }
             Self::Kernel(kernel) => kernel.prepare(device)?,
         };
         device.synchronize().map(|()| step)
@@ -202,7 +209,7 @@ impl<'a> Workload<'a> {
 }
 
 impl Training {
-    fn prepare(&self, device: &Device) -> wgrad::Result<Step> {
+    fn prepare(&self, device: &Device, mixed_precision: bool) -> wgrad::Result<Step> {
         let model = self.layers.build(&self.input, device)?;
         let batch = |_| {
             let labels = Tensor::randint([self.batch], 0, self.classes, device);
@@ -213,10 +220,12 @@ impl Training {
             OptimizerSpec::Sgd { lr, momentum } => Box::new(SGD::new(&model, lr).momentum(momentum)),
             OptimizerSpec::Adam { lr } => Box::new(Adam::new(&model, lr)),
         };
+        let scaler = mixed_precision.then(|| GradScaler::new(device));
         Ok(Box::new(move |number| {
             let (x, y) = &batches[number];
-            let loss = cross_entropy(&model.forward(x), y);
-            optimizer.step(loss.backward()).map(|()| loss)
+            let forward = || cross_entropy(&model.forward(x), y);
+            let loss = if scaler.is_some() { x.device().autocast(forward) } else { forward() };
+            optimizer.step(scaler.as_ref().map_or_else(|| loss.backward(), |scaler| scaler.backward(&loss))).map(|()| loss)
         }))
     }
 }

@@ -13,7 +13,7 @@ static TAKE: Operation = Operation::primitive("take", |builder, step| {
     builder.take(&step.inputs[0], &indices, step.shape)
 });
 
-/// Of `[valid, index]`. Setting: the size.
+/// Of `[index, the nearest valid index]`. Setting: the size.
 static TRAP: Operation = Operation::primitive("check", |builder, step| {
     builder.trap(&step.inputs[0], &step.inputs[1], Check::IndexBelow(step.settings[0]))
 });
@@ -63,12 +63,11 @@ impl Tensor {
         Record::new(&TAKE, shape).settings(indices.iter().map(|(axis, _)| *axis)).of(&inputs)
     }
 
-    /// These indices. One outside `0..size` raises a fault, and reads as 0. For composites.
+    /// These indices. One outside `0..size` raises a fault, and reads as the nearest inside. For composites.
     #[doc(hidden)]
     pub fn checked_index(&self, size: usize) -> Self {
-        let valid = self.ge(0).logical_and(self.lt(Self::from_size(size, self.device())));
-        let index = Record::new(&TRAP, self.shape()).dtype(DType::I32).settings([size]).of(&[&valid, self]);
-        valid.if_else(index, 0)
+        let nearest = if size == 0 { self + 1 } else { self.clamp(0, Self::from_size(size - 1, self.device())) };
+        Record::new(&TRAP, self.shape()).dtype(DType::I32).settings([size]).of(&[self, &nearest])
     }
 
     /// Panics unless the elements are integers.

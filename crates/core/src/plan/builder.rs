@@ -170,12 +170,12 @@ impl Builder {
         self.add(Primitive::Binary(op), &[a.id, b.id], &a.shape, self.kind(a))
     }
 
-    /// `value`, with a fault raised wherever `valid` is false.
-    pub(crate) fn trap(&mut self, valid: &Array, value: &Array, check: Check) -> Array {
+    /// `safe`, with a fault raised wherever `value` is not equal to it.
+    pub(crate) fn trap(&mut self, value: &Array, safe: &Array, check: Check) -> Array {
         let word = self.words.len();
         self.words.push(0);
         self.sites.push(Site { word, origin: self.origin, check });
-        let operands = [valid.clone(), value.clone()];
+        let operands = [value.clone(), safe.clone()];
         self.map(Primitive::Trap(word), &operands, &value.shape, self.kind(value))
     }
 

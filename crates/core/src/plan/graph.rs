@@ -84,7 +84,7 @@ pub enum Primitive {
     Select,
     /// Of `[source, address]`: the source's element at each address.
     Take,
-    /// Of `[valid, value]`: the value. Where it is not valid, raises the fault named by this word.
+    /// Of `[value, safe]`: gives `safe`. Where the two are unequal, raises the fault named by this word.
     Trap(usize),
     /// Whether a fault has been raised and not yet reported.
     Faulted,

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::builder::{Array, Builder};
-use super::{Binary, Check, Pattern, Primitive, Unary};
+use super::{Check, Pattern, Primitive};
 use crate::context;
 use crate::dtype::{DType, Kind};
 use crate::node::{Node, Record};
@@ -76,14 +76,11 @@ impl Builder {
         done[&tensor.address()].clone()
     }
 
-    /// `x`, with a fault raised at any NaN.
+    /// `x`, with a fault raised at any NaN, which is not equal to itself.
     pub(super) fn trap_nan(&mut self, node: &Node, x: Array) -> Array {
         if node.dtype != DType::F32 || node.operation.is_view || shape::count(&x.shape) == 0 {
             return x;
         }
-        let nan = self.map(Primitive::Unary(Unary::IsNan), std::slice::from_ref(&x), &x.shape, Kind::Int);
-        let operands = [nan, self.zeros(&[], Kind::Int)];
-        let valid = self.map(Primitive::Binary(Binary::Eq), &operands, &x.shape, Kind::Int);
-        self.trap(&valid, &x, Check::Nan)
+        self.trap(&x, &x, Check::Nan)
     }
 }

@@ -41,6 +41,8 @@ pub struct Limits {
     pub words: usize,
     /// Bytes in one buffer.
     pub buffer_bytes: usize,
+    /// Whether products can take f16 inputs.
+    pub mixed_precision: bool,
 }
 
 /// A buffer of a run.

@@ -38,7 +38,7 @@ pub enum Code {
     Binary(Binary, Register, Register),
     /// Condition, yes, no.
     Select(Register, Register, Register),
-    /// Word, valid, value: gives the value. The first invalid one records the word and its bits.
+    /// Word, value, safe: gives `safe`. The first value that differs from it is recorded, with the word.
     Trap(usize, Register, Register),
     /// Folds an element register along each line.
     Reduce(Binary, Register),

@@ -112,9 +112,9 @@ impl Engine {
             return Ok(());
         }
         let mut walk = std::mem::take(&mut self.walk);
-        roots.iter().filter(|root| pending(root)).for_each(|&root| walk.add(root.clone()));
+        roots.iter().filter(|root| pending(root)).for_each(|&root| walk.add(root));
         let joiners = self.joiners.drain(..).filter_map(|node| node.upgrade().map(Tensor));
-        joiners.filter(pending).for_each(|joiner| walk.add(joiner));
+        joiners.filter(pending).for_each(|joiner| walk.add(&joiner));
         walk.decide();
         walk.spell_key();
         walk.key.push(usize::from(self.trap_nan));

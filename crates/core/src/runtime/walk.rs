@@ -40,8 +40,8 @@ pub(crate) struct Walk {
     pub key: Vec<usize>,
     edges: Vec<usize>,
     numbers: FxHashMap<usize, usize>,
-    /// Nodes to visit; with a count, nodes whose inputs are the last that many of `finished`.
-    stack: Vec<(Tensor, Option<usize>)>,
+    /// Nodes that wait for their inputs, whose numbers gather in `finished` from the given place on.
+    stack: Vec<(Tensor, usize)>,
     finished: Vec<usize>,
 }
 
@@ -62,28 +62,35 @@ impl Walk {
     }
 
     /// Adds `root`, which the run will store, and the pending work behind it.
-    pub fn add(&mut self, root: Tensor) {
-        self.stack.push((root, None));
-        while let Some((tensor, input_count)) = self.stack.pop() {
-            if let Some(count) = input_count {
-                self.finish(tensor, count);
-            } else if let Some(&number) = self.numbers.get(&(tensor.address() as usize)) {
-                self.finished.push(number);
-            } else if tensor.0.storage.get().is_some() || matches!(tensor.0.extra.as_deref(), Some(Extra::Failure(_))) {
-                self.finish(tensor, 0);
-            } else {
-                let inputs = tensor.0.inputs.lock();
-                self.stack.push((tensor.clone(), Some(inputs.len())));
-                self.stack.extend(inputs.iter().rev().map(|input| (input.clone(), None)));
-            }
+    pub fn add(&mut self, root: &Tensor) {
+        self.visit(root);
+        while let Some((tensor, first_input)) = self.stack.pop() {
+            let (inputs, depth) = (tensor.0.inputs.lock(), self.stack.len());
+            let mut rest = inputs[self.finished.len() - first_input..].iter();
+            let is_complete = rest.all(|input| self.visit(input));
+            drop(inputs);
+            if is_complete { self.finish(tensor, first_input) } else { self.stack.insert(depth, (tensor, first_input)) }
         }
         let root = &mut self.entries[self.finished.pop().expect("the root was visited")];
         root.store = !root.is_input;
     }
 
-    fn finish(&mut self, tensor: Tensor, input_count: usize) {
+    /// Numbers `tensor` at once if it can, and otherwise puts it on the stack and returns false.
+    fn visit(&mut self, tensor: &Tensor) -> bool {
+        if let Some(&number) = self.numbers.get(&(tensor.address() as usize)) {
+            self.finished.push(number);
+        } else if tensor.0.storage.get().is_some() || matches!(tensor.0.extra.as_deref(), Some(Extra::Failure(_))) {
+            self.finish(tensor.clone(), self.finished.len());
+        } else {
+            self.stack.push((tensor.clone(), self.finished.len()));
+            return false;
+        }
+        true
+    }
+
+    fn finish(&mut self, tensor: Tensor, first_input: usize) {
         let first_edge = self.edges.len();
-        for input in self.finished.drain(self.finished.len() - input_count..) {
+        for input in self.finished.drain(first_input..) {
             self.entries[input].references += 1;
             self.edges.push(input);
         }

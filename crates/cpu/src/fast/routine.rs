@@ -135,14 +135,18 @@ impl Machine {
                 Action::Load { slot, overwritten: true, .. } if !count.is_multiple_of(SLACK) => context.buffers[slot].0.add(first).copy_to(out, count),
                 Action::Load { slot, ref walker, .. } => return fetch(simd, walker, context.buffers[slot].0.offset(walker.start(context.words)), out, first, count),
                 Action::Gather { slot, bytes, count: size } => gather(simd, context.buffers[slot].0, bytes, size, operand(0), out, count),
-                Action::Trap(word) => {
-                    let (valid, value) = (operand(0), operand(1));
-                    let is_invalid = |&i: &usize| *bits(valid.at.add(i * valid.step)) == 0;
-                    if (0..count).fold(false, |any, i| any | is_invalid(&i)) && let Some(i) = (0..count).find(is_invalid) {
-                        let record = u64::from(context.words[word]) << 32 | u64::from(*bits(value.at.add(i * value.step)));
-                        let _ = context.fault.compare_exchange(0, record, Relaxed, Relaxed);
+                Action::Trap(word, float) => {
+                    let (value, safe) = (operand(0), operand(1));
+                    for at in (0..count).step_by(lanes::<S>()) {
+                        let (a, b) = (load(simd, value.at.add(at * value.step)), load(simd, safe.at.add(at * safe.step)));
+                        let unequal = if float { a.simd_ne(b) } else { a.to_bits().simd_ne(b.to_bits()) };
+                        let lane = unequal.to_bitmask().trailing_zeros() as usize;
+                        if lane < lanes::<S>().min(count - at) {
+                            let record = u64::from(context.words[word]) << 32 | u64::from(a[lane].to_bits());
+                            let _ = context.fault.compare_exchange(0, record, Relaxed, Relaxed);
+                        }
                     }
-                    return value;
+                    return safe;
                 }
                 Action::FoldRows(fold) => {
                     let (terms, length) = (operand(0), block.elements.len() / count);

@@ -22,7 +22,8 @@ pub(super) enum Action {
     Compute(Operation),
     /// A select whose condition is the same throughout, and so copies nothing.
     Pick,
-    Trap(usize),
+    /// The word, and whether the values are floats.
+    Trap(usize, bool),
     FoldRows(Fold),
     Spread,
 }
@@ -104,7 +105,7 @@ impl Routine {
                 Code::Reduce(op, term) if level.is_none() => Action::FoldRows(Fold(op, is_float(term))),
                 Code::Product | Code::Reduce(..) => return (Action::Given(given.next().unwrap_or(0)), Vec::new()),
                 Code::Spread(_) => Action::Spread,
-                Code::Trap(word, ..) => Action::Trap(word),
+                Code::Trap(word, ..) => Action::Trap(word, is_float(register)),
                 Code::Unary(op, x) => Action::Compute(Operation::Unary(op, is_float(x))),
                 Code::Binary(op, a, b) => match (op, mergeable(a), mergeable(b)) {
                     (Binary::Add, Some(&Code::Binary(Binary::Mul, x, y)), _) if is_float(a) => return (Action::Compute(Operation::MulAdd), vec![x, y, b]),
@@ -130,7 +131,7 @@ impl Routine {
         kept.iter().for_each(|&register| last_use[register] = Some(usize::MAX));
         for (register, (action, operands)) in translated.iter().rev() {
             let Some(own) = last_use[*register] else { continue };
-            let until = if matches!(action, Action::Pick | Action::Trap(_)) { own } else { *register };
+            let until = if matches!(action, Action::Pick | Action::Trap(..)) { own } else { *register };
             operands.iter().for_each(|&operand| last_use[operand] = last_use[operand].max(Some(until)));
         }
 

@@ -156,8 +156,8 @@ impl Evaluator<'_> {
             Primitive::Select => each(&|i| inputs[if inputs[0][i] != 0.0 { 1 } else { 2 }][i]),
             Primitive::Take => each(&|i| inputs[0][inputs[1][i] as usize]),
             Primitive::Trap(word) => {
-                let first_invalid = inputs[0].iter().position(|&valid| valid == 0.0);
-                *self.fault = self.fault.or(first_invalid.map(|i| Fault { site: self.words[*word], value: encode(inputs[1][i], kind) }));
+                let first_invalid = (0..count).find(|&i| inputs[0][i] != inputs[1][i]);
+                *self.fault = self.fault.or(first_invalid.map(|i| Fault { site: self.words[*word], value: encode(inputs[0][i], kind) }));
                 inputs[1].to_vec()
             }
             Primitive::Faulted => vec![self.fault.is_some().into(); count],

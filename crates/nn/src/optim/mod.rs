@@ -2,12 +2,14 @@
 
 mod adam;
 mod rmsprop;
+mod scaler;
 mod sgd;
 
 use std::collections::HashSet;
 
 pub use adam::{Adam, AdamW};
 pub use rmsprop::RMSprop;
+pub use scaler::GradScaler;
 pub use sgd::SGD;
 use wgrad_core::composite::{Operation, Record, untaped};
 use wgrad_core::{Buffer, Error, Gradients, Param, Result, Tensor, realize};
@@ -66,6 +68,7 @@ struct Update<'a> {
     /// How many steps the parameter has taken, this one included.
     steps: i32,
     state: &'a mut Vec<Buffer>,
+    skip_if: Option<&'a Tensor>,
     writes: &'a mut Vec<Tensor>,
 }
 
@@ -81,7 +84,11 @@ impl Update<'_> {
 
     #[track_caller]
     fn set_state(&mut self, number: usize, value: &Tensor) {
-        self.writes.push(self.state[number].update(value));
+        let state = &self.state[number];
+        self.writes.push(match self.skip_if {
+            Some(skip) => state.update(&skip.if_else(state.value(), value)),
+            None => state.update(value),
+        });
     }
 }
 
@@ -129,7 +136,11 @@ impl Common {
                 gradient = add_scaled(&gradient, &value, self.weight_decay);
             }
             slot.steps = slot.steps.saturating_add(1);
-            let next = rule.next(&mut Update { value, gradient, steps: slot.steps, state: &mut slot.state, writes: &mut writes }, self.lr);
+            let skip_if = gradients.skip_if.as_ref();
+            let mut next = rule.next(&mut Update { value, gradient, steps: slot.steps, state: &mut slot.state, skip_if, writes: &mut writes }, self.lr);
+            if let Some(skip) = skip_if {
+                next = skip.if_else(slot.param.value(), next);
+            }
             writes.push(slot.param.update(&next));
         }
         // A gradient that is still held would be stored.

@@ -18,6 +18,10 @@ use crate::tiles::Tiling;
 pub(crate) struct Hardware {
     /// The lanes that every subgroup has for shuffles; 1 if shuffles are not to be used.
     pub subgroup_lanes: usize,
+    /// The side of a cooperative matrix, and the most lanes in the subgroup that holds one.
+    pub matrices: Option<[usize; 2]>,
+    /// Whether writing one lane of a vector leaves the others alone, which WGSL does not promise.
+    pub lane_stores: bool,
     pub workgroup_bytes: usize,
     pub buffer_bytes: usize,
     /// Roughly how many compute units there are to keep busy.
@@ -71,7 +75,7 @@ fn lanes_for(extent: usize) -> usize {
 fn map(kernel: &Kernel, placement: &Placement, count: usize) -> Dispatch {
     let mut shader = Shader::new(lanes_for(count));
     shader.sizes([("count", count)]);
-    let body = Printer::new(&mut shader, kernel, placement).whole_level(Level::Element, &Place::new("i", true));
+    let body = Printer::new(&mut shader, kernel, placement).whole_level(Level::Element, &[Place::new("i", true)]);
     let groups = (count / shader.lanes).div_ceil(THREADS);
     shader.finish("map.wgsl", context! { body, threads => THREADS }, groups)
 }

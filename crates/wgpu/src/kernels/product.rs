@@ -56,6 +56,10 @@ struct Side {
     /// The tile's extent along the outer index, and one thread's share of it.
     size: usize,
     per_thread: usize,
+    /// Whether the tile lies along the depth in workgroup memory too.
+    kept_along_inner: bool,
+    /// The vectors from one row of that tile to the next.
+    pitch: usize,
     /// The vectors that each thread fetches for one tile.
     parts: usize,
     /// Where the tile begins in workgroup memory.
@@ -70,7 +74,8 @@ pub(crate) fn lower(kernel: &Kernel, product: &Product, placement: &Placement, h
     shader.sizes([("batches", batches), ("rows", rows), ("columns", columns), ("depth", depth), ("split_depth", split_depth)]);
 
     let readings = [&product.left, &product.right].map(Reading::of);
-    let vectors = tile.operand_vectors(readings);
+    let (layouts, threads) = (tile.layouts(readings, hardware), tile.threads(hardware));
+    let vectors = layouts.map(|layout| layout.vectors);
     let sides = [0, 1].map(|side| {
         let (operand, Reading { along_inner, aligned }) = ([&product.left, &product.right][side], readings[side]);
         let size = [tile.rows, tile.columns][side];
@@ -91,27 +96,38 @@ pub(crate) fn lower(kernel: &Kernel, product: &Product, placement: &Placement, h
             inner: shader.address(&operand.inner, "inner"),
             size,
             per_thread: [tile.thread_rows, tile.thread_columns][side],
-            parts: (size * tile.depth / 4).div_ceil(tile.threads()),
+            kept_along_inner: layouts[side].along_inner,
+            pitch: layouts[side].pitch,
+            parts: (size * tile.depth / 4).div_ceil(threads),
             start: side * vectors[0],
         }
     });
 
-    let (mut printer, place) = (Printer::new(&mut shader, kernel, placement), Place::new("i", true));
+    // One call of `finish` takes four rows of four results, or one row as a vector or as scalars.
+    let finished_rows = if shader.lanes == 4 && tile.slices == 1 && !tile.cooperative { 4 } else { 1 };
+    let places = Place::parts(finished_rows * 4 / shader.lanes);
+    let mut printer = Printer::new(&mut shader, kernel, placement);
     let body = if splits == 1 {
-        printer.whole_level(Level::Element, &place)
+        printer.whole_level(Level::Element, &places)
     } else {
-        printer.store(placement.scratch, "split * p.batches * p.rows * p.columns + i", "product", &place);
+        for place in &places {
+            let address = format!("block.split * p.batches * p.rows * p.columns + {}", place.index);
+            printer.store(placement.scratch, &address, &format!("product{}", place.suffix), place);
+        }
         printer.take()
     };
     let holes = context! {
         tile => Serde(tile),
         sides => Serde(&sides),
-        threads => tile.threads(),
+        threads,
+        places => tile.thread_places().to_vec(),
+        matrix => hardware.matrices.map(|[side, _]| side),
         page_vectors => vectors[0] + vectors[1],
-        shared_vectors => tile.shared_vectors(readings),
+        shared_vectors => tile.shared_vectors(readings, hardware),
+        finished_rows,
         body,
     };
-    let main = shader.finish("product.wgsl", holes, splits * tile.blocks(product));
+    let main = shader.finish(if tile.cooperative { "cooperative.wgsl" } else { "product.wgsl" }, holes, splits * tile.blocks(product));
     if splits == 1 {
         return main.into();
     }

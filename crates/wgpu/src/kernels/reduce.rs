@@ -80,9 +80,9 @@ pub(super) fn lines(kernel: &Kernel, placement: &Placement, hardware: &Hardware,
     let folds: Vec<_> = reductions.iter().map(|&(op, kind, term)| Fold::new(op, kind, format!("r{term}"))).collect();
     let (mut shader, inner, chunks) = (Shader::new(layout.lanes), format!("{}u", lines.inner), layout.chunks());
     let mut printer = Printer::new(&mut shader, kernel, placement);
-    let element_body = printer.whole_level(Level::Element, &Place::new("i", true));
+    let element_body = printer.whole_level(Level::Element, &[Place::new("i", true)]);
     if chunks == 1 {
-        let line_body = printer.whole_level(Level::Line, &layout.line_place());
+        let line_body = printer.whole_level(Level::Line, &[layout.line_place()]);
         return layout.finish(shader, &inner, &folds, [element_body, line_body]).into();
     }
     for number in 0..folds.len() {
@@ -114,7 +114,7 @@ pub(super) fn gather_partials(
     };
     let folds: Vec<_> = operations.iter().enumerate().map(fold).collect();
     printer.line(format_args!("let product = total0;"));
-    let line_body = printer.whole_level(level, &layout.line_place());
+    let line_body = printer.whole_level(level, &[layout.line_place()]);
     layout.finish(shader, "p.lines", &folds, [String::new(), line_body])
 }
 
@@ -124,8 +124,7 @@ pub(super) fn rows(kernel: &Kernel, placement: &Placement, hardware: &Hardware, 
     // Many rows fill the GPU even with small teams, which have less to exchange.
     let per_thread = if rows.outer * steps >= 16 * hardware.units * THREADS { 4 } else { 1 };
     let team = Team::new(THREADS, steps.div_ceil(per_thread).next_power_of_two().min(THREADS), true, hardware);
-    let part = |n: usize| Place { index: format!("i{n}"), spans: true, suffix: format!("_{n}"), live: format!("live{n}") };
-    let parts: Vec<_> = (0..steps.div_ceil(team.size)).map(part).collect();
+    let parts = Place::parts(steps.div_ceil(team.size));
     let line = Place { live: "leads".into(), ..Place::new("line", false) };
 
     let (mut shader, mut folds) = (Shader::new(lanes), Vec::new());
