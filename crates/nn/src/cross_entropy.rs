@@ -1,14 +1,19 @@
 //! The cross-entropy of a softmax.
 
-use wgrad_core::composite::{Call, Operation, Reads, Record, Word};
+use wgrad_core::composite::{Call, Operation, Reads, Record};
 use wgrad_core::{DType, Tensor, keepdim};
 
 use crate::loss::Reduction;
 
+/// The one setting of the operations here.
+fn ignored(c: &Call) -> i32 {
+    c.settings[0] as i32
+}
+
 /// Of `[rows, classes]` logits and `[rows]` labels: whether each label counts, and each row's class.
 fn classes(c: &Call) -> (Tensor, Tensor) {
     let (labels, count) = (c.inputs[1].unsqueeze(1), c.inputs[0].size(1));
-    let counts = labels.ne(c.int(0));
+    let counts = labels.ne(ignored(c));
     let is_label = counts.if_else(labels, 0).checked_index(count).eq(Tensor::arange(count, c.device));
     (counts, is_label)
 }
@@ -20,12 +25,12 @@ fn softmax_parts(c: &Call) -> [Tensor; 3] {
     [shifted, weights.clone(), weights.sum(keepdim(1))]
 }
 
-/// Each row's loss. Word: the label to ignore.
+/// Each row's loss.
 static ROW_LOSSES: Operation = Operation::composite("cross_entropy", |c| {
     let ((counts, is_label), [shifted, _, total]) = (classes(c), softmax_parts(c));
     counts.if_else(total.log() - is_label.if_else(shifted, 0).sum(keepdim(1)), 0).squeeze(1)
 })
-.gradient(Reads::Inputs, |b, _| Record::new(&SLOPES, b.inputs[0].shape()).words([b.words[0]]).of(&[&b.inputs[0], &b.inputs[1], b.grad]));
+.gradient(Reads::Inputs, |b, _| Record::new(&SLOPES, b.inputs[0].shape()).settings([b.settings[0]]).of(&[&b.inputs[0], &b.inputs[1], b.grad]));
 
 /// The gradient of [`ROW_LOSSES`], given that of each row. It checks the labels again, since the
 /// loss itself is never computed if nobody holds it.
@@ -34,7 +39,7 @@ static SLOPES: Operation = Operation::composite("cross_entropy", |c| {
     counts.if_else((weights / total - is_label) * c.inputs[2].unsqueeze(1), 0)
 })
 .gradient(Reads::Inputs, |b, input| {
-    let (counts, softmax) = (b.inputs[1].ne(b.int(0)).unsqueeze(1), b.inputs[0].softmax(1));
+    let (counts, softmax) = (b.inputs[1].ne(ignored(b)).unsqueeze(1), b.inputs[0].softmax(1));
     let grad = counts.if_else(b.grad, 0);
     if input == 0 {
         b.inputs[2].unsqueeze(1) * &softmax * (&grad - (&grad * &softmax).sum(keepdim(1)))
@@ -43,9 +48,9 @@ static SLOPES: Operation = Operation::composite("cross_entropy", |c| {
     }
 });
 
-/// Of the row losses and the labels: the mean over the labels that count.
-static MEAN: Operation = Operation::composite("cross_entropy", |c| c.inputs[0].sum(..) / c.inputs[1].ne(c.int(0)).sum(..))
-    .gradient(Reads::Nothing, |b, _| b.grad / b.inputs[1].ne(b.int(0)).sum(..));
+/// Of the row losses and the labels: their sum over the number of labels that count.
+static MEAN: Operation = Operation::composite("cross_entropy", |c| c.inputs[0].sum(..) / c.inputs[1].ne(ignored(c)).sum(..))
+    .gradient(Reads::Inputs, |b, _| Record::new(&MEAN, &[]).settings([b.settings[0]]).of(&[b.grad, &b.inputs[1]]));
 
 /// The cross-entropy between the softmax of logits and a target.
 ///
@@ -133,8 +138,8 @@ impl CrossEntropyLoss {
 
     #[track_caller]
     fn with_labels(&self, logits: &Tensor, labels: &Tensor) -> Tensor {
-        let ignored = [Word::Value(self.ignore_index.cast_unsigned())];
-        let (mut losses, mut weights) = (Record::new(&ROW_LOSSES, labels.shape()).words(ignored).of(&[logits, labels]), None);
+        let ignored = [self.ignore_index as usize];
+        let (mut losses, mut weights) = (Record::new(&ROW_LOSSES, labels.shape()).settings(ignored).of(&[logits, labels]), None);
         if let Some(weight) = &self.weight {
             let counts = labels.ne(self.ignore_index);
             losses *= &*weights.insert(counts.if_else(weight.index_select(0, &counts.if_else(labels, 0)), 0));
@@ -145,7 +150,7 @@ impl CrossEntropyLoss {
         }
         match (self.reduction, weights) {
             (Reduction::Mean, Some(weights)) => losses.sum(..) / weights.sum(..),
-            (Reduction::Mean, None) => Record::new(&MEAN, &[]).words(ignored).of(&[&losses, labels]),
+            (Reduction::Mean, None) => Record::new(&MEAN, &[]).settings(ignored).of(&[&losses, labels]),
             (reduction, _) => reduction.apply(losses),
         }
     }

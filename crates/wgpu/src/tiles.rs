@@ -1,7 +1,7 @@
 //! The variants of the product kernel, and the choice between them by shape and adapter.
 
 use serde::{Deserialize, Serialize};
-use wgrad_core::plan::Product;
+use wgrad_core::plan::{Operand, Product};
 
 use crate::kernels::Hardware;
 use crate::kernels::product::Reading;
@@ -11,6 +11,7 @@ use crate::tune::Table;
 const MAX_TURNS: usize = 8192;
 /// The most memory for the partial sums of a split product, unless its depth leaves no choice.
 const MAX_PARTIAL_BYTES: usize = 64 << 20;
+const LAUNCH_CYCLES: f64 = 5300.0;
 
 /// The shape of a workgroup's work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,7 +78,6 @@ impl Tile {
         tile([16, 16, 64], [4, 4], 16, 1),
         tile([16, 16, 128], [4, 4], 16, 1),
         tile([8, 8, 256], [4, 4], 32, 1),
-        tile([128, 16, 16], [4, 4], 1, 1),
         tile([128, 8, 32], [4, 4], 2, 1),
         tile([64, 16, 32], [4, 4], 4, 1),
         tile([8, 32, 64], [4, 4], 16, 1),
@@ -87,6 +87,11 @@ impl Tile {
         cooperative([64, 64, 32], [32, 32], 2),
         cooperative([32, 32, 32], [16, 16], 1),
     ];
+
+    /// Whether it is for mixed precision.
+    pub fn is_cooperative(&self) -> bool {
+        self.cooperative
+    }
 
     /// The threads, or the subgroups, across and down the tile.
     fn grid(&self) -> [usize; 2] {
@@ -172,20 +177,29 @@ impl Choice {
         all
     }
 
-    /// A model of its time, in cycles of one unit.
+    /// A model of its time, in cycles. The numbers are a fit to `wgrad tune` on an H100.
     pub(crate) fn cost(&self, product: &Product, hardware: &Hardware) -> f64 {
         let ([batches, rows, columns, depth], tile) = (product.sizes(), self.tile);
-        let turns = depth.div_ceil(self.splits).div_ceil(tile.depth) as f64;
-        let per_unit = (self.splits * tile.blocks(product)).div_ceil(hardware.units) as f64;
-        let products = (tile.rows * tile.columns * tile.depth) as f64;
-        let shared_reads = products * (1.0 / tile.thread_rows as f64 + 1.0 / tile.thread_columns as f64);
-        let fetches = [(&product.left, tile.rows), (&product.right, tile.columns)]
-            .map(|(operand, size)| (size * tile.depth) as f64 * if Reading::of(operand).aligned { 0.1 } else { 0.3 });
-        let turn = products / if tile.cooperative { 800.0 } else { 128.0 } + shared_reads / 100.0 + fetches[0] + fetches[1];
-        let resident = per_unit.min((32768 / (tile.rows * tile.columns * tile.slices)).max(1) as f64);
-        let main = turns * (per_unit * turn).max(per_unit / resident * (turn + 700.0));
-        let partials = (self.splits * batches * rows * columns) as f64 / (4 * hardware.units) as f64;
-        main + if self.splits > 1 { 5000.0 + partials } else { 0.0 }
+        let (area, turns) = (tile.rows * tile.columns, depth.div_ceil(self.splits).div_ceil(tile.depth));
+        let splits = depth.div_ceil(turns * tile.depth);
+
+        let rereads = 1.0 / tile.thread_rows as f64 + 1.0 / tile.thread_columns as f64;
+        let per_product = if tile.cooperative { 0.00084 + 0.0016 * rereads } else { 0.0077 + 0.003 * rereads };
+        let fetch = |operand: &Operand, size: usize| match Reading::of(operand) {
+            Reading { aligned: false, .. } => 0.21 * size as f64,
+            Reading { along_inner: true, .. } => 0.12 * size as f64,
+            _ => 0.085 * size as f64,
+        };
+        let turn = tile.depth as f64 * (area as f64 * per_product + fetch(&product.left, tile.rows) + fetch(&product.right, tile.columns));
+        let finish = area as f64 * (0.146 * tile.slices as f64 + if columns % 4 == 0 { 0.0 } else { 0.26 });
+
+        // Workgroups that fit a unit's registers together hide each other's latency.
+        let wave = |groups: usize| turns as f64 * (groups as f64 * turn).hypot(424.0 + 0.137 * turn) + groups as f64 * finish;
+        let resident = (65536 / (area * tile.slices + 80 * tile.threads(hardware))).max(1);
+        let groups = (splits * tile.blocks(product)).div_ceil(hardware.units);
+        let main = (groups / resident) as f64 * wave(resident) + if groups % resident > 0 { wave(groups % resident) } else { 0.0 };
+        let partials = 0.366 * (splits * batches * rows * columns) as f64 / hardware.units as f64;
+        LAUNCH_CYCLES + main + if splits > 1 { LAUNCH_CYCLES + partials } else { 0.0 }
     }
 }
 

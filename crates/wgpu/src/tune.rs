@@ -19,7 +19,7 @@ use crate::shader::Target;
 use crate::tiles::{Choice, Tiling};
 
 /// Variants that the model expects to be this many times slower than the best are not timed.
-const HOPELESS: f64 = 3.0;
+const HOPELESS: f64 = 1.6;
 const WARM_UP: Duration = Duration::from_millis(250);
 const ROUNDS: usize = 3;
 /// How many elements of each variant's result are checked.

@@ -97,7 +97,7 @@ static FORWARD: Operation = Operation::primitive("conv2d", |builder, step| {
     let &[images, channels, height, width] = step.shape else { unreachable!("results have four axes") };
     let patches = options.patches(builder, x, &weight.shape, step.shape, false);
     let filters = builder.permute(weight, &TO_CHANNELS_LAST);
-    let filters = builder.operand(&filters, channels / options.groups, patches.inner.count());
+    let filters = builder.operand(&filters, [channels / options.groups, patches.inner.count()], |_, filters| filters.clone());
     let grouped = [options.groups, images, height * width, channels / options.groups];
     let result = product(builder, [patches, filters], options.mixed_precision, &grouped);
     builder.permute(&result, &[1, 0, 3, 2]).reshape(step.shape)
@@ -118,8 +118,7 @@ static WEIGHT_GRADIENT: Operation = Operation::primitive("conv2d", |builder, ste
     // The same copy, if one is needed, serves the input gradient.
     let grad = builder.permute(grad, &TO_CHANNELS_LAST);
     let grad = builder.dense(&grad).reshape(&[pixels, options.groups, filters]);
-    let grad = builder.permute(&grad, &[1, 2, 0]);
-    let grad = builder.operand(&grad, filters, pixels);
+    let grad = builder.operand(&grad, [filters, pixels], |builder, grad| builder.permute(grad, &[1, 2, 0]));
     let result = product(builder, [grad, patches], options.mixed_precision, &TO_CHANNELS_LAST.map(|axis| step.shape[axis]));
     builder.permute(&result, &FROM_CHANNELS_LAST)
 })

@@ -30,10 +30,11 @@ static MATMUL: Operation = Operation::primitive("matmul", |builder, step| {
         if step.settings[side] != side {
             order.swap(x.shape.len() - 2, x.shape.len() - 1);
         }
-        let x = builder.permute(x, &order);
-        let matrix = &x.shape[x.shape.len() - 2..];
-        let x = builder.broadcast(&x, &[batch, matrix].concat());
-        builder.operand(&x, matrix[0], matrix[1])
+        let matrix = [2, 1].map(|from_end| x.shape[order[order.len() - from_end]]);
+        builder.operand(x, matrix, |builder, x| {
+            let x = builder.permute(x, &order);
+            builder.broadcast(&x, &[batch, &matrix].concat())
+        })
     });
     product(builder, operands, step.settings[2], step.shape)
 })

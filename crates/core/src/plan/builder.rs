@@ -38,6 +38,7 @@ pub struct Builder {
     pub(super) words: Vec<u32>,
     sizes: FxHashMap<u32, usize>,
     pub(super) sites: Vec<Site>,
+    traps: FxHashMap<(Id, Id, Check), usize>,
     pub(super) origin: usize,
     pub(super) replayed: bool,
 }
@@ -172,9 +173,11 @@ impl Builder {
 
     /// `safe`, with a fault raised wherever `value` is not equal to it.
     pub(crate) fn trap(&mut self, value: &Array, safe: &Array, check: Check) -> Array {
-        let word = self.words.len();
-        self.words.push(0);
-        self.sites.push(Site { word, origin: self.origin, check });
+        let word = *self.traps.entry((value.id, safe.id, check)).or_insert_with(|| {
+            self.sites.push(Site { word: self.words.len(), origin: self.origin, check });
+            self.words.push(0);
+            self.words.len() - 1
+        });
         let operands = [value.clone(), safe.clone()];
         self.map(Primitive::Trap(word), &operands, &value.shape, self.kind(value))
     }
@@ -240,20 +243,23 @@ impl Builder {
         self.permute(&result, &shape::inverse(&order))
     }
 
-    /// `x` as a batch of matrices, copied unless its rows or its columns are runs in memory.
-    pub(crate) fn operand(&mut self, x: &Array, outer: usize, inner: usize) -> Operand {
-        let (source, pattern) = self.base(x);
-        let parts = pattern.split(inner).and_then(|(rest, inner)| Some((rest.split(outer)?, inner)));
+    /// `arrange(x)` as a batch of matrices. `x` is copied unless rows or columns are runs in memory.
+    pub(crate) fn operand(&mut self, x: &Array, [outer, inner]: [usize; 2], arrange: impl Fn(&mut Self, &Array) -> Array) -> Operand {
+        let arranged = arrange(self, x);
         let runs = |side: &Pattern| side.dims.is_empty() || matches!(side.last().stride, 0 | 1);
-        match parts {
-            Some(((batch, outer), inner)) if runs(&outer) || runs(&inner) => {
-                Operand { source, batch, outer, inner, patches: None }
-            }
-            _ => {
-                let x = self.dense(x);
-                self.operand(&x, outer, inner)
-            }
-        }
+        let in_place = |builder: &Self, x: &Array| {
+            let (source, pattern) = builder.base(x);
+            let (rest, inner) = pattern.split(inner)?;
+            let (batch, outer) = rest.split(outer)?;
+            (runs(&outer) || runs(&inner)).then_some(Operand { source, batch, outer, inner, patches: None })
+        };
+        // A copy in `x`'s own order serves the forward product and the gradient's alike.
+        let found = in_place(self, &arranged).or_else(|| {
+            let copy = self.dense(x);
+            let arranged = arrange(self, &copy);
+            in_place(self, &arranged)
+        });
+        found.expect("a matrix that is stored densely has runs")
     }
 
     pub(crate) fn opaque(&mut self, opaque: Opaque, inputs: &[Array], shape: &[usize], kind: Kind) -> Array {

@@ -1,6 +1,6 @@
 //! Groups roots into kernels: each joins a kernel that makes or loads its inputs, if it can.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::inline::inline;
 use super::program::intern;
@@ -36,7 +36,8 @@ struct Fuser<'a> {
 /// The kernels that compute `outputs`, in order.
 pub(super) fn fuse(values: &[Value], roots: &[bool], outputs: &[Id], limits: &Limits) -> Vec<Kernel> {
     let computed = |&id: &Id| roots[id] && !matches!(values[id].primitive, Primitive::Input(_));
-    let singles: Vec<_> = (0..values.len()).filter(computed).map(|id| alone(values, roots, id)).collect();
+    let mut sprung = FxHashSet::default();
+    let singles: Vec<_> = (0..values.len()).filter(computed).map(|id| alone(values, roots, &mut sprung, id)).collect();
     let mut fuser = Fuser {
         values,
         limits,
@@ -60,7 +61,7 @@ pub(super) fn fuse(values: &[Value], roots: &[bool], outputs: &[Id], limits: &Li
 }
 
 /// The kernel that computes just `root`.
-fn alone(values: &[Value], roots: &[bool], root: Id) -> Kernel {
+fn alone(values: &[Value], roots: &[bool], sprung: &mut FxHashSet<Id>, root: Id) -> Kernel {
     let work = match &values[root].primitive {
         Primitive::Reduce(_, lines) => Work::Reduce(*lines),
         Primitive::Product(product) => Work::Product(product.clone()),
@@ -69,7 +70,7 @@ fn alone(values: &[Value], roots: &[bool], root: Id) -> Kernel {
     };
     let (program, register) = match work {
         Work::Opaque(..) => Default::default(),
-        _ => inline(values, roots, root),
+        _ => inline(values, roots, sprung, root),
     };
     Kernel { work, program, stores: vec![Store { value: root, register }] }
 }

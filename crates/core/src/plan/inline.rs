@@ -1,6 +1,6 @@
 //! Writes the program of one root, with everything down to other roots inlined.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::program::intern;
 use super::{Binary, Code, Id, Instruction, Level, Pattern, Primitive, Program, Register, Scalar, Value};
@@ -16,13 +16,15 @@ struct Position {
 struct Inliner<'a> {
     values: &'a [Value],
     roots: &'a [bool],
+    /// The traps that an earlier root runs on every element, and that need not run again.
+    sprung: &'a mut FxHashSet<Id>,
     program: Program,
     known: FxHashMap<(Id, Position), Register>,
 }
 
 /// The program that computes `root`, and the register of its result.
-pub(super) fn inline(values: &[Value], roots: &[bool], root: Id) -> (Program, Register) {
-    let mut inliner = Inliner { values, roots, program: Program::new(), known: FxHashMap::default() };
+pub(super) fn inline(values: &[Value], roots: &[bool], sprung: &mut FxHashSet<Id>, root: Id) -> (Program, Register) {
+    let mut inliner = Inliner { values, roots, sprung, program: Program::new(), known: FxHashMap::default() };
     let everywhere = |id: Id| Position { from: None, pattern: Pattern::identity(values[id].count) };
     let value = &values[root];
     let result = match value.primitive {
@@ -86,7 +88,14 @@ impl Inliner<'_> {
     }
 
     fn compute(&mut self, id: Id, at: &Position) -> Register {
-        let Value { primitive, inputs, kind, .. } = &self.values[id];
+        let Value { primitive, inputs, kind, count, .. } = &self.values[id];
+        if self.sprung.contains(&id) {
+            return self.read(inputs[1], at);
+        }
+        let unrepeated = Pattern::new(at.pattern.dims.iter().filter(|dim| dim.stride != 0).map(|dim| (dim.extent, dim.stride)));
+        if matches!(primitive, Primitive::Trap(_)) && at.from.is_none() && unrepeated.is_permutation_of(*count) {
+            self.sprung.insert(id);
+        }
         let mut input = |number: usize| self.read(inputs[number], at);
         let code = match primitive {
             Primitive::Fill(scalar) => Code::Scalar(*scalar),

@@ -1,0 +1,24 @@
+//! Losing the GPU ends every handle to it, so this test has a process of its own.
+
+use wgrad::Error;
+use wgrad::prelude::*;
+
+#[test]
+fn a_lost_device_is_an_error_and_can_be_opened_again() {
+    let Some(adapter) = wgrad::adapters().first() else {
+        return assert!(std::env::var_os("CI").is_none(), "CI is set, but there is no GPU adapter");
+    };
+    let gpu = wgrad_wgpu::Gpu::open(adapter, Default::default()).unwrap();
+    let (kill, device) = (gpu.kill_switch(), wgrad_core::backend::open(Box::new(gpu)));
+    let stored = Tensor::from_slice(&[1f32, 2.0], [2], &device);
+    assert_eq!((&stored + 1).to_vec::<f32>().unwrap(), [2.0, 3.0]);
+    let started = &stored + 2;
+    started.realize().unwrap();
+
+    kill();
+    for tensor in [started, &stored + 3, stored.exp(), Tensor::from_slice(&[0f32; 999], [999], &device), stored] {
+        assert!(matches!(tensor.to_vec::<f32>(), Err(Error::DeviceLost { .. })));
+    }
+    assert!(matches!(device.synchronize(), Err(Error::DeviceLost { .. })));
+    assert_eq!(Tensor::ones([3], &wgrad::device("gpu").unwrap()).sum(..).item().unwrap(), 3.0);
+}

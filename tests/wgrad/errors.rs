@@ -1,0 +1,109 @@
+//! Misuse panics at the caller's line; what depends on the world is an error that names it.
+
+use wgrad::prelude::*;
+
+use crate::common::*;
+
+/// The expression must panic on its own line, with all these words.
+macro_rules! refused {
+    ($expression:expr, $($word:expr),*) => {
+        assert_mentions(panic_of(|| $expression), &[$($word,)* &format!("@ {}:{}:", file!(), line!())])
+    };
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_wrong_shape_names_the_operation_both_shapes_and_the_line() {
+    let device = cpu();
+    let (a, b, images) = (Tensor::ones([2, 3], &device), Tensor::ones([4, 5], &device), Tensor::ones([2, 3, 8, 8], &device));
+    refused!(&a + &b, "add", "[2, 3]", "[4, 5]", "broadcast");
+    refused!(a.lt(&b), "lt", "[2, 3]", "[4, 5]");
+    refused!(a.lerp(&b, 0.5), "[2, 3]", "[4, 5]");
+    refused!(a.matmul(&b), "matmul", "[2, 3]", "[4, 5]");
+    refused!(a.reshape([4, -1]), "reshape", "[2, 3]", "[4, -1]");
+    refused!(a.expand([4, 5]), "expand", "[2, 3]", "[4, 5]");
+    refused!(a.permute([0, 0]), "permute", "[2, 3]");
+    refused!(a.sum(2), "sum", "[2, 3]", "axis 2");
+    refused!(a.softmax(-3), "softmax", "axis -3");
+    refused!(a.slice(1, ..0).amax(1), "amax", "[2, 0]");
+    refused!(Tensor::cat(&[&a, &b], 0), "cat", "[2, 3]", "[4, 5]");
+    refused!(Tensor::stack(&[&a, &b], 0), "stack", "[2, 3]", "[4, 5]");
+    refused!(a.gather(1, &b.cast(DType::I32)), "gather", "[2, 3]", "[4, 5]");
+    refused!(images.max_pool2d(9), "max_pool2d", "[2, 3, 8, 8]", "[9, 9]");
+    refused!(Conv2d::new(4, 2, 3, &device).forward(&images), "conv2d", "[2, 3, 8, 8]", "[2, 4, 3, 3]");
+    refused!(BatchNorm::new(4, &device).forward(&images), "batch_norm", "[2, 3, 8, 8]", "[4]");
+    refused!(Linear::new(4, 2, &device).forward(&a), "linear", "[2, 3]", "[2, 4]");
+    refused!(Sequential::new().append(Residual::new(Linear::new(4, 2, &device))).forward(&a), "linear", "[2, 3]", "[2, 4]");
+    refused!(mse_loss(&Tensor::ones([4, 1], &device), &Tensor::ones([4], &device)), "mse_loss", "[4, 1]", "[4]");
+    refused!(cross_entropy(&a, &labels(&[0, 1, 2], &device)), "cross_entropy", "[2, 3]", "[3]");
+    refused!(Param::new(&a).set(&b), "[2, 3]", "[4, 5]");
+    refused!(Tensor::from_slice(&[1, 2], [3], &device), "from_slice", "[3]", "not 2");
+}
+
+#[test]
+#[rustfmt::skip]
+fn wrong_types_and_mixed_devices_are_refused() {
+    let (a, other) = (Tensor::ones([2, 2], &cpu()), Tensor::ones([2, 2], &reference()));
+    refused!(&a * &other, "mul", "cpu", "reference");
+    refused!(a.matmul(&a.cast(DType::I32)), "matmul", "i32", "f32");
+    refused!(a.index_select(0, &a.select(0, 0)), "index_select", "f32");
+    refused!(a.to_vec::<i32>(), "to_vec", "f32", "i32");
+    refused!(a.item(), "item", "[2, 2]");
+    refused!(a.backward(), "backward", "[2, 2]");
+    refused!(a.sum(..).backward(), "not on the tape");
+}
+
+#[test]
+fn an_unknown_device_is_an_error() {
+    for name in ["tpu", "gpu:x", "checked:", "checked:checked:cpu", ""] {
+        assert_mentions(wgrad::device(name).unwrap_err(), &["unknown device", "checked:DEVICE"]);
+    }
+    assert!(matches!(wgrad::device("gpu:99"), Err(wgrad::Error::NoAdapter { .. })));
+    assert_eq!(wgrad::device(" CPU").unwrap().to_string(), "cpu");
+}
+
+#[test]
+fn a_bad_index_fails_its_own_handle_alone() {
+    for (device, neighbour) in devices().iter().zip(devices()) {
+        let picked = vector(&[1.0, 2.0], device).index_select(0, &labels(&[0, -7], device));
+        let line = here(1);
+        let error = picked.realize().and_then(|()| neighbour.synchronize()).and_then(|()| picked.to_vec::<f32>()).unwrap_err();
+        assert_mentions(error, &["index_select", "index -7", "size 2", &line]);
+        assert_eq!(values(&(vector(&[1.0], &neighbour) + 1)), [2.0]);
+        assert!(Tensor::zeros([0], device).index_select(0, &labels(&[0], device)).to_vec::<f32>().is_err());
+    }
+}
+
+#[test]
+fn the_first_nan_is_named_by_its_forward_line() {
+    for device in devices() {
+        device.set_stop_at_nan(true);
+        let weight = Param::new(&vector(&[0.0, 4.0], &device));
+        let logarithm = (weight.value() - 1).log();
+        let line = here(1);
+        let later = logarithm.exp().relu().sum(..);
+        drop(logarithm);
+        assert_eq!(later.item().unwrap_err().to_string().split_once(&line).unwrap().0, "log at ", "on {device}");
+
+        // The root's slope at zero is infinite, and meets a zero.
+        let roots = weight.value().sqrt();
+        let line = here(1);
+        let loss = (roots * vector(&[0.0, 1.0], &device)).sum(..);
+        assert_eq!(loss.item().unwrap(), 2.0);
+        let error = SGD::new(&weight, 0.1).step(loss.backward()).and_then(|()| device.synchronize()).unwrap_err();
+        assert_mentions(error, &["the gradient of sqrt", &line, "NaN"]);
+        assert_eq!(values(&weight.value()), [0.0, 4.0]);
+    }
+}
+
+#[test]
+fn stopping_at_nan_does_not_disturb_a_healthy_run() {
+    for (device, plain) in backends().iter().zip(backends()) {
+        device.set_stop_at_nan(true);
+        let [watched, plain] = [device, &plain].map(|device| {
+            let mut run = Run::new("mlp-tiny", 5, device);
+            run.step().and_then(|_| run.step()).unwrap()
+        });
+        assert_close(&watched, &values(&plain), 1e-5);
+    }
+}

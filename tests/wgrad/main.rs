@@ -1,0 +1,15 @@
+//! Tests of the library as users see it. Most run one body on every backend.
+
+mod autograd;
+mod checker;
+mod common;
+mod data;
+mod errors;
+mod laziness;
+mod memory;
+mod modules;
+mod printing;
+mod products;
+mod programs;
+mod random;
+mod training;

@@ -1,0 +1,74 @@
+//! Every variant of the product kernels, on ragged shapes, under the checker.
+
+use wgrad::prelude::*;
+use wgrad_core::backend::{Backend, open};
+use wgrad_cpu::{Checked, Cpu};
+use wgrad_wgpu::{Choice, Options, Tile};
+
+use crate::common::*;
+
+fn checked(backend: impl Backend + 'static) -> Device {
+    open(Box::new(Checked::new(Box::new(backend))))
+}
+
+/// Stored draws, made on the CPU so that they take no shader.
+fn noise(shape: &[usize], device: &Device) -> Tensor {
+    Tensor::uniform(shape, -1.0, 1.0, &cpu()).to(device)
+}
+
+/// The three forms of a convolution: between them, operands lie every way round.
+fn convolve([images, channels, side, filters, kernel]: [usize; 5], options: ConvOptions, groups: usize, device: &Device) {
+    let channels_last = |shape: [usize; 4]| noise(&shape, device).permute([0, 3, 1, 2]).requires_grad();
+    let (x, weight) = (channels_last([images, side, side + 1, channels]), channels_last([filters, kernel, kernel, channels / groups]));
+    let y = x.conv2d(&weight, options.groups(groups));
+    let seed = channels_last([images, y.size(2), y.size(3), filters]).detach();
+    let gradients = wgrad::vjp(&y, &[&x, &weight], &seed);
+    wgrad::realize(&[&(y + seed), &gradients[0], &gradients[1]]).unwrap_or_else(|error| panic!("{error}"));
+}
+
+#[test]
+fn every_gpu_variant_agrees_with_the_reference() {
+    for (number, &tile) in Tile::ALL.iter().enumerate() {
+        // Aligned or not, and split or not. A quick run takes turns with these.
+        let forms = [(12, 20, 1), (7, 13, 3), (12, 20, 2), (7, 13, 1)];
+        for &(channels, filters, splits) in if is_full() { &forms[..] } else { &forms[number % 4..][..1] } {
+            let Some(gpu) = gpu_backend(Options { variant: Some(Choice { tile, splits }), ..Default::default() }) else { return };
+            let (mixed, device) = (tile.is_cooperative(), checked(gpu));
+            let run = || convolve([3, channels, 9, filters, 3], ConvOptions::default().padding(1), 1, &device);
+            if mixed { device.autocast(run) } else { run() }
+        }
+    }
+}
+
+#[test]
+fn cpu_products_agree_with_the_reference() {
+    for avx2 in [false, true] {
+        let device = checked(Cpu::open(wgrad_cpu::Options { threads: Some(3), avx2 }).unwrap());
+        for [rows, depth, columns] in [[1, 700, 300], [300, 700, 1], [65, 2100, 130], [270, 33, 1100], [5, 40_000, 7], [130, 530, 290]] {
+            for transposed in 0..4 {
+                let matrix = |shape: [usize; 2], flipped: bool| if flipped { noise(&[shape[1], shape[0]], &device).t() } else { noise(&shape, &device) };
+                let product = matrix([rows, depth], transposed & 1 == 1).matmul(&matrix([depth, columns], transposed & 2 == 2));
+                (product + noise(&[columns], &device)).relu().realize().unwrap_or_else(|error| panic!("{error}"));
+            }
+        }
+        let plain = ConvOptions::default();
+        convolve([9, 33, 14, 70, 3], plain.padding(1), 1, &device);
+        convolve([4, 3, 20, 16, 7], plain.padding(3).stride(2), 1, &device);
+        convolve([4, 32, 9, 48, 1], plain.stride(2), 1, &device);
+        convolve([4, 24, 11, 24, 3], plain.padding(4).dilation(2), 24, &device);
+        convolve([20, 1, 28, 6, 5], plain.padding(2), 1, &device);
+    }
+}
+
+#[test]
+fn mixed_precision_rounds_inputs_only_where_it_is_asked_for_and_offered() {
+    let has_matrices = wgrad::adapters().first().is_some_and(|adapter| adapter.cooperative_matrix.is_some());
+    let tile = *Tile::ALL.last().unwrap();
+    let gpu = gpu_with(Options { variant: Some(Choice { tile, splits: 1 }), ..Default::default() });
+    for (device, rounds) in [(cpu(), false)].into_iter().chain(gpu.map(|gpu| (gpu, has_matrices))) {
+        // f16 cannot tell this from 1, nor hold the sum of 4,096 ones and one more.
+        let (x, ones) = (Tensor::from_slice(&[1.0 + 2f32.powi(-12); 4097], [1, 4097], &device), noise(&[4097, 1], &device).gt(-2).float());
+        assert_close(&device.autocast(|| x.matmul(&ones)), &[if rounds { 4097.0 } else { 4098.0 }], 0.1);
+        assert_close(&x.matmul(&ones), &[4098.0], 0.1);
+    }
+}
