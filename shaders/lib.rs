@@ -11,5 +11,5 @@ macro_rules! templates {
 
 templates!(
     "common.wgsl", "math.wgsl", "fold.wgsl", "map.wgsl", "reduce.wgsl", "rows.wgsl", "operands.wgsl",
-    "product.wgsl", "cooperative.wgsl", "scan.wgsl", "sort.wgsl", "scatter.wgsl", "custom.wgsl"
+    "product.wgsl", "cooperative.wgsl", "direct.wgsl", "winograd.wgsl", "scan.wgsl", "sort.wgsl", "scatter.wgsl", "custom.wgsl"
 );

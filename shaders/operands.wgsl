@@ -1,6 +1,13 @@
-// What both product kernels share: a workgroup's block, fetching its operands, and the epilogue.
+// What the product kernels share: a workgroup's block, fetching its operands, and the epilogue.
 
 struct Block { batch: u32, row: u32, column: u32, split: u32, start: u32, end: u32 }
+
+// `matrix` counts the batches, and then the splits of the depth.
+fn block_at(matrix: u32, row: u32, column: u32) -> Block {
+    let split = matrix / p.batches;
+    let start = split * p.split_depth;
+    return Block(matrix % p.batches, row, column, split, start, min(p.depth, start + p.split_depth));
+}
 
 fn block_of(group: u32) -> Block {
     let across = (p.columns + {{ tile.columns - 1 }}u) / {{ tile.columns }}u;
@@ -11,30 +18,32 @@ fn block_of(group: u32) -> Block {
     let band = place / (8u * across) * 8u;
     let height = min(8u, down - band);
     let in_band = place - band * across;
-    let row = (band + in_band % height) * {{ tile.rows }}u;
-    let split = matrix / p.batches;
-    let start = split * p.split_depth;
-    return Block(matrix % p.batches, row, in_band / height * {{ tile.columns }}u, split, start, min(p.depth, start + p.split_depth));
+    return block_at(matrix, (band + in_band % height) * {{ tile.rows }}u, in_band / height * {{ tile.columns }}u);
 }
 
 {% for side in sides %}
-// Four elements of the {{ side.name }} operand, along whichever axis is a run in memory. Convolution
-// patches come straight from the images. Padding and the depth past the end are zero; rows past
-// the end repeat the last, and go unused. Nothing here uses a loaded value, so nothing waits.
-fn read_{{ side.name }}(block: Block, place: vec2u) -> vec4f {
+// Convolution patches come straight from the images. Padding and the depth past the end are zero;
+// rows past the end repeat the last, and go unused. No loaded value is used here, so nothing waits.
+{% for name, reader, type in [["element", "word", "f32"], ["vector", "four", "vec4f"]] %}
+fn {{ side.name }}_{{ name }}(block: Block, outer_in_block: u32, inner: u32) -> {{ type }} {
     let batch = block.batch;
-    var words = vec4u();
-    {% for lane in range(1 if side.aligned else 4) %}
-    {
-        let outer = min(block.{{ side.corner }} + place.x + {{ 0 if side.along_inner else lane }}u, {{ side.extent }} - {{ 4 if side.aligned and not side.along_inner else 1 }}u);
-        let inner = place.y + {{ lane if side.along_inner else 0 }}u;
-        let address = {{ side.batch }} + {{ side.outer }} + {{ side.inner }};
-        if (inner < block.end){% for bound in side.bounds %} & ({{ bound.coordinate }} < {{ bound.limit }}u){% endfor %} {
-            {% if side.aligned %}words = {{ side.buffer }}_four(address);{% else %}words[{{ lane }}] = {{ side.buffer }}_word(address);{% endif %}
-        }
+    let outer = min(block.{{ side.corner }} + outer_in_block, {{ side.extent }} - {{ 4 if loop.last and not side.along_inner else 1 }}u);
+    let address = {{ side.batch }} + {{ side.outer }} + {{ side.inner }};
+    var value = {{ type }}();
+    if (inner < block.end){% for bound in side.bounds %} & ({{ bound.coordinate }} < {{ bound.limit }}u){% endfor %} {
+        value = bitcast<{{ type }}>({{ side.buffer }}_{{ reader }}(address));
     }
-    {% endfor %}
-    return bitcast<vec4f>(words);
+    return value;
+}
+{% endfor %}
+
+// Four elements along whichever axis is a run in memory.
+fn read_{{ side.name }}(block: Block, place: vec2u) -> vec4f {
+    {% if side.aligned %}
+    return {{ side.name }}_vector(block, place.x, place.y);
+    {% else %}
+    return vec4({% for lane in range(4) %}{{ side.name }}_element(block, place.x + {{ 0 if side.along_inner else lane }}u, place.y + {{ lane if side.along_inner else 0 }}u), {% endfor %});
+    {% endif %}
 }
 
 // The outer and inner index, within the tile, of a thread's part.

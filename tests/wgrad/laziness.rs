@@ -85,6 +85,17 @@ fn reading_the_loss_or_the_logits_never_repeats_a_product() {
 }
 
 #[test]
+fn a_sum_sees_its_terms_before_the_same_kernel_overwrites_them() {
+    for device in backends() {
+        let x = Tensor::from_slice(&[1f32; 1536], [512, 3], &device);
+        let (sums, doubled) = (x.sum(0), &x * 2);
+        drop(x);
+        wgrad::realize(&[&sums, &doubled]).unwrap();
+        assert_eq!((values(&sums), values(&doubled)), (vec![512.0; 3], vec![2.0; 1536]));
+    }
+}
+
+#[test]
 fn reading_follows_a_view() {
     for device in devices() {
         assert_eq!(vector(&[10.0, 20.0, 30.0], &device).select(0, 2).item().unwrap(), 30.0);

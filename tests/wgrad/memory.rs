@@ -5,7 +5,8 @@ use wgrad::prelude::*;
 
 use crate::common::*;
 
-/// The second half of 5,000 steps may hold no more than the first did.
+/// The second half of 5,000 steps may hold no more than the first did. Pending work comes and goes
+/// in waves whose crests differ a little; one buffer or node left by each step would be far more.
 #[track_caller]
 fn assert_level(device: &Device, mut step: impl FnMut(usize)) {
     let mut most = [[0; 2]; 2];
@@ -14,7 +15,7 @@ fn assert_level(device: &Device, mut step: impl FnMut(usize)) {
         let (stats, most) = (device.stats(), &mut most[number / 2500]);
         *most = [most[0].max(stats.live_bytes + stats.cached_bytes), most[1].max(stats.handles)];
     }
-    assert!(most[1][0] <= most[0][0] && most[1][1] <= most[0][1], "bytes and nodes grew on {device}: {most:?}");
+    assert!(most[1][0] <= most[0][0] + 4096 && most[1][1] <= most[0][1] + 100, "bytes and nodes grew on {device}: {most:?}");
 }
 
 fn small_problem(device: &Device) -> (Linear, Tensor, Tensor) {

@@ -2,6 +2,7 @@
 
 use wgrad::prelude::*;
 use wgrad_core::backend::{Backend, open};
+use wgrad_core::plan::WinogradFrom;
 use wgrad_cpu::{Checked, Cpu};
 use wgrad_wgpu::{Choice, Options, Tile};
 
@@ -36,6 +37,29 @@ fn every_gpu_variant_agrees_with_the_reference() {
             let (mixed, device) = (tile.is_cooperative(), checked(gpu));
             let run = || convolve([3, channels, 9, filters, 3], ConvOptions::default().padding(1), 1, &device);
             if mixed { device.autocast(run) } else { run() }
+        }
+    }
+}
+
+#[test]
+fn winograd_and_depthwise_convolutions_agree_with_the_direct_one() {
+    let gpu = gpu_backend(Options { winograd: Some(WinogradFrom { channels: 0, products: 0 }), ..Default::default() });
+    for device in gpu.map(checked).into_iter().chain([cpu()]) {
+        let plain = ConvOptions::default();
+        for (options, groups) in [(plain.padding([1, 3]), 1), (plain.padding([3, 0]), 5), (plain.stride([2, 3]).dilation([2, 1]), 5)] {
+            // The reference has the groups as blocks of one full weight.
+            let [actual, expected] = [(&device, groups), (&reference(), 1)].map(|(device, own_groups)| {
+                let (x, weight) = (noise(&[2, 5, 7, 9], device).requires_grad(), noise(&[10, 5 / groups, 3, 3], device).requires_grad());
+                let blocks = (Tensor::arange(10, device) / 2).floor().reshape([10, 1, 1, 1]).eq(Tensor::arange(5, device).reshape([5, 1, 1]));
+                let y = x.conv2d(&if own_groups == groups { weight.clone() } else { &weight * blocks }, options.groups(own_groups));
+                let gradients = grad(&y.square().mean(..), &[&x, &weight]);
+                Tensor::cat(&[y.flatten(0), gradients[0].flatten(0), gradients[1].flatten(0)], 0)
+            });
+            assert_close(&actual, &values(&expected), 5e-5);
+            // With two filters for each channel, the depthwise input gradient is still a product.
+            let (plan, is_gpu) = (device.last_plan().unwrap(), device.to_string() != "cpu");
+            let expected = if groups > 1 { (false, 1) } else if is_gpu { (true, 0) } else { (false, 3) };
+            assert_eq!((plan.contains("tiles"), plan.matches("conv").count()), expected, "{plan}");
         }
     }
 }

@@ -142,7 +142,8 @@ fn the_scaler_skips_an_overflowing_step_without_a_read() {
 fn a_profile_names_each_kernel_and_each_new_plan() {
     for device in backends() {
         let (a, b) = (Tensor::from_slice(&[1f32; 600], [20, 30], &device), Tensor::from_slice(&[1f32; 300], [30, 10], &device));
-        let (line, (_, profile)) = (here(0), device.profile(|| values(&a.matmul(&b).relu())));
+        let y = a.matmul(&b).relu();
+        let (line, (_, profile)) = (here(1), device.profile(|| values(&y)));
         assert_eq!((profile.kernels.len(), profile.kernels[0].flops, profile.waits.len(), profile.misses.len()), (1, 12000.0, 1, 1));
         assert_mentions(&profile, &["matmul 20×(30)×10", &line, "new plan"]);
         let trace: serde_json::Value = serde_json::from_str(&wgrad::Profile::trace_json(&[profile])).unwrap();

@@ -4,7 +4,6 @@ use wgrad_core::{DType, Device, Result, Tensor};
 
 /// The mean and standard deviation of each channel, or of each feature of plain vectors.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Standardization {
     /// What is subtracted.
     pub mean: Vec<f32>,

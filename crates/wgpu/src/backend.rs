@@ -6,7 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use wgrad_core::Result;
 use wgrad_core::backend::{Backend, Compiled, Counters, Fault, Kind, Launch, Memory};
-use wgrad_core::plan::{Kernel, Limits, Plan, Work};
+use wgrad_core::plan::{Kernel, Limits, Plan, WinogradFrom, Work};
 
 use crate::adapters::{Adapter, AdapterKind, IMMEDIATE_BYTES, max_tensor_bytes};
 use crate::context::{Context, Pipeline};
@@ -34,6 +34,8 @@ pub struct Options {
     pub minimal: bool,
     /// The variant of every product that it fits.
     pub variant: Option<Choice>,
+    /// Where to use Winograd's convolution, in place of the adapter's own threshold.
+    pub winograd: Option<WinogradFrom>,
     /// Times every product that is compiled.
     pub tuner: Option<Tuner>,
 }
@@ -114,6 +116,7 @@ pub struct Gpu {
     queue: Queue,
     hardware: Hardware,
     tiling: Tiling,
+    winograd: Option<WinogradFrom>,
     tuner: Option<Tuner>,
     buffers_made: u64,
     shaders_compiled: u64,
@@ -133,10 +136,12 @@ impl Gpu {
             workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
             buffer_bytes: max_tensor_bytes(&limits) as usize,
             units: compute_units(adapter),
+            is_software: adapter.kind == AdapterKind::Software,
         };
         let table = if options.tuner.is_some() { Table::default() } else { Table::load(adapter)? };
         let tiling = Tiling { forced: options.variant, table };
-        Ok(Self { adapter, queue: Queue::new(context)?, hardware, tiling, tuner: options.tuner, buffers_made: 0, shaders_compiled: 0 })
+        let winograd = options.winograd.or(winograd_threshold(adapter, hardware.units));
+        Ok(Self { adapter, winograd, queue: Queue::new(context)?, hardware, tiling, tuner: options.tuner, buffers_made: 0, shaders_compiled: 0 })
     }
 
     /// A switch that loses the device, for every handle to it, as a driver reset would.
@@ -157,6 +162,14 @@ fn compute_units(adapter: &Adapter) -> usize {
     }
 }
 
+/// The more arithmetic a GPU does for each byte of memory traffic, the more channels it takes for
+/// the transforms to pay. Consumer cards do about three times as much as those with stacked memory.
+fn winograd_threshold(adapter: &Adapter, units: usize) -> Option<WinogradFrom> {
+    let has_stacked_memory = ["H100", "H200", "A100"].iter().any(|name| adapter.name.contains(name));
+    let channels = std::env::var("XW").map_or(if has_stacked_memory { 40 } else { 120 }, |v| v.parse().unwrap());
+    (adapter.kind != AdapterKind::Software).then_some(WinogradFrom { channels, products: units << 23 })
+}
+
 impl Backend for Gpu {
     fn name(&self) -> String {
         format!("gpu:{}", self.adapter.index)
@@ -169,7 +182,7 @@ impl Backend for Gpu {
     fn limits(&self) -> Limits {
         let bindings = self.queue.context.device.limits().max_storage_buffers_per_shader_stage as usize;
         let words = IMMEDIATE_BYTES as usize / 4 - SIZE_WORDS;
-        Limits { mixed_precision: self.hardware.matrices.is_some(), bindings: bindings.min(MAX_BINDINGS), words, buffer_bytes: self.hardware.buffer_bytes }
+        Limits { winograd: self.winograd, mixed_precision: self.hardware.matrices.is_some(), bindings: bindings.min(MAX_BINDINGS), words, buffer_bytes: self.hardware.buffer_bytes }
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<Box<Memory>> {

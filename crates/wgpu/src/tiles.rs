@@ -5,6 +5,7 @@ use wgrad_core::plan::{Operand, Product};
 
 use crate::kernels::Hardware;
 use crate::kernels::product::Reading;
+use crate::shader::THREADS;
 use crate::tune::Table;
 
 /// The most turns of a product's main loop, to stay below the limit of old Mesa drivers.
@@ -12,6 +13,10 @@ const MAX_TURNS: usize = 8192;
 /// The most memory for the partial sums of a split product, unless its depth leaves no choice.
 const MAX_PARTIAL_BYTES: usize = 64 << 20;
 const LAUNCH_CYCLES: f64 = 5300.0;
+/// One step of the depth, for a workgroup of the direct kernel.
+const DIRECT_CYCLES: f64 = 80.0;
+/// A software adapter runs a product of fewer multiply-adds sooner than it compiles a tiled kernel.
+const NOT_WORTH_COMPILING: usize = 1 << 19;
 
 /// The shape of a workgroup's work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,8 +66,12 @@ pub(crate) struct Layout {
 }
 
 impl Tile {
+    /// Not a tile as such: each thread reads the operands for four results itself.
+    pub(crate) const DIRECT: Self = tile([THREADS, 4, 4], [1, 4], 1, 0);
+
     /// Every tile there is.
     pub const ALL: &[Self] = &[
+        Self::DIRECT,
         turned([128, 128, 8], [16, 8], 1, 2),
         turned([256, 64, 8], [16, 8], 1, 2),
         turned([128, 128, 8], [8, 8], 1, 2),
@@ -122,6 +131,9 @@ impl Tile {
     /// The workgroups that cover the result.
     pub(crate) fn blocks(&self, product: &Product) -> usize {
         let [batches, rows, columns, _] = product.sizes();
+        if *self == Self::DIRECT {
+            return (batches * rows * columns.div_ceil(4)).div_ceil(THREADS);
+        }
         batches * rows.div_ceil(self.rows) * columns.div_ceil(self.columns)
     }
 
@@ -158,7 +170,7 @@ impl Choice {
     /// This choice with as near a number of splits as `product` allows.
     fn limited(self, product: &Product, hardware: &Hardware) -> Self {
         let [batches, rows, columns, depth] = product.sizes();
-        let turns = depth.div_ceil(self.tile.depth);
+        let turns = if self.tile == Tile::DIRECT { depth } else { depth.div_ceil(self.tile.depth) };
         let most = MAX_PARTIAL_BYTES.min(hardware.buffer_bytes) / (4 * batches * rows * columns);
         Self { splits: self.splits.min(most).min(turns).max(turns.div_ceil(MAX_TURNS)), ..self }
     }
@@ -190,7 +202,8 @@ impl Choice {
             Reading { along_inner: true, .. } => 0.12 * size as f64,
             _ => 0.085 * size as f64,
         };
-        let turn = tile.depth as f64 * (area as f64 * per_product + fetch(&product.left, tile.rows) + fetch(&product.right, tile.columns));
+        let tiled = area as f64 * per_product + fetch(&product.left, tile.rows) + fetch(&product.right, tile.columns);
+        let turn = tile.depth as f64 * if tile == Tile::DIRECT { DIRECT_CYCLES } else { tiled };
         let finish = area as f64 * (0.146 * tile.slices as f64 + if columns % 4 == 0 { 0.0 } else { 0.26 });
 
         // Workgroups that fit a unit's registers together hide each other's latency.
@@ -217,6 +230,9 @@ impl Tiling {
         let given = self.forced.or_else(|| self.table.get(product));
         if let Some(choice) = given.filter(|choice| Tile::ALL.contains(&choice.tile) && choice.tile.fits(product, hardware)) {
             return choice.limited(product, hardware);
+        }
+        if hardware.is_software && product.sizes().iter().product::<usize>() < NOT_WORTH_COMPILING {
+            return Choice { tile: Tile::DIRECT, splits: 1 }.limited(product, hardware);
         }
         let costs = Choice::candidates(product, hardware).into_iter().map(|choice| (choice.cost(product, hardware), choice));
         costs.min_by(|a, b| a.0.total_cmp(&b.0)).expect("small tiles fit every adapter").1

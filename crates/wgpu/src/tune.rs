@@ -130,7 +130,8 @@ impl Tuner {
         }
         let default = tiling.choose(product, hardware);
         let mut choices = Choice::candidates(product, hardware);
-        choices.retain(|choice| choice.cost(product, hardware) <= HOPELESS * default.cost(product, hardware));
+        choices.retain(|choice| choice.tile == crate::Tile::DIRECT && product.sizes()[3]<300 || choice.cost(product, hardware) <= HOPELESS * default.cost(product, hardware));
+        choices.extend((!choices.contains(&default)).then_some(default));
         let mut trials = run_trials(product, counts, &choices, queue, hardware)?;
         trials.sort_by(|a, b| b.correct.cmp(&a.correct).then(a.seconds.total_cmp(&b.seconds)));
         let name = Work::Product(product.clone().into()).to_string();

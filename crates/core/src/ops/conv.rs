@@ -1,10 +1,11 @@
 //! Convolution in its three forms, which differentiate into each other. All run channels-last.
 
 use super::matmul::product;
+use super::winograd::Winograd;
 use crate::context;
 use crate::dtype::Kind;
 use crate::node::Record;
-use crate::operation::{Backward, Call, Operation, Reads};
+use crate::operation::{Backward, Call, Lowering, Operation, Reads};
 use crate::plan::builder::{Array, Builder};
 use crate::plan::{Operand, Patches};
 use crate::shape::Pair;
@@ -66,12 +67,38 @@ impl ConvOptions {
     #[track_caller]
     fn record(self, form: &'static Operation, shape: &[usize], inputs: [&Tensor; 2]) -> Tensor {
         let pairs = [self.stride, self.padding.map(|width| width as usize), self.dilation, [self.groups, self.mixed_precision]];
+        let is_depthwise = self.groups > 1 && self.groups == inputs[0].shape()[1];
+        let form = match form {
+            _ if is_depthwise && std::ptr::eq(form, &FORWARD) => &DEPTHWISE,
+            _ if is_depthwise && std::ptr::eq(form, &WEIGHT_GRADIENT) => &DEPTHWISE_WEIGHT_GRADIENT,
+            _ => form,
+        };
         Record::new(form, shape).settings(pairs.into_iter().flatten()).of(&inputs)
     }
 
     /// The extent that a kernel of `taps` covers along `axis`.
     fn reach(&self, axis: usize, taps: usize) -> i64 {
         (taps as i64 - 1) * self.dilation[axis] as i64 + 1
+    }
+
+    fn winograd(&self, builder: &Builder, weight: &[usize], result: &[usize]) -> Option<Winograd> {
+        let is_plain = *self == Self { padding: self.padding, ..Self::default() };
+        is_plain.then(|| Winograd::choose(builder, weight, result, self.padding)).flatten()
+    }
+
+    /// The `[images, height, width, kernel height, kernel width, channels, 1]` windows of `x`.
+    fn windows(&self, x: &Tensor, weight: &[usize], result: &[usize]) -> Tensor {
+        let (mut x, mut widths) = (x.permute(TO_CHANNELS_LAST), [[0; 2]; 3]);
+        let spans = [0, 1].map(|axis| (result[axis + 2] - 1) * self.stride[axis] + self.reach(axis, weight[axis + 2]) as usize);
+        for axis in 0..2 {
+            widths[axis] = [self.padding[axis], spans[axis] as i64 - self.padding[axis] - x.size(axis + 1) as i64].map(|width| width.max(0) as usize);
+        }
+        x = x.pad(&widths, 0.0).contiguous();
+        for axis in 0..2 {
+            x = x.narrow(axis + 1, (-self.padding[axis]).max(0) as usize, spans[axis]);
+            x = x.unfold(axis + 1, self.reach(axis, weight[axis + 2]) as usize, self.stride[axis]).slice_step(-1, 0.., self.dilation[axis]);
+        }
+        x.permute([0, 1, 2, 4, 5, 3]).unsqueeze(-1)
     }
 
     /// The patches of `images`, for a weight and a result of these shapes.
@@ -94,6 +121,9 @@ static FORWARD: Operation = Operation::primitive("conv2d", |builder, step| {
     if x.shape.contains(&0) {
         return builder.zeros(step.shape, Kind::Float);
     }
+    if let Some(winograd) = options.winograd(builder, &weight.shape, step.shape) {
+        return winograd.forward(builder, x, weight, step.shape);
+    }
     let &[images, channels, height, width] = step.shape else { unreachable!("results have four axes") };
     let patches = options.patches(builder, x, &weight.shape, step.shape, false);
     let filters = builder.permute(weight, &TO_CHANNELS_LAST);
@@ -113,6 +143,9 @@ static WEIGHT_GRADIENT: Operation = Operation::primitive("conv2d", |builder, ste
     if x.shape.contains(&0) {
         return builder.zeros(step.shape, Kind::Float);
     }
+    if let Some(winograd) = options.winograd(builder, step.shape, &grad.shape) {
+        return winograd.weight_gradient(builder, x, grad, step.shape);
+    }
     let patches = options.patches(builder, x, step.shape, &grad.shape, true);
     let (pixels, filters) = (patches.inner.count(), step.shape[0] / options.groups);
     // The same copy, if one is needed, serves the input gradient.
@@ -126,6 +159,26 @@ static WEIGHT_GRADIENT: Operation = Operation::primitive("conv2d", |builder, ste
     0 => other_form(b, 0, &INPUT_GRADIENT, [&b.inputs[1], b.grad]),
     _ => other_form(b, 1, &FORWARD, [&b.inputs[0], b.grad]),
 });
+
+/// With one channel in each group there are no matrices to multiply, so it is a sum over windows.
+static DEPTHWISE: Operation = Operation {
+    lowering: Lowering::Composite(|c| {
+        let (options, weight) = (ConvOptions::from_settings(c.settings), &c.inputs[1]);
+        let filters = weight.permute([2, 3, 0, 1]).contiguous().reshape([weight.size(2), weight.size(3), options.groups, c.shape[1] / options.groups]);
+        (options.windows(&c.inputs[0], weight.shape(), c.shape) * filters).sum([3, 4]).flatten(3).permute(FROM_CHANNELS_LAST)
+    }),
+    ..FORWARD
+};
+
+static DEPTHWISE_WEIGHT_GRADIENT: Operation = Operation {
+    lowering: Lowering::Composite(|c| {
+        let (options, grad) = (ConvOptions::from_settings(c.settings), &c.inputs[1]);
+        let spread = [grad.size(0), grad.size(2), grad.size(3), 1, 1, options.groups, c.shape[0] / options.groups];
+        let terms = options.windows(&c.inputs[0], c.shape, grad.shape()) * grad.permute(TO_CHANNELS_LAST).contiguous().reshape(spread);
+        terms.sum([0, 1, 2]).flatten(2).permute([2, 0, 1]).unsqueeze(1)
+    }),
+    ..WEIGHT_GRADIENT
+};
 
 /// Of `[output gradient, weight]`.
 static INPUT_GRADIENT: Operation = Operation::composite("conv_transpose2d", input_gradient).gradient(Reads::Inputs, |b, input| match input {

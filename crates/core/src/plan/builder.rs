@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Binary, Check, Id, Lines, Opaque, Operand, Pattern, Primitive, Scalar, Site, Value};
+use super::{Binary, Check, Id, Limits, Lines, Opaque, Operand, Pattern, Primitive, Scalar, Site, Value};
 use crate::dtype::Kind;
 use crate::operation::Word;
 use crate::shape::{self, Shape};
@@ -32,6 +32,7 @@ type Identity = (Primitive, SmallVec<[Id; 3]>, usize, Kind, bool);
 /// A graph under construction.
 #[derive(Default)]
 pub struct Builder {
+    pub(crate) limits: Limits,
     pub(super) values: Vec<Value>,
     known: FxHashMap<Identity, Id>,
     /// The recorded words, which each run replaces, followed by the plan's own.
@@ -44,8 +45,8 @@ pub struct Builder {
 }
 
 impl Builder {
-    pub(super) fn new(recorded_words: usize) -> Self {
-        Self { words: vec![0; recorded_words], ..Self::default() }
+    pub(super) fn new(limits: Limits, recorded_words: usize) -> Self {
+        Self { limits, words: vec![0; recorded_words], ..Self::default() }
     }
 
     pub(crate) fn kind(&self, x: &Array) -> Kind {

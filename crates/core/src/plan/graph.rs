@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Binary, Pattern, Product, Unary};
+use super::{Binary, Pattern, Product, TileTransform, Unary};
 use crate::custom::CustomKernel;
 use crate::dtype::Kind;
 
@@ -56,6 +56,8 @@ pub enum Opaque {
         /// Whether all lines share one line of indices.
         shared_index: bool,
     },
+    /// See [`TileTransform`].
+    Tiles(TileTransform),
     /// A user's kernel.
     Custom(CustomKernel),
 }

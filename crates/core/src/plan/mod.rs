@@ -13,6 +13,7 @@ mod product;
 mod program;
 mod roots;
 mod scalar;
+mod winograd;
 
 use std::sync::Arc;
 
@@ -22,6 +23,7 @@ pub use pattern::{Dim, Pattern, Shift};
 pub use product::{Bound, Operand, Patches, Product};
 pub use program::{Code, Instruction, Level, Program, Register};
 pub use scalar::{Binary, MIX_FACTORS, MIX_SHIFTS, Unary};
+pub use winograd::{TILE_SIDE, TILE_STEP, TileRole, TileTransform, WinogradFrom};
 
 use crate::error::{Error, Result};
 use crate::node::Extra;
@@ -33,7 +35,7 @@ use builder::{Array, Builder};
 pub const MAX_ELEMENTS: usize = i32::MAX as usize;
 
 /// What one kernel of a backend can hold.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Limits {
     /// Buffers: at least 8.
     pub bindings: usize,
@@ -43,6 +45,8 @@ pub struct Limits {
     pub buffer_bytes: usize,
     /// Whether products can take f16 inputs.
     pub mixed_precision: bool,
+    /// Where convolutions become [`Opaque::Tiles`] and batched products, if anywhere.
+    pub winograd: Option<WinogradFrom>,
 }
 
 /// A buffer of a run.
@@ -99,7 +103,7 @@ pub struct Plan {
 
 impl Plan {
     pub(crate) fn new(walk: &Walk, limits: &Limits, trap_nan: bool) -> Result<Self> {
-        let mut builder = Builder::new(walk.words.len());
+        let mut builder = Builder::new(*limits, walk.words.len());
         let mut arrays: Vec<Option<Array>> = vec![None; walk.entries.len()];
         // The order of recording is the order of a good schedule: a layer's gradients lie together.
         let mut order: Vec<_> = (0..walk.entries.len()).collect();

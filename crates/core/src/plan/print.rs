@@ -36,6 +36,9 @@ impl Display for Work {
             Self::Opaque(Opaque::Scan(lines), _) => write!(f, "scan {lines}"),
             Self::Opaque(Opaque::Sort(lines), _) => write!(f, "sort {lines}"),
             Self::Opaque(Opaque::Scatter { lines, .. }, _) => write!(f, "scatter {lines}"),
+            Self::Opaque(Opaque::Tiles(transform), _) => {
+                write!(f, "{:?} {} tiles {}", transform.role, if transform.to_tiles { "to" } else { "from" }, transform.plane())
+            }
             Self::Opaque(Opaque::Custom(kernel), _) => write!(f, "kernel {}", kernel.name()),
         }
     }

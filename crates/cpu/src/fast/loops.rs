@@ -101,7 +101,7 @@ impl Runnable for Rows {
 }
 
 /// Any other reduction. Blocks are added up element by element, into partial results in scratch
-/// memory, `[term][chunk][line]`. A second pass folds those and runs the rest of the program.
+/// memory, `[fold][chunk][line]`. A second pass folds those and runs the rest of the program.
 struct Columns {
     elements: Routine,
     totals: Routine,
@@ -119,26 +119,24 @@ impl Columns {
 
     #[inline(always)]
     unsafe fn add_up<S: Simd>(&self, simd: S, context: &Context, machine: &mut Machine, arena: &mut Arena, task: usize) {
-        let (Lines { length, inner, .. }, terms) = (self.lines, &self.elements.terms);
+        let (Lines { length, inner, .. }, folds) = (self.lines, &self.elements.folds);
         let (strips, chunks) = (inner.div_ceil(self.width), self.chunks());
         let (outer, chunk, columns) = (task / strips / chunks, task / strips % chunks, piece(task % strips, self.width, inner));
         let (steps, width, room) = (piece(chunk, self.per_block * CHUNK_BLOCKS, length), columns.len(), BLOCK + SLACK);
-        let sums = arena.reserve((terms.len() + 1) * room);
-        // SAFETY: tasks have disjoint elements and disjoint partial results, and each term has
+        let start = arena.reserve((folds.len() + 1) * room);
+        let sums: SmallVec<[_; 4]> = (0..folds.len()).map(|number| start.wrapping_add(number * room).cast_const()).collect();
+        // SAFETY: tasks have disjoint elements and disjoint partial results, and each fold has
         // `room` in the arena.
         unsafe {
-            for (number, (fold, _)) in terms.iter().enumerate() {
-                fill_over(simd, fold.identity(), sums.add(number * room), self.per_block * width);
+            for (fold, sums) in folds.iter().zip(&sums) {
+                fill_over(simd, fold.identity(), sums.cast_mut(), self.per_block * width);
             }
             for step in steps.clone().step_by(self.per_block) {
                 let (first, count) = ((outer * length + step) * inner + columns.start, self.per_block.min(steps.end - step) * width);
-                machine.run(simd, &self.elements, context, &Block::flat(first..first + count, &[]));
-                for (number, &(fold, register)) in terms.iter().enumerate() {
-                    fold.accumulate(simd, sums.add(number * room), machine.source(register), count);
-                }
+                machine.run(simd, &self.elements, context, &Block::flat(first..first + count, &sums));
             }
-            for (number, &(fold, _)) in terms.iter().enumerate() {
-                let (sums, mut rows) = (sums.add(number * room), self.per_block);
+            for (number, fold) in folds.iter().enumerate() {
+                let (sums, mut rows) = (sums[number].cast_mut(), self.per_block);
                 while rows > 1 {
                     fold.accumulate(simd, sums, Source { at: sums.add(rows.div_ceil(2) * width), step: 1 }, rows / 2 * width);
                     rows = rows.div_ceil(2);
@@ -152,7 +150,7 @@ impl Columns {
 
 impl Runnable for Columns {
     fn scratch_bytes(&self) -> usize {
-        4 * self.elements.terms.len() * self.chunks() * self.lines.count()
+        4 * self.elements.folds.len() * self.chunks() * self.lines.count()
     }
 
     unsafe fn run(&self, context: &Context) {
@@ -161,9 +159,8 @@ impl Runnable for Columns {
             // SAFETY: by the caller's promise.
             unsafe { self.add_up(simd, context, machine, arena, task) }
         });
-        let folds: SmallVec<[_; 4]> = self.elements.terms.iter().map(|term| term.0).collect();
         // SAFETY: the pass above has filled scratch memory.
-        unsafe { finish_partials(context, &self.totals, &folds, 0, [self.chunks(), self.lines.count()]) };
+        unsafe { finish_partials(context, &self.totals, &self.elements.folds, 0, [self.chunks(), self.lines.count()]) };
     }
 }
 

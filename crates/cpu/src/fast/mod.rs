@@ -24,7 +24,7 @@ use wgrad_core::backend::{Backend, Compiled, Counters, Fault, Kind, Launch, Memo
 use wgrad_core::plan::{Kernel, Limits, MAX_ELEMENTS, Opaque, Plan, Work};
 use wgrad_core::{Error, Result};
 
-pub(crate) const LIMITS: Limits = Limits { mixed_precision: false, bindings: 24, words: 64, buffer_bytes: MAX_ELEMENTS.saturating_mul(4) };
+pub(crate) const LIMITS: Limits = Limits { winograd: None, mixed_precision: false, bindings: 24, words: 64, buffer_bytes: MAX_ELEMENTS.saturating_mul(4) };
 
 /// An error if the plan has a user's kernel that only a GPU can run.
 pub(crate) fn require_twins(plan: &Plan) -> Result<()> {

@@ -50,7 +50,7 @@ impl Plain {
                     self.add(&mut output[index.to_bits() as usize * inner + number * width % inner..], values);
                 }
             }
-            Opaque::Custom(_) => unreachable!("a user's kernel has no planes"),
+            Opaque::Custom(_) | Opaque::Tiles(_) => unreachable!("these have no planes"),
         }
     }
 }
@@ -63,6 +63,7 @@ impl Runnable for Plain {
         // SAFETY: each part of the output is handed out once.
         let output = |start: usize, length: usize| unsafe { std::slice::from_raw_parts_mut(context.buffers[slot].0.add(start), length) };
         match self.work {
+            Opaque::Tiles(_) => unreachable!("the CPU's limits do not ask for Winograd's method"),
             Opaque::Custom(ref kernel) => kernel.run_twin(&inputs, output(0, count)),
             Opaque::Scan(lines) | Opaque::Sort(lines) | Opaque::Scatter { lines, .. } => {
                 let (size, per_task) = (count / lines.outer, 4096usize.div_ceil(lines.length * lines.inner));

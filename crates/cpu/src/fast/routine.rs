@@ -27,7 +27,7 @@ pub(super) struct Machine {
 pub(super) struct Block<'a> {
     pub elements: Range<usize>,
     pub lines: Range<usize>,
-    /// The product, or the totals of the reductions.
+    /// The product, or for each reduction its running sums or its totals.
     pub given: &'a [*const f32],
 }
 
@@ -45,10 +45,6 @@ impl<'a> Block<'a> {
 }
 
 impl Machine {
-    pub fn source(&self, register: usize) -> Source {
-        self.sources[register]
-    }
-
     /// Computes and stores one block, no larger than the routine was made for.
     ///
     /// # Safety
@@ -148,6 +144,7 @@ impl Machine {
                     }
                     return safe;
                 }
+                Action::Accumulate(fold, number) => fold.accumulate(simd, block.given[number].cast_mut(), operand(0), count),
                 Action::FoldRows(fold) => {
                     let (terms, length) = (operand(0), block.elements.len() / count);
                     for row in 0..count {

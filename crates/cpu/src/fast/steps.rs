@@ -25,6 +25,8 @@ pub(super) enum Action {
     /// The word, and whether the values are floats.
     Trap(usize, bool),
     FoldRows(Fold),
+    /// Folds a block into the caller's array with this number, element by element.
+    Accumulate(Fold, usize),
     Spread,
 }
 
@@ -54,8 +56,10 @@ pub(super) struct Routine {
     pub hoisted: Vec<Step>,
     pub steps: Vec<Step>,
     pub outputs: Vec<Output>,
-    /// What a caller that accumulates must fold, and how.
-    pub terms: Vec<(Fold, Register)>,
+    /// The folds of its [`Action::Accumulate`] steps.
+    pub folds: Vec<Fold>,
+    /// The slots that it reads or writes at each element's own index.
+    pub streams: Vec<usize>,
     pub registers: usize,
     pub cells: usize,
     /// Cycles for a hundred elements, roughly.
@@ -65,16 +69,16 @@ pub(super) struct Routine {
 }
 
 impl Routine {
-    /// With a `level`, only that one: the caller folds the terms, and gives the totals. Without,
+    /// With a `level`, only that one: the caller gives arrays for the sums, and later the totals. Without,
     /// blocks are whole rows.
     pub fn new(plan: &Plan, kernel: &Kernel, level: Option<Level>, block: usize) -> Self {
         let program = &kernel.program;
         let is_float = |register: Register| program[register].kind == Kind::Float;
-        let included = |register: Register| level.is_none_or(|level| program[register].level == level);
-        let stores: Vec<_> = kernel.stores.iter().filter(|store| included(store.register)).collect();
-        let folds = program.iter().filter_map(|step| if let Code::Reduce(op, term) = step.code { Some((Fold(op, is_float(term)), term)) } else { None });
-        let terms: Vec<_> = folds.filter(|_| level == Some(Level::Element)).collect();
-        let kept: Vec<_> = stores.iter().map(|store| store.register).chain(terms.iter().map(|term| term.1)).collect();
+        let at_level = |register: Register| level.is_none_or(|level| program[register].level == level);
+        let accumulates = |register: Register| level == Some(Level::Element) && matches!(program[register].code, Code::Reduce(..));
+        let included = |register: Register| at_level(register) || accumulates(register);
+        let stores: Vec<_> = kernel.stores.iter().filter(|store| at_level(store.register)).collect();
+        let kept: Vec<_> = stores.iter().map(|store| store.register).chain((0..program.len()).filter(|&register| accumulates(register))).collect();
 
         let (mut uses, mut uniform) = (vec![0; program.len()], vec![false; program.len()]);
         program.iter().flat_map(|step| step.code.operands()).chain(kept.iter().copied()).for_each(|register| uses[register] += 1);
@@ -103,6 +107,7 @@ impl Routine {
                     Action::Gather { slot: plan.slot_of[source], bytes: plan.values[source].kind == Kind::Byte, count: plan.values[source].count }
                 }
                 Code::Reduce(op, term) if level.is_none() => Action::FoldRows(Fold(op, is_float(term))),
+                Code::Reduce(op, term) if accumulates(register) => Action::Accumulate(Fold(op, is_float(term)), given.next().unwrap_or(0)),
                 Code::Product | Code::Reduce(..) => return (Action::Given(given.next().unwrap_or(0)), Vec::new()),
                 Code::Spread(_) => Action::Spread,
                 Code::Trap(word, ..) => Action::Trap(word, is_float(register)),
@@ -136,11 +141,11 @@ impl Routine {
         }
 
         let part = u64::from(level == Some(Level::Line));
-        let mut routine = Self { hoisted: Vec::new(), steps: Vec::new(), outputs: Vec::new(), terms, registers: 2 * program.len(), cells: 0, cost: 0, part };
+        let mut routine = Self { hoisted: Vec::new(), steps: Vec::new(), outputs: Vec::new(), folds: Vec::new(), streams: Vec::new(), registers: 2 * program.len(), cells: 0, cost: 0, part };
         let (mut cell_of, mut occupied, sources) = (vec![0; program.len()], Vec::<(usize, usize)>::new(), kernel.sources());
         for (register, (action, operands)) in translated {
             let Some(dies_at) = last_use[register] else { continue };
-            let (level, operands) = (program[register].level, std::array::from_fn(|i| operands.get(i).copied().unwrap_or(0)));
+            let (level, operands) = (level.unwrap_or(program[register].level), std::array::from_fn(|i| operands.get(i).copied().unwrap_or(0)));
             let mut step = Step { action, register, operands, level, cell: 0, hoisted_count: 1, direct: None };
             if let Code::Load(_, pattern) = &program[register].code
                 && let Some(outermost) = pattern.dims.first().filter(|dim| dim.stride == 0 && !uniform[register])
@@ -165,6 +170,11 @@ impl Routine {
             }
             occupied.push((step.cell, dies_at));
             routine.cost += step.cost();
+            match (&step.action, &program[register].code) {
+                (Action::Accumulate(fold, _), _) => routine.folds.push(*fold),
+                (Action::Load { slot, bytes: false, .. }, Code::Load(_, pattern)) if pattern.is_identity() => routine.streams.push(*slot),
+                _ => {}
+            }
             let slot = stores.iter().find(|store| store.register == register).map(|store| plan.slot_of[store.value]);
             let is_read = |slot: &usize| sources.iter().any(|&source| plan.slot_of[source] == *slot);
             step.direct = slot.filter(|slot| !is_read(slot) || (stores.len() == 1 && register + 1 == program.len()));
@@ -174,6 +184,9 @@ impl Routine {
             Output { slot: plan.slot_of[store.value], register: store.register, level: program[store.register].level, cell: cell_of[store.register] }
         };
         routine.outputs = stores.iter().map(output).collect();
+        routine.streams.extend(routine.outputs.iter().map(|output| output.slot));
+        routine.streams.sort_unstable();
+        routine.streams.dedup();
         routine
     }
 
@@ -185,7 +198,7 @@ impl Routine {
 
     /// Roughly the cycles that `count` elements take.
     pub fn cycles(&self, count: usize) -> usize {
-        count * (self.cost + 20 * (self.outputs.len() + self.terms.len())) / 100
+        count * (self.cost + 20 * self.outputs.len()) / 100
     }
 }
 
@@ -195,7 +208,7 @@ impl Step {
         match self.action {
             Action::Compute(Operation::Unary(Neg | Abs | ToFloat, _)) => 10,
             Action::Compute(Operation::Unary(..) | Operation::Binary(Binary::Pow | Binary::Div, _)) | Action::Gather { .. } => 80,
-            Action::Load { .. } | Action::FoldRows(_) => 25,
+            Action::Load { .. } | Action::FoldRows(_) | Action::Accumulate(..) => 25,
             _ => 10,
         }
     }

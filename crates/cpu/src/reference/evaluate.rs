@@ -1,7 +1,7 @@
 //! The definition of each primitive. Every element is an f64, which holds any i32 exactly.
 
 use wgrad_core::backend::{Fault, Kind};
-use wgrad_core::plan::{Binary, Id, Lines, MIX_FACTORS, MIX_SHIFTS, Opaque, Operand, Plan, Primitive, Product, Scalar, Unary};
+use wgrad_core::plan::{Binary, Id, Lines, MIX_FACTORS, MIX_SHIFTS, Opaque, Operand, Plan, Primitive, Product, Scalar, TILE_SIDE, TILE_STEP, TileTransform, Unary};
 
 pub(super) fn decode(word: u32, kind: Kind) -> f64 {
     if kind == Kind::Float { f32::from_bits(word).into() } else { word.cast_signed().into() }
@@ -89,6 +89,27 @@ pub(super) fn product(product: &Product, [left, right]: [&[f64]; 2], words: &[u3
     result
 }
 
+/// A tile transform, with `weigh` applied to each of its coefficients.
+pub(super) fn tiles(transform: TileTransform, count: usize, input: &[f64], weigh: fn(f64) -> f64) -> Vec<f64> {
+    let (TileTransform { size, channels, padding, tiles, .. }, matrix) = (transform, transform.role.matrix());
+    let pairs = |side: usize| (0..side * side).map(move |number| [number / side, number % side]);
+    let mut result = vec![0.0; count];
+    for index in 0..transform.plane() {
+        let (tile, image) = ([index / channels / tiles[1] % tiles[0], index / channels % tiles[1]], index / channels / (tiles[0] * tiles[1]));
+        for within in pairs(matrix[0].len()) {
+            let coordinate = |axis: usize| usize::try_from((tile[axis] * TILE_STEP + within[axis]) as i64 - padding[axis]).ok().filter(|&at| at < size[axis]);
+            let (Some(y), Some(x)) = (coordinate(0), coordinate(1)) else { continue };
+            let pixel = ((image * size[0] + y) * size[1] + x) * channels + index % channels;
+            for [a, b] in pairs(TILE_SIDE) {
+                let (entry, weight) = ((a * TILE_SIDE + b) * transform.plane() + index, matrix[a][within[0]] * matrix[b][within[1]]);
+                let (from, to) = if transform.to_tiles { (pixel, entry) } else { (entry, pixel) };
+                result[to] += if weight == 0.0 { 0.0 } else { weigh(weight) * input[from] };
+            }
+        }
+    }
+    result
+}
+
 pub(super) fn opaque(work: &Opaque, kind: Kind, count: usize, inputs: &[&[f64]]) -> Vec<f64> {
     let mut result = vec![0.0; count];
     match *work {
@@ -116,6 +137,7 @@ pub(super) fn opaque(work: &Opaque, kind: Kind, count: usize, inputs: &[&[f64]])
                 }
             }
         }
+        Opaque::Tiles(transform) => result = tiles(transform, count, inputs[0], |weight| weight),
         Opaque::Custom(ref kernel) => {
             let narrowed: Vec<Vec<f32>> = inputs.iter().map(|x| x.iter().map(|&x| x as f32).collect()).collect();
             let mut output = vec![0.0; count];

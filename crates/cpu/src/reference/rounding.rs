@@ -128,6 +128,7 @@ pub(super) fn bounded(evaluator: &mut Evaluator, id: Id, inputs: &[&Bounded]) ->
         Primitive::Opaque(Opaque::Scatter { lines, .. }) => {
             scaled(evaluator.evaluate(id, &[&inputs[0].values, &inputs[1].sizes()]), ULP * lines.length as f64)
         }
+        Primitive::Opaque(Opaque::Tiles(transform)) => scaled(evaluate::tiles(*transform, value.count, &inputs[0].sizes(), f64::abs), sum_error(36)),
         // Nothing is known of a user's arithmetic, so it is judged against its largest result.
         Primitive::Opaque(Opaque::Custom(kernel)) if kernel.require_twin().is_ok() => {
             vec![1e-4 * values.iter().filter(|x| x.is_finite()).fold(0.0, |most, x| x.abs().max(most)); value.count]

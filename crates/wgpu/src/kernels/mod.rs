@@ -26,6 +26,7 @@ pub(crate) struct Hardware {
     pub buffer_bytes: usize,
     /// Roughly how many compute units there are to keep busy.
     pub units: usize,
+    pub is_software: bool,
 }
 
 /// Where a plan's values lie.

@@ -1,8 +1,8 @@
-//! The kernels that nothing fuses into: scan, sort, scatter and the user's own.
+//! The kernels that nothing fuses into: scan, sort, scatter, Winograd's transforms and the user's own.
 
 use minijinja::context;
 use wgrad_core::backend::CustomKernel;
-use wgrad_core::plan::{Id, Lines, Opaque};
+use wgrad_core::plan::{Id, Lines, Opaque, TILE_STEP, TileTransform};
 
 use super::{Hardware, Lowered, Placement};
 use crate::program::type_name;
@@ -35,6 +35,7 @@ pub(super) fn lower(work: &Opaque, inputs: &[Id], output: Id, placement: &Placem
             };
             Lowered { dispatches: (0..lines.length).step_by(SCATTER_TURNS).map(pass).collect(), scratch_bytes: 0 }
         }
+        Opaque::Tiles(transform) => tiles(transform, slots[0], output).into(),
         Opaque::Custom(ref kernel) => custom(kernel, &slots, output).into(),
     }
 }
@@ -57,6 +58,17 @@ fn sort(rows: Lines, keys: usize, buffers: [usize; 2]) -> Lowered {
         shader.finish("sort.wgsl", context! { keys, input, output, threads => THREADS }, count.div_ceil(THREADS))
     };
     Lowered { dispatches: (0..=merges).map(pass).collect(), scratch_bytes: if merges > 0 { 4 * count } else { 0 } }
+}
+
+fn tiles(transform: TileTransform, input: usize, output: usize) -> Dispatch {
+    let (TileTransform { to_tiles, size, channels, padding, tiles, .. }, rows) = (transform, transform.role.matrix());
+    let matrix = if to_tiles { rows.map(Vec::from).to_vec() } else { (0..rows[0].len()).map(|i| rows.map(|row| row[i]).to_vec()).collect() };
+    let mut shader = Shader::new(1);
+    shader.sizes([("plane", transform.plane())]);
+    let (input, output) = (shader.buffer(input, Access::Read), shader.buffer(output, Access::Write));
+    let (size, padding, tiles) = (size.to_vec(), padding.to_vec(), tiles.to_vec());
+    let holes = context! { input, output, matrix, to_tiles, size, channels, padding, tiles, step => TILE_STEP, threads => THREADS };
+    shader.finish("winograd.wgsl", holes, transform.plane().div_ceil(THREADS))
 }
 
 fn custom(kernel: &CustomKernel, inputs: &[usize], output: usize) -> Dispatch {

@@ -10,7 +10,7 @@ use super::reduce::gather_partials;
 use super::{Hardware, Lowered, Placement, lanes_for};
 use crate::program::{Place, Printer};
 use crate::shader::{Access, Shader, is_aligned, keeps_fours};
-use crate::tiles::Choice;
+use crate::tiles::{Choice, Tile};
 
 /// How an operand is read, four elements at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -103,8 +103,13 @@ pub(crate) fn lower(kernel: &Kernel, product: &Product, placement: &Placement, h
         }
     });
 
+    let template = match tile {
+        Tile::DIRECT => "direct.wgsl",
+        Tile { cooperative: true, .. } => "cooperative.wgsl",
+        _ => "product.wgsl",
+    };
     // One call of `finish` takes four rows of four results, or one row as a vector or as scalars.
-    let finished_rows = if shader.lanes == 4 && tile.slices == 1 && !tile.cooperative { 4 } else { 1 };
+    let finished_rows = if shader.lanes == 4 && tile.slices == 1 && template == "product.wgsl" { 4 } else { 1 };
     let places = Place::parts(finished_rows * 4 / shader.lanes);
     let mut printer = Printer::new(&mut shader, kernel, placement);
     let body = if splits == 1 {
@@ -127,7 +132,7 @@ pub(crate) fn lower(kernel: &Kernel, product: &Product, placement: &Placement, h
         finished_rows,
         body,
     };
-    let main = shader.finish(if tile.cooperative { "cooperative.wgsl" } else { "product.wgsl" }, holes, splits * tile.blocks(product));
+    let main = shader.finish(template, holes, splits * tile.blocks(product));
     if splits == 1 {
         return main.into();
     }
