@@ -10,6 +10,19 @@ macro_rules! templates {
 }
 
 templates!(
-    "common.wgsl", "math.wgsl", "fold.wgsl", "map.wgsl", "reduce.wgsl", "rows.wgsl", "operands.wgsl",
-    "product.wgsl", "cooperative.wgsl", "direct.wgsl", "winograd.wgsl", "scan.wgsl", "sort.wgsl", "scatter.wgsl", "custom.wgsl"
+    "common.wgsl",
+    "math.wgsl",
+    "fold.wgsl",
+    "map.wgsl",
+    "reduce.wgsl",
+    "rows.wgsl",
+    "operands.wgsl",
+    "product.wgsl",
+    "cooperative.wgsl",
+    "direct.wgsl",
+    "winograd.wgsl",
+    "scan.wgsl",
+    "sort.wgsl",
+    "scatter.wgsl",
+    "custom.wgsl"
 );

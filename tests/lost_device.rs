@@ -16,7 +16,13 @@ fn a_lost_device_is_an_error_and_can_be_opened_again() {
     started.realize().unwrap();
 
     kill();
-    for tensor in [started, &stored + 3, stored.exp(), Tensor::from_slice(&[0f32; 999], [999], &device), stored] {
+    for tensor in [
+        started,
+        &stored + 3,
+        stored.exp(),
+        Tensor::from_slice(&[0f32; 999], [999], &device),
+        stored,
+    ] {
         assert!(matches!(tensor.to_vec::<f32>(), Err(Error::DeviceLost { .. })));
     }
     assert!(matches!(device.synchronize(), Err(Error::DeviceLost { .. })));

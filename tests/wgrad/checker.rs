@@ -21,7 +21,8 @@ impl Backend for Saboteur {
     fn compile(&mut self, plan: &Arc<Plan>) -> Result<Compiled> {
         let mut damaged = Plan::clone(plan);
         (self.damage)(&mut damaged);
-        let (damaged, compiled) = (Arc::new(damaged.clone()), self.inner.compile(&Arc::new(damaged))?);
+        let (damaged, compiled) =
+            (Arc::new(damaged.clone()), self.inner.compile(&Arc::new(damaged))?);
         Ok(Compiled { program: Box::new((damaged, compiled.program)), ..compiled })
     }
 
@@ -65,7 +66,11 @@ impl Backend for Saboteur {
 
 fn checked_backends() -> Vec<Checked> {
     let cpu: Box<dyn Backend> = Box::new(Cpu::open(Default::default()).unwrap());
-    [cpu].into_iter().chain(gpu_backend(Default::default()).map(|gpu| Box::new(gpu) as _)).map(Checked::new).collect()
+    [cpu]
+        .into_iter()
+        .chain(gpu_backend(Default::default()).map(|gpu| Box::new(gpu) as _))
+        .map(Checked::new)
+        .collect()
 }
 
 fn sabotaged(damage: fn(&mut Plan)) -> impl Iterator<Item = Device> {
@@ -91,7 +96,10 @@ fn a_wrong_kernel_is_named_with_the_users_line() {
         assert!(x.matmul(&x).exp().realize().is_ok());
         let hidden = (x.matmul(&x) * 0.02).tanh();
         let line = here(1);
-        assert_mentions(hidden.matmul(&x).realize().unwrap_err(), &[&format!("reference on tanh at {line}"), "matmul 8×(8)×8", "differ"]);
+        assert_mentions(
+            hidden.matmul(&x).realize().unwrap_err(),
+            &[&format!("reference on tanh at {line}"), "matmul 8×(8)×8", "differ"],
+        );
         assert!(x.to_vec::<f32>().is_err(), "nothing is trusted afterwards");
     }
 }
@@ -108,19 +116,28 @@ fn a_buffer_reused_too_early_is_named_with_the_users_line() {
         let product = early.matmul(&late);
         let line = here(1);
         drop((early, late));
-        assert_mentions(product.realize().unwrap_err(), &[&format!("reference on matmul at {line}")]);
+        assert_mentions(
+            product.realize().unwrap_err(),
+            &[&format!("reference on matmul at {line}")],
+        );
     }
 }
 
 #[test]
 fn a_users_kernel_is_checked_against_its_twin() {
-    let Some(device) = checked_backends().into_iter().nth(1).map(|gpu| open(Box::new(gpu))) else { return };
+    let Some(device) = checked_backends().into_iter().nth(1).map(|gpu| open(Box::new(gpu))) else {
+        return;
+    };
     let doubling = |factor: &str| {
         let source = format!("fn element(i: u32) -> f32 {{ return in0[i] * {factor}; }}");
-        Kernel::new("double", &source).cpu(|x, _, y| y.iter_mut().zip(x[0]).for_each(|(y, x)| *y = x * 2.0))
+        Kernel::new("double", &source)
+            .cpu(|x, _, y| y.iter_mut().zip(x[0]).for_each(|(y, x)| *y = x * 2.0))
     };
     doubling("2.0").apply(&[&matrix(&device)]).realize().unwrap();
-    assert_mentions(doubling("2.01").apply(&[&matrix(&device)]).realize().unwrap_err(), &["kernel double", &here(0)]);
+    assert_mentions(
+        doubling("2.01").apply(&[&matrix(&device)]).realize().unwrap_err(),
+        &["kernel double", &here(0)],
+    );
 }
 
 #[test]
@@ -130,7 +147,9 @@ fn training_raises_no_false_alarm() {
     for device in checked_backends().into_iter().map(|backend| open(Box::new(backend))) {
         for name in names {
             let mut run = Run::new(name, 4, &device);
-            (0..steps).try_for_each(|_| run.step().map(drop)).unwrap_or_else(|error| panic!("{name}: {error}"));
+            (0..steps)
+                .try_for_each(|_| run.step().map(drop))
+                .unwrap_or_else(|error| panic!("{name}: {error}"));
         }
     }
 }

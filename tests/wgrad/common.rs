@@ -14,7 +14,10 @@ pub fn gpu_backend(options: Options) -> Option<Gpu> {
     if adapter.is_none() {
         assert!(std::env::var_os("CI").is_none(), "CI is set, but there is no GPU adapter");
         // Past the test harness, which would hide `eprintln!`.
-        NOTE.call_once(|| writeln!(std::io::stderr(), "no GPU adapter was found, so the tests use the CPU alone").unwrap());
+        NOTE.call_once(|| {
+            writeln!(std::io::stderr(), "no GPU adapter was found, so the tests use the CPU alone")
+                .unwrap()
+        });
     }
     adapter.map(|adapter| Gpu::open(adapter, options).unwrap())
 }
@@ -32,7 +35,9 @@ pub fn cpu() -> Device {
 }
 
 pub fn cpu_with(threads: usize, avx2: bool) -> Device {
-    open(Box::new(wgrad_cpu::Cpu::open(wgrad_cpu::Options { threads: Some(threads), avx2 }).unwrap()))
+    open(Box::new(
+        wgrad_cpu::Cpu::open(wgrad_cpu::Options { threads: Some(threads), avx2 }).unwrap(),
+    ))
 }
 
 pub fn reference() -> Device {
@@ -75,7 +80,10 @@ pub fn assert_close(actual: &Tensor, expected: &[f32], tolerance: f32) {
     let (device, actual) = (actual.device(), values(actual));
     assert_eq!(actual.len(), expected.len(), "on {device}");
     for (i, (a, e)) in actual.iter().zip(expected).enumerate() {
-        assert!((a - e).abs() <= tolerance, "on {device}, element {i} is {a}, not {e} ± {tolerance}");
+        assert!(
+            (a - e).abs() <= tolerance,
+            "on {device}, element {i} is {a}, not {e} ± {tolerance}"
+        );
     }
 }
 
@@ -99,19 +107,35 @@ pub fn panic_of<T>(f: impl FnOnce() -> T) -> String {
     HOOK.call_once(|| {
         let earlier = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |info| {
-            LAST.set(format!("{} @ {}", info.payload_as_str().unwrap_or_default(), info.location().unwrap()));
+            LAST.set(format!(
+                "{} @ {}",
+                info.payload_as_str().unwrap_or_default(),
+                info.location().unwrap()
+            ));
             earlier(info);
         }));
     });
-    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(f)).is_err(), "there was no panic");
+    assert!(
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(f)).is_err(),
+        "there was no panic"
+    );
     LAST.take()
 }
 
 /// The layers and the input shape of a benchmark workload.
 pub fn workload(name: &str) -> (ModelSpec, Vec<usize>) {
-    let file: serde_json::Value = serde_json::from_str(include_str!("../../crates/cli/workloads.json")).unwrap();
-    let found = file["training"].as_array().unwrap().iter().find(|workload| workload["name"] == name).unwrap();
-    (serde_json::from_value(found["layers"].clone()).unwrap(), serde_json::from_value(found["input"].clone()).unwrap())
+    let file: serde_json::Value =
+        serde_json::from_str(include_str!("../../crates/cli/workloads.json")).unwrap();
+    let found = file["training"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|workload| workload["name"] == name)
+        .unwrap();
+    (
+        serde_json::from_value(found["layers"].clone()).unwrap(),
+        serde_json::from_value(found["input"].clone()).unwrap(),
+    )
 }
 
 /// A workload's model with its optimizer, and eight batches of noise.
@@ -127,7 +151,10 @@ impl Run {
         let (spec, input) = workload(name);
         device.seed(1);
         let model = spec.build(&input, device).unwrap();
-        let data = (Tensor::uniform([&[8, batch], &input[..]].concat(), -1.7, 1.7, device), Tensor::randint([8, batch], 0, 10, device));
+        let data = (
+            Tensor::uniform([&[8, batch], &input[..]].concat(), -1.7, 1.7, device),
+            Tensor::randint([8, batch], 0, 10, device),
+        );
         wgrad::realize(&[&data.0, &data.1]).unwrap();
         let optimizer: Box<dyn Optimizer> = match name {
             "mlp-small" | "lenet" | "convnet" => Box::new(Adam::new(&model, 1e-3)),
@@ -139,7 +166,10 @@ impl Run {
     /// Returns the loss.
     pub fn step(&mut self) -> wgrad::Result<Tensor> {
         self.steps += 1;
-        let loss = cross_entropy(&self.model.forward(&self.data.0.select(0, self.steps % 8)), &self.data.1.select(0, self.steps % 8));
+        let loss = cross_entropy(
+            &self.model.forward(&self.data.0.select(0, self.steps % 8)),
+            &self.data.1.select(0, self.steps % 8),
+        );
         self.optimizer.step(loss.backward()).map(|()| loss)
     }
 }

@@ -67,10 +67,19 @@ fn a_bad_index_fails_its_own_handle_alone() {
     for (device, neighbour) in devices().iter().zip(devices()) {
         let picked = vector(&[1.0, 2.0], device).index_select(0, &labels(&[0, -7], device));
         let line = here(1);
-        let error = picked.realize().and_then(|()| neighbour.synchronize()).and_then(|()| picked.to_vec::<f32>()).unwrap_err();
+        let error = picked
+            .realize()
+            .and_then(|()| neighbour.synchronize())
+            .and_then(|()| picked.to_vec::<f32>())
+            .unwrap_err();
         assert_mentions(error, &["index_select", "index -7", "size 2", &line]);
         assert_eq!(values(&(vector(&[1.0], &neighbour) + 1)), [2.0]);
-        assert!(Tensor::zeros([0], device).index_select(0, &labels(&[0], device)).to_vec::<f32>().is_err());
+        assert!(
+            Tensor::zeros([0], device)
+                .index_select(0, &labels(&[0], device))
+                .to_vec::<f32>()
+                .is_err()
+        );
     }
 }
 
@@ -83,14 +92,21 @@ fn the_first_nan_is_named_by_its_forward_line() {
         let line = here(1);
         let later = logarithm.exp().relu().sum(..);
         drop(logarithm);
-        assert_eq!(later.item().unwrap_err().to_string().split_once(&line).unwrap().0, "log at ", "on {device}");
+        assert_eq!(
+            later.item().unwrap_err().to_string().split_once(&line).unwrap().0,
+            "log at ",
+            "on {device}"
+        );
 
         // The root's slope at zero is infinite, and meets a zero.
         let roots = weight.value().sqrt();
         let line = here(1);
         let loss = (roots * vector(&[0.0, 1.0], &device)).sum(..);
         assert_eq!(loss.item().unwrap(), 2.0);
-        let error = SGD::new(&weight, 0.1).step(loss.backward()).and_then(|()| device.synchronize()).unwrap_err();
+        let error = SGD::new(&weight, 0.1)
+            .step(loss.backward())
+            .and_then(|()| device.synchronize())
+            .unwrap_err();
         assert_mentions(error, &["the gradient of sqrt", &line, "NaN"]);
         assert_eq!(values(&weight.value()), [0.0, 4.0]);
     }

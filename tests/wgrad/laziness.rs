@@ -11,11 +11,20 @@ fn a_cached_plan_takes_any_scalar_and_offset() {
         let run = |scale: f32, start: usize| bits(&(x.narrow(0, start, 2) * scale));
         run(2.0, 0);
         let warm = device.stats();
-        for (scale, start) in [(3.0, 1), (1.0, 4), (1.0 + f32::EPSILON, 3), (f32::INFINITY, 2), (0.0, 0)] {
-            assert_eq!(run(scale, start), [1, 2].map(|i| ((start + i) as f32 * scale).to_bits()), "on {device}");
+        for (scale, start) in
+            [(3.0, 1), (1.0, 4), (1.0 + f32::EPSILON, 3), (f32::INFINITY, 2), (0.0, 0)]
+        {
+            assert_eq!(
+                run(scale, start),
+                [1, 2].map(|i| ((start + i) as f32 * scale).to_bits()),
+                "on {device}"
+            );
         }
         assert!(run(f32::NAN, 1).into_iter().all(|bits| f32::from_bits(bits).is_nan()));
-        assert_eq!((device.stats().plans_built, device.stats().shaders_compiled), (warm.plans_built, warm.shaders_compiled));
+        assert_eq!(
+            (device.stats().plans_built, device.stats().shaders_compiled),
+            (warm.plans_built, warm.shaders_compiled)
+        );
     }
 }
 
@@ -47,7 +56,10 @@ fn a_pending_value_does_not_see_a_later_write() {
         for _ in 0..2 {
             sgd.step(weight.value().sum(..).backward()).unwrap();
         }
-        assert_eq!([values(&doubled), values(&view), values(&weight.value())], [[8.0, 10.0], [5.0, 4.0], [2.0, 3.0]]);
+        assert_eq!(
+            [values(&doubled), values(&view), values(&weight.value())],
+            [[8.0, 10.0], [5.0, 4.0], [2.0, 3.0]]
+        );
     }
 }
 
@@ -67,15 +79,26 @@ fn parameters_can_swap_their_values_in_one_run() {
 fn reading_the_loss_or_the_logits_never_repeats_a_product() {
     for device in backends() {
         for read_first in [true, false] {
-            let model = Sequential::new().append(Linear::new(5, 7, &device)).append(Tanh).append(Linear::new(7, 3, &device));
-            let (mut sgd, x, y) = (SGD::new(&model, 0.1), Tensor::from_slice(&[0.5f32; 10], [2, 5], &device), labels(&[0, 2], &device));
+            let model = Sequential::new()
+                .append(Linear::new(5, 7, &device))
+                .append(Tanh)
+                .append(Linear::new(7, 3, &device));
+            let (mut sgd, x, y) = (
+                SGD::new(&model, 0.1),
+                Tensor::from_slice(&[0.5f32; 10], [2, 5], &device),
+                labels(&[0, 2], &device),
+            );
             let (_, profile) = device.profile(|| {
                 let logits = model.forward(&x);
                 let loss = cross_entropy(&logits, &y);
                 let early = read_first.then(|| loss.item().unwrap());
                 sgd.step(loss.backward()).unwrap();
                 let runs = device.stats().runs;
-                assert!(early.is_none_or(|early| early == loss.item().unwrap()) && values(&logits).len() == 6 && loss.item().is_ok());
+                assert!(
+                    early.is_none_or(|early| early == loss.item().unwrap())
+                        && values(&logits).len() == 6
+                        && loss.item().is_ok()
+                );
                 assert_eq!(device.stats().runs, runs, "both were stored by the step");
             });
             // Two forward, two for the weights, and one for the hidden layer.
@@ -100,7 +123,10 @@ fn reading_follows_a_view() {
     for device in devices() {
         assert_eq!(vector(&[10.0, 20.0, 30.0], &device).select(0, 2).item().unwrap(), 30.0);
         let row = vector(&[5.0, 6.0, 7.0], &device);
-        let (saved, loaded) = (vec![Buffer::new(&row.expand([2, 3]))], vec![Buffer::new(&Tensor::zeros([2, 3], &device))]);
+        let (saved, loaded) = (
+            vec![Buffer::new(&row.expand([2, 3]))],
+            vec![Buffer::new(&Tensor::zeros([2, 3], &device))],
+        );
         let folder = tempfile::tempdir().unwrap();
         save_weights(&saved, folder.path().join("w")).unwrap();
         load_weights(&loaded, folder.path().join("w")).unwrap();
@@ -124,7 +150,12 @@ fn a_recycled_buffer_never_shows_through() {
         |x| x.index_select(1, &labels(&[2, 2, 0], x.device())),
         |x| x.matmul(&x.transpose(2, 3)),
         |x| x.slice(3, ..0).matmul(&x.slice(2, ..0)),
-        |x| x.conv2d(&Tensor::ones([5, 3, 3, 3], x.device()), ConvOptions::default().padding(1).stride(2)),
+        |x| {
+            x.conv2d(
+                &Tensor::ones([5, 3, 3, 3], x.device()),
+                ConvOptions::default().padding(1).stride(2),
+            )
+        },
         |x| x.max_pool2d(PoolOptions::new(3).stride(2).padding(1)),
         |x| x.avg_pool2d(2),
         |x| x.dropout(0.5),
@@ -132,12 +163,18 @@ fn a_recycled_buffer_never_shows_through() {
     for device in backends() {
         for images in [2, 0] {
             for operation in operations {
-                let x = Tensor::from_slice(&vec![0.25f32; images * 105], [images, 3, 5, 7], &device).requires_grad();
-                let poison = |size: usize| Tensor::from_slice(&vec![f32::NAN; size], [size], &device);
+                let x =
+                    Tensor::from_slice(&vec![0.25f32; images * 105], [images, 3, 5, 7], &device)
+                        .requires_grad();
+                let poison =
+                    |size: usize| Tensor::from_slice(&vec![f32::NAN; size], [size], &device);
                 drop((1..=24).flat_map(|class| [64 * class; 6]).map(poison).collect::<Vec<_>>());
                 let y = operation(&x);
                 let slope = grad(&y.square().sum(..), &[&x]).remove(0);
-                assert!(values(&slope).into_iter().chain(values(&y)).all(f32::is_finite), "on {device}: {y:?}");
+                assert!(
+                    values(&slope).into_iter().chain(values(&y)).all(f32::is_finite),
+                    "on {device}: {y:?}"
+                );
             }
         }
     }
@@ -160,19 +197,24 @@ fn a_deep_graph_runs_differentiates_and_drops_on_a_small_stack() {
 #[test]
 fn readers_on_other_threads_see_whole_versions_of_a_parameter() {
     for device in backends() {
-        let (weight, done) = (Param::new(&Tensor::zeros([700], &device)), std::sync::atomic::AtomicBool::new(false));
+        let (weight, done) =
+            (Param::new(&Tensor::zeros([700], &device)), std::sync::atomic::AtomicBool::new(false));
         let read = || {
             let mut last = 0.0;
             while !done.load(std::sync::atomic::Ordering::Relaxed) {
                 let seen = values(&weight.value());
-                assert!(seen.iter().all(|&x| x == seen[0]) && seen[0] >= last, "a torn read on {device}");
+                assert!(
+                    seen.iter().all(|&x| x == seen[0]) && seen[0] >= last,
+                    "a torn read on {device}"
+                );
                 last = seen[0];
             }
         };
         std::thread::scope(|scope| {
             (0..4).for_each(|_| drop(scope.spawn(read)));
             let mut sgd = SGD::new(&weight, 1.0);
-            let stepped = (0..2000).try_for_each(|_| sgd.step((-weight.value().sum(..)).backward()));
+            let stepped =
+                (0..2000).try_for_each(|_| sgd.step((-weight.value().sum(..)).backward()));
             done.store(true, std::sync::atomic::Ordering::Relaxed);
             stepped.unwrap();
         });

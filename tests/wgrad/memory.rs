@@ -15,11 +15,18 @@ fn assert_level(device: &Device, mut step: impl FnMut(usize)) {
         let (stats, most) = (device.stats(), &mut most[number / 2500]);
         *most = [most[0].max(stats.live_bytes + stats.cached_bytes), most[1].max(stats.handles)];
     }
-    assert!(most[1][0] <= most[0][0] + 4096 && most[1][1] <= most[0][1] + 100, "bytes and nodes grew on {device}: {most:?}");
+    assert!(
+        most[1][0] <= most[0][0] + 4096 && most[1][1] <= most[0][1] + 100,
+        "bytes and nodes grew on {device}: {most:?}"
+    );
 }
 
 fn small_problem(device: &Device) -> (Linear, Tensor, Tensor) {
-    (Linear::new(4, 3, device), Tensor::from_slice(&[0.5f32, -1.0, 2.0, 0.0, 1.0, 1.0, 3.0, -2.0], [2, 4], device), labels(&[0, 2], device))
+    (
+        Linear::new(4, 3, device),
+        Tensor::from_slice(&[0.5f32, -1.0, 2.0, 0.0, 1.0, 1.0, 3.0, -2.0], [2, 4], device),
+        labels(&[0, 2], device),
+    )
 }
 
 #[test]
@@ -76,9 +83,16 @@ fn a_new_batch_size_every_step() {
         let mut held = Vec::new();
         for step in 0..5000 {
             (Tensor::rand([batch(step), 1], &device) * weight.value()).realize().unwrap();
-            held.push((device.stats().live_bytes + device.stats().cached_bytes, device.stats().handles));
+            held.push((
+                device.stats().live_bytes + device.stats().cached_bytes,
+                device.stats().handles,
+            ));
         }
-        assert!(held.iter().all(|&(bytes, handles)| bytes <= 16 << 20 && handles == held[0].1), "on {device}: {:?}", held[4999]);
+        assert!(
+            held.iter().all(|&(bytes, handles)| bytes <= 16 << 20 && handles == held[0].1),
+            "on {device}: {:?}",
+            held[4999]
+        );
     }
 }
 
@@ -88,8 +102,14 @@ fn a_full_budget_is_an_error_and_loses_nothing() {
         let kept = vector(&[1.0; 1000], &device);
         device.set_memory_budget(Some(100_000));
         let big = kept.unsqueeze(1) + &kept;
-        assert!(matches!(big.realize(), Err(Error::OutOfMemory { requested: 4_000_000.., in_use: 4000..8000, .. })));
-        assert_mentions(vector(&[1.0; 30_000], &device).sum(..).item().unwrap_err(), &["out of memory", "100000"]);
+        assert!(matches!(
+            big.realize(),
+            Err(Error::OutOfMemory { requested: 4_000_000.., in_use: 4000..8000, .. })
+        ));
+        assert_mentions(
+            vector(&[1.0; 30_000], &device).sum(..).item().unwrap_err(),
+            &["out of memory", "100000"],
+        );
         assert_eq!(kept.sum(..).item().unwrap(), 1000.0);
         device.set_memory_budget(None);
         assert_eq!(big.mean(..).item().unwrap(), 2.0);
@@ -114,11 +134,24 @@ fn a_tensor_past_the_largest_binding_is_an_error_with_both_sizes() {
     if let Some(device) = &minimal {
         let too_large = Tensor::rand([40_000_000], device);
         assert_mentions(too_large.realize().unwrap_err(), &["160000000", "134217728", &here(1)]);
-        assert_mentions(Tensor::from_slice(&vec![0u8; 140_000_000], [140_000_000], device).sum(..).item().unwrap_err(), &["140000000", "134217728"]);
-        assert_eq!(Tensor::ones([40_000_000], device).mean(..).item().unwrap(), 1.0, "what is never stored may be larger");
+        assert_mentions(
+            Tensor::from_slice(&vec![0u8; 140_000_000], [140_000_000], device)
+                .sum(..)
+                .item()
+                .unwrap_err(),
+            &["140000000", "134217728"],
+        );
+        assert_eq!(
+            Tensor::ones([40_000_000], device).mean(..).item().unwrap(),
+            1.0,
+            "what is never stored may be larger"
+        );
     }
     for device in backends().into_iter().chain(minimal) {
-        assert!(matches!(Tensor::zeros([1 << 40, 1 << 40], &device).sum(..).item(), Err(Error::TooLarge { .. })));
+        assert!(matches!(
+            Tensor::zeros([1 << 40, 1 << 40], &device).sum(..).item(),
+            Err(Error::TooLarge { .. })
+        ));
         assert_eq!(Tensor::ones([3], &device).sum(..).item().unwrap(), 3.0);
     }
 }

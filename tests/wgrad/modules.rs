@@ -22,7 +22,9 @@ fn net(device: &Device) -> Net<Sequential> {
         norm: BatchNorm::new(6, device),
         blocks: vec![Linear::new(2, 3, device)],
         absent: None,
-        head: Sequential::new().append(ReLU).append(Residual::new(Linear::new(3, 3, device).without_bias())),
+        head: Sequential::new()
+            .append(ReLU)
+            .append(Residual::new(Linear::new(3, 3, device).without_bias())),
         _note: Default::default(),
     }
 }
@@ -30,10 +32,24 @@ fn net(device: &Device) -> Net<Sequential> {
 #[test]
 fn state_has_pytorchs_names_and_shapes() {
     let net = net(&cpu());
-    let listed: Vec<_> = net.named_parameters().iter().map(|(name, param)| format!("{name}{:?}", param.value().shape())).collect();
-    let expected = ["conv.weight[6, 2, 3, 2]", "bn1.weight[6]", "bn1.bias[6]", "blocks.0.weight[3, 2]", "blocks.0.bias[3]", "head.1.body.weight[3, 3]"];
+    let listed: Vec<_> = net
+        .named_parameters()
+        .iter()
+        .map(|(name, param)| format!("{name}{:?}", param.value().shape()))
+        .collect();
+    let expected = [
+        "conv.weight[6, 2, 3, 2]",
+        "bn1.weight[6]",
+        "bn1.bias[6]",
+        "blocks.0.weight[3, 2]",
+        "blocks.0.bias[3]",
+        "head.1.body.weight[3, 3]",
+    ];
     assert_eq!(listed, expected);
-    assert_eq!(net.named_buffers().into_iter().map(|(name, _)| name).collect::<Vec<_>>(), ["bn1.running_mean", "bn1.running_var"]);
+    assert_eq!(
+        net.named_buffers().into_iter().map(|(name, _)| name).collect::<Vec<_>>(),
+        ["bn1.running_mean", "bn1.running_var"]
+    );
 }
 
 #[test]
@@ -48,7 +64,10 @@ fn one_seed_gives_the_same_initial_weights_on_every_device() {
 #[test]
 fn packed_and_strided_inputs_give_every_parameter_the_same_gradient() {
     for device in devices() {
-        let model = Sequential::new().append(Linear::new(4, 8, &device)).append(BatchNorm1d::new(8, &device)).append(Linear::new(8, 2, &device));
+        let model = Sequential::new()
+            .append(Linear::new(4, 8, &device))
+            .append(BatchNorm1d::new(8, &device))
+            .append(Linear::new(8, 2, &device));
         let strided = Tensor::randn([9, 12], &device);
         strided.realize().unwrap();
         let strided = strided.slice_step(0, 1.., 2).slice_step(1, 0.., 2).t();
@@ -68,7 +87,11 @@ fn running_variance_is_unbiased_and_evaluation_uses_it() {
         assert_close(&norm.running_mean.value(), &[0.3], 1e-6);
         assert_close(&norm.running_var.value(), &[1.7], 1e-6);
         let modes = norm.evaluating();
-        assert_close(&norm.forward(&x), &[0.7, 4.7].map(|centred| centred / 1.70001f32.sqrt()), 1e-5);
+        assert_close(
+            &norm.forward(&x),
+            &[0.7, 4.7].map(|centred| centred / 1.70001f32.sqrt()),
+            1e-5,
+        );
         assert_close(&norm.running_mean.value(), &[0.3], 1e-6);
         drop(modes);
         assert_close(&norm.forward(&x), &[-1.0, 1.0], 1e-5);
@@ -103,9 +126,12 @@ fn tied_weights_stay_one_through_a_file_and_a_step() {
 fn a_frozen_weight_does_not_decay() {
     for device in devices() {
         let layers = [Linear::new(2, 2, &device), Linear::new(2, 1, &device)];
-        let (mut adamw, before) = (AdamW::new(&layers, 0.1).weight_decay(0.5), weight_bits(&layers));
+        let (mut adamw, before) =
+            (AdamW::new(&layers, 0.1).weight_decay(0.5), weight_bits(&layers));
         layers[0].set_frozen(true);
-        adamw.step(layers[1].forward(&layers[0].forward(&Tensor::ones([2], &device))).backward()).unwrap();
+        adamw
+            .step(layers[1].forward(&layers[0].forward(&Tensor::ones([2], &device))).backward())
+            .unwrap();
         let after = weight_bits(&layers);
         assert!(after[..2] == before[..2] && after[2] != before[2], "on {device}");
     }
@@ -119,7 +145,10 @@ fn saving_over_the_loaded_file_keeps_both() {
         let [saved, loaded, reloaded] = [(); 3].map(|()| net(&device));
         save_weights(&saved, &path).and_then(|()| load_weights(&loaded, &path)).unwrap();
         save_weights(&loaded, &path).and_then(|()| load_weights(&reloaded, &path)).unwrap();
-        assert!(weight_bits(&loaded) == weight_bits(&saved) && weight_bits(&reloaded) == weight_bits(&saved));
+        assert!(
+            weight_bits(&loaded) == weight_bits(&saved)
+                && weight_bits(&reloaded) == weight_bits(&saved)
+        );
     }
     assert_eq!(folder.path().read_dir().unwrap().count(), 1);
 }
@@ -136,7 +165,10 @@ fn a_file_that_does_not_fit_changes_nothing() {
     let bytes = std::fs::read(&path).unwrap();
     for length in 0..bytes.len() {
         std::fs::write(&path, &bytes[..length]).unwrap();
-        assert_mentions(load_weights(&model, &path).unwrap_err(), &["not a whole safetensors file"]);
+        assert_mentions(
+            load_weights(&model, &path).unwrap_err(),
+            &["not a whole safetensors file"],
+        );
     }
     assert_eq!(weight_bits(&model), before);
 }

@@ -18,47 +18,108 @@ fn noise(shape: &[usize], device: &Device) -> Tensor {
 }
 
 /// The three forms of a convolution: between them, operands lie every way round.
-fn convolve([images, channels, side, filters, kernel]: [usize; 5], options: ConvOptions, groups: usize, device: &Device) {
-    let channels_last = |shape: [usize; 4]| noise(&shape, device).permute([0, 3, 1, 2]).requires_grad();
-    let (x, weight) = (channels_last([images, side, side + 1, channels]), channels_last([filters, kernel, kernel, channels / groups]));
+fn convolve(
+    [images, channels, side, filters, kernel]: [usize; 5],
+    options: ConvOptions,
+    groups: usize,
+    device: &Device,
+) {
+    let channels_last =
+        |shape: [usize; 4]| noise(&shape, device).permute([0, 3, 1, 2]).requires_grad();
+    let (x, weight) = (
+        channels_last([images, side, side + 1, channels]),
+        channels_last([filters, kernel, kernel, channels / groups]),
+    );
     let y = x.conv2d(&weight, options.groups(groups));
     let seed = channels_last([images, y.size(2), y.size(3), filters]).detach();
     let gradients = wgrad::vjp(&y, &[&x, &weight], &seed);
-    wgrad::realize(&[&(y + seed), &gradients[0], &gradients[1]]).unwrap_or_else(|error| panic!("{error}"));
+    wgrad::realize(&[&(y + seed), &gradients[0], &gradients[1]])
+        .unwrap_or_else(|error| panic!("{error}"));
 }
 
-#[test]
-fn every_gpu_variant_agrees_with_the_reference() {
-    for (number, &tile) in Tile::ALL.iter().enumerate() {
+fn check_variants(mixed_precision: bool) {
+    for (number, &tile) in
+        Tile::ALL.iter().enumerate().filter(|(_, tile)| tile.is_cooperative() == mixed_precision)
+    {
         // Aligned or not, and split or not. A quick run takes turns with these.
         let forms = [(12, 20, 1), (7, 13, 3), (12, 20, 2), (7, 13, 1)];
-        for &(channels, filters, splits) in if is_full() { &forms[..] } else { &forms[number % 4..][..1] } {
-            let Some(gpu) = gpu_backend(Options { variant: Some(Choice { tile, splits }), ..Default::default() }) else { return };
-            let (mixed, device) = (tile.is_cooperative(), checked(gpu));
-            let run = || convolve([3, channels, 9, filters, 3], ConvOptions::default().padding(1), 1, &device);
-            if mixed { device.autocast(run) } else { run() }
+        for &(channels, filters, splits) in
+            if is_full() { &forms[..] } else { &forms[number % 4..][..1] }
+        {
+            let Some(gpu) = gpu_backend(Options {
+                variant: Some(Choice { tile, splits }),
+                ..Default::default()
+            }) else {
+                return;
+            };
+            let device = checked(gpu);
+            let run = || {
+                convolve(
+                    [3, channels, 9, filters, 3],
+                    ConvOptions::default().padding(1),
+                    1,
+                    &device,
+                )
+            };
+            if mixed_precision { device.autocast(run) } else { run() }
         }
     }
 }
 
 #[test]
+fn every_gpu_variant_agrees_with_the_reference() {
+    check_variants(false);
+}
+
+#[test]
+fn every_mixed_precision_variant_agrees_with_the_reference() {
+    check_variants(true);
+}
+
+#[test]
 fn winograd_and_depthwise_convolutions_agree_with_the_direct_one() {
-    let gpu = gpu_backend(Options { winograd: Some(WinogradFrom { channels: 0, products: 0 }), ..Default::default() });
+    let gpu = gpu_backend(Options {
+        winograd: Some(WinogradFrom { channels: 0, products: 0 }),
+        ..Default::default()
+    });
     for device in gpu.map(checked).into_iter().chain([cpu()]) {
         let plain = ConvOptions::default();
-        for (options, groups) in [(plain.padding([1, 3]), 1), (plain.padding([3, 0]), 5), (plain.stride([2, 3]).dilation([2, 1]), 5)] {
+        for (options, groups) in [
+            (plain.padding([1, 3]), 1),
+            (plain.padding([3, 0]), 5),
+            (plain.stride([2, 3]).dilation([2, 1]), 5),
+        ] {
             // The reference has the groups as blocks of one full weight.
-            let [actual, expected] = [(&device, groups), (&reference(), 1)].map(|(device, own_groups)| {
-                let (x, weight) = (noise(&[2, 5, 7, 9], device).requires_grad(), noise(&[10, 5 / groups, 3, 3], device).requires_grad());
-                let blocks = (Tensor::arange(10, device) / 2).floor().reshape([10, 1, 1, 1]).eq(Tensor::arange(5, device).reshape([5, 1, 1]));
-                let y = x.conv2d(&if own_groups == groups { weight.clone() } else { &weight * blocks }, options.groups(own_groups));
-                let gradients = grad(&y.square().mean(..), &[&x, &weight]);
-                Tensor::cat(&[y.flatten(0), gradients[0].flatten(0), gradients[1].flatten(0)], 0)
-            });
+            let [actual, expected] =
+                [(&device, groups), (&reference(), 1)].map(|(device, own_groups)| {
+                    let (x, weight) = (
+                        noise(&[2, 5, 7, 9], device).requires_grad(),
+                        noise(&[10, 5 / groups, 3, 3], device).requires_grad(),
+                    );
+                    let blocks = (Tensor::arange(10, device) / 2)
+                        .floor()
+                        .reshape([10, 1, 1, 1])
+                        .eq(Tensor::arange(5, device).reshape([5, 1, 1]));
+                    let y = x.conv2d(
+                        &if own_groups == groups { weight.clone() } else { &weight * blocks },
+                        options.groups(own_groups),
+                    );
+                    let gradients = grad(&y.square().mean(..), &[&x, &weight]);
+                    Tensor::cat(
+                        &[y.flatten(0), gradients[0].flatten(0), gradients[1].flatten(0)],
+                        0,
+                    )
+                });
             assert_close(&actual, &values(&expected), 5e-5);
             // With two filters for each channel, the depthwise input gradient is still a product.
             let (plan, is_gpu) = (device.last_plan().unwrap(), device.to_string() != "cpu");
-            let expected = if groups > 1 { (false, 1) } else if is_gpu { (true, 0) } else { (false, 3) };
+            let expected = if groups > 1 {
+                (false, 1)
+            } else if is_gpu {
+                (true, 0)
+            } else {
+                (false, 3)
+            };
             assert_eq!((plan.contains("tiles"), plan.matches("conv").count()), expected, "{plan}");
         }
     }
@@ -68,11 +129,28 @@ fn winograd_and_depthwise_convolutions_agree_with_the_direct_one() {
 fn cpu_products_agree_with_the_reference() {
     for avx2 in [false, true] {
         let device = checked(Cpu::open(wgrad_cpu::Options { threads: Some(3), avx2 }).unwrap());
-        for [rows, depth, columns] in [[1, 700, 300], [300, 700, 1], [65, 2100, 130], [270, 33, 1100], [5, 40_000, 7], [130, 530, 290]] {
+        for [rows, depth, columns] in [
+            [1, 700, 300],
+            [300, 700, 1],
+            [65, 2100, 130],
+            [270, 33, 1100],
+            [5, 40_000, 7],
+            [130, 530, 290],
+        ] {
             for transposed in 0..4 {
-                let matrix = |shape: [usize; 2], flipped: bool| if flipped { noise(&[shape[1], shape[0]], &device).t() } else { noise(&shape, &device) };
-                let product = matrix([rows, depth], transposed & 1 == 1).matmul(&matrix([depth, columns], transposed & 2 == 2));
-                (product + noise(&[columns], &device)).relu().realize().unwrap_or_else(|error| panic!("{error}"));
+                let matrix = |shape: [usize; 2], flipped: bool| {
+                    if flipped {
+                        noise(&[shape[1], shape[0]], &device).t()
+                    } else {
+                        noise(&shape, &device)
+                    }
+                };
+                let product = matrix([rows, depth], transposed & 1 == 1)
+                    .matmul(&matrix([depth, columns], transposed & 2 == 2));
+                (product + noise(&[columns], &device))
+                    .relu()
+                    .realize()
+                    .unwrap_or_else(|error| panic!("{error}"));
             }
         }
         let plain = ConvOptions::default();
@@ -86,13 +164,25 @@ fn cpu_products_agree_with_the_reference() {
 
 #[test]
 fn mixed_precision_rounds_inputs_only_where_it_is_asked_for_and_offered() {
-    let has_matrices = wgrad::adapters().first().is_some_and(|adapter| adapter.cooperative_matrix.is_some());
+    let has_matrices =
+        wgrad::adapters().first().is_some_and(|adapter| adapter.cooperative_matrix.is_some());
+    assert!(
+        has_matrices || std::env::var_os("WGRAD_EXPECT_MATRICES").is_none(),
+        "the adapter has no cooperative matrices"
+    );
     let tile = *Tile::ALL.last().unwrap();
     let gpu = gpu_with(Options { variant: Some(Choice { tile, splits: 1 }), ..Default::default() });
     for (device, rounds) in [(cpu(), false)].into_iter().chain(gpu.map(|gpu| (gpu, has_matrices))) {
         // f16 cannot tell this from 1, nor hold the sum of 4,096 ones and one more.
-        let (x, ones) = (Tensor::from_slice(&[1.0 + 2f32.powi(-12); 4097], [1, 4097], &device), noise(&[4097, 1], &device).gt(-2).float());
-        assert_close(&device.autocast(|| x.matmul(&ones)), &[if rounds { 4097.0 } else { 4098.0 }], 0.1);
+        let (x, ones) = (
+            Tensor::from_slice(&[1.0 + 2f32.powi(-12); 4097], [1, 4097], &device),
+            noise(&[4097, 1], &device).gt(-2).float(),
+        );
+        assert_close(
+            &device.autocast(|| x.matmul(&ones)),
+            &[if rounds { 4097.0 } else { 4098.0 }],
+            0.1,
+        );
         assert_close(&x.matmul(&ones), &[4098.0], 0.1);
     }
 }

@@ -13,9 +13,16 @@ fn assert_distributed(classes: impl IntoIterator<Item = usize>, probabilities: &
     let mut counts = vec![0.0; probabilities.len()];
     classes.into_iter().for_each(|class| counts[class] += 1.0);
     let total: f64 = counts.iter().sum();
-    let chi_square: f64 = counts.iter().zip(probabilities).map(|(count, p)| (count - total * p).powi(2) / (total * p)).sum();
+    let chi_square: f64 = counts
+        .iter()
+        .zip(probabilities)
+        .map(|(count, p)| (count - total * p).powi(2) / (total * p))
+        .sum();
     let freedom = (counts.len() - 1) as f64;
-    assert!(chi_square < freedom + 5.0 * (2.0 * freedom).sqrt() + 8.0, "χ² is {chi_square} for {counts:?}");
+    assert!(
+        chi_square < freedom + 5.0 * (2.0 * freedom).sqrt() + 8.0,
+        "χ² is {chi_square} for {counts:?}"
+    );
 }
 
 fn classes(x: &Tensor) -> Vec<usize> {
@@ -29,13 +36,25 @@ fn draws_follow_their_distributions() {
         assert_distributed(classes(&(Tensor::rand([DRAWS], &device) * 64)), &even(64));
         assert_distributed(classes(&(Tensor::uniform([DRAWS], -3.0, 5.0, &device) + 3)), &even(8));
         assert_distributed(classes(&(Tensor::randint([DRAWS], -2, 5, &device) + 2)), &even(7));
-        assert_distributed(classes(&(Tensor::randint([DRAWS], 0, 3 << 29, &device) / (1 << 29)).clamp_max(2)), &even(3));
+        assert_distributed(
+            classes(&(Tensor::randint([DRAWS], 0, 3 << 29, &device) / (1 << 29)).clamp_max(2)),
+            &even(3),
+        );
         assert_distributed(classes(&Tensor::bernoulli([DRAWS], 0.3, &device)), &[0.7, 0.3]);
-        assert_distributed(classes(&(Tensor::ones([DRAWS], &device).dropout(0.75) / 4)), &[0.75, 0.25]);
+        assert_distributed(
+            classes(&(Tensor::ones([DRAWS], &device).dropout(0.75) / 4)),
+            &[0.75, 0.25],
+        );
         let normal = [0.00135, 0.02140, 0.13591, 0.34134, 0.34134, 0.13591, 0.02140, 0.00135];
-        assert_distributed(classes(&(Tensor::randn([DRAWS], &device).clamp(-3.5, 3.5) + 4)), &normal);
+        assert_distributed(
+            classes(&(Tensor::randn([DRAWS], &device).clamp(-3.5, 3.5) + 4)),
+            &normal,
+        );
         let logits = vector(&[1.0, 2.0, 3.0, 4.0, 10.0, 0.0], &device).log().expand([DRAWS, 6]);
-        assert_distributed(classes(&Tensor::categorical(&logits, &device)), &[0.05, 0.1, 0.15, 0.2, 0.5]);
+        assert_distributed(
+            classes(&Tensor::categorical(&logits, &device)),
+            &[0.05, 0.1, 0.15, 0.2, 0.5],
+        );
         assert_eq!(values(&Tensor::bernoulli([DRAWS], 1.0, &device).all(..)), [1.0]);
         assert_eq!(values(&Tensor::bernoulli([DRAWS], 0.0, &device).any(..)), [0.0]);
     }
@@ -46,7 +65,9 @@ fn neighbours_and_successive_draws_are_independent() {
     for device in backends() {
         let digits = || (Tensor::rand([DRAWS], &device) * 8).floor();
         let (first, second) = (digits(), digits());
-        for (a, b) in [(first.clone(), second), (first.slice_step(0, 0.., 2), first.slice_step(0, 1.., 2))] {
+        for (a, b) in
+            [(first.clone(), second), (first.slice_step(0, 0.., 2), first.slice_step(0, 1.., 2))]
+        {
             assert_distributed(classes(&(a * 8 + b)), &[1.0 / 64.0; 64]);
         }
     }
@@ -60,7 +81,10 @@ fn permutations_are_whole_and_equally_likely() {
         order.sort();
         assert!(order.into_iter().eq(0..10_001));
         let rank = |order: Vec<usize>| 2 * order[0] + usize::from(order[1] > order[2]);
-        assert_distributed((0..600).map(|_| rank(classes(&Tensor::randperm(3, &device)))), &[1.0 / 6.0; 6]);
+        assert_distributed(
+            (0..600).map(|_| rank(classes(&Tensor::randperm(3, &device)))),
+            &[1.0 / 6.0; 6],
+        );
     }
 }
 
@@ -69,7 +93,13 @@ fn a_seed_decides_the_draws_on_every_device_in_any_read_order() {
     let draws = |device: &Device, seed: u64, backwards: bool| {
         device.seed(seed);
         let mask = || Tensor::ones([9, 7], device).t().dropout(0.5);
-        let mut drawn = [mask(), mask(), Tensor::randperm(200, device), Tensor::randperm(200, device), Tensor::randint([50], 0, 1000, device)];
+        let mut drawn = [
+            mask(),
+            mask(),
+            Tensor::randperm(200, device),
+            Tensor::randperm(200, device),
+            Tensor::randint([50], 0, 1000, device),
+        ];
         if backwards {
             drawn.iter_mut().rev().for_each(|x| x.realize().unwrap());
         }
@@ -78,7 +108,10 @@ fn a_seed_decides_the_draws_on_every_device_in_any_read_order() {
     let expected = draws(&reference(), 5, false);
     assert!(expected[0] != expected[1] && expected[2] != expected[3]);
     for device in backends() {
-        assert!(draws(&device, 5, false) == expected && draws(&device, 5, true) == expected, "on {device}");
+        assert!(
+            draws(&device, 5, false) == expected && draws(&device, 5, true) == expected,
+            "on {device}"
+        );
         assert!(draws(&device, 6, false).iter().zip(&expected).all(|(a, b)| a != b));
     }
 }

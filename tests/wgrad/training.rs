@@ -17,7 +17,10 @@ fn one_seed_gives_the_same_losses_on_every_device_and_the_same_bits_on_one() {
         for (device, again) in backends().iter().zip(backends()) {
             let run = losses(name, batch, 20, device);
             assert_close(&vector(&run.0, device), &expected, 1e-3);
-            assert!(run == losses(name, batch, 20, &again), "two runs of {name} differ on {device}");
+            assert!(
+                run == losses(name, batch, 20, &again),
+                "two runs of {name} differ on {device}"
+            );
         }
     }
 }
@@ -26,7 +29,10 @@ fn one_seed_gives_the_same_losses_on_every_device_and_the_same_bits_on_one() {
 fn any_number_of_threads_gives_the_same_bits() {
     for (name, avx2) in [("mlp-dropout", false), ("lenet", true), ("resnet9-slim", false)] {
         let runs = [1, 2, 4].map(|threads| losses(name, 16, 2, &cpu_with(threads, avx2)));
-        assert!(runs[0] == runs[1] && runs[0] == runs[2], "{name} depends on the number of threads");
+        assert!(
+            runs[0] == runs[1] && runs[0] == runs[2],
+            "{name} depends on the number of threads"
+        );
     }
 }
 
@@ -50,7 +56,9 @@ fn a_warm_step_builds_compiles_and_allocates_nothing() {
         }
         let (warm, last) = (stats[4], stats[24]);
         assert_eq!(last.runs - warm.runs, 20, "a step is one run on {device}");
-        let counters = |stats: wgrad::Stats| [stats.plans_built, stats.shaders_compiled, stats.buffers_created];
+        let counters = |stats: wgrad::Stats| {
+            [stats.plans_built, stats.shaders_compiled, stats.buffers_created]
+        };
         assert_eq!(counters(last), counters(warm), "on {device}");
     }
 }
@@ -69,7 +77,13 @@ fn a_new_batch_size_takes_a_plan_but_no_shader() {
 
 #[test]
 fn steps_keep_within_their_dispatches_and_memory() {
-    let budgets = [("mlp-tiny", 32, 12), ("mlp-small", 64, 18), ("mlp-dropout", 128, 24), ("convnet", 64, 34), ("lenet", 128, 40)];
+    let budgets = [
+        ("mlp-tiny", 32, 12),
+        ("mlp-small", 64, 18),
+        ("mlp-dropout", 128, 24),
+        ("convnet", 64, 34),
+        ("lenet", 128, 40),
+    ];
     for device in if is_full() { backends() } else { vec![cpu()] } {
         for (name, batch, most) in budgets {
             let (mut run, before) = (Run::new(name, batch, &device), device.stats().dispatches);
@@ -81,17 +95,23 @@ fn steps_keep_within_their_dispatches_and_memory() {
     let device = cpu();
     Run::new("resnet9-slim", 32, &device).step().unwrap();
     // Seven of the eight batches are in that buffer too, and are no part of the step.
-    assert!(device.stats().peak_bytes - 7 * 32 * 3 * 32 * 32 * 4 <= 60_000_000, "{:?}", device.stats());
+    assert!(
+        device.stats().peak_bytes - 7 * 32 * 3 * 32 * 32 * 4 <= 60_000_000,
+        "{:?}",
+        device.stats()
+    );
 }
 
 #[test]
 fn a_bad_label_is_an_error_and_leaves_the_weights_of_the_step_before() {
     for device in devices() {
         let model = Linear::new(3, 4, &device);
-        let (mut adam, x) = (Adam::new(&model, 0.1), Tensor::from_slice(&[0.5f32; 6], [2, 3], &device));
+        let (mut adam, x) =
+            (Adam::new(&model, 0.1), Tensor::from_slice(&[0.5f32; 6], [2, 3], &device));
         let (mut after_nine, mut line) = (Vec::new(), String::new());
         let mut step = |label: i32| {
-            let gradients = cross_entropy(&model.forward(&x), &labels(&[1, label], &device)).backward();
+            let gradients =
+                cross_entropy(&model.forward(&x), &labels(&[1, label], &device)).backward();
             line = here(1);
             adam.step(gradients)
         };
@@ -115,10 +135,19 @@ fn a_fault_arrives_within_three_steps_when_nothing_is_uploaded_or_read() {
     for device in backends() {
         for bad in [5, 6] {
             let (model, x) = (Linear::new(3, 4, &device), Tensor::ones([1, 3], &device));
-            let (mut sgd, all) = (SGD::new(&model, 0.1), labels(&[0; 12], &device) + Tensor::arange(12, &device).eq(bad) * 9);
+            let (mut sgd, all) = (
+                SGD::new(&model, 0.1),
+                labels(&[0; 12], &device) + Tensor::arange(12, &device).eq(bad) * 9,
+            );
             all.realize().unwrap();
-            let failed = (0..12).position(|step| sgd.step(cross_entropy(&model.forward(&x), &all.narrow(0, step, 1)).backward()).is_err());
-            assert!((bad..=bad + 3).contains(&(failed.unwrap() as i32)), "step {failed:?} failed on {device}");
+            let failed = (0..12).position(|step| {
+                sgd.step(cross_entropy(&model.forward(&x), &all.narrow(0, step, 1)).backward())
+                    .is_err()
+            });
+            assert!(
+                (bad..=bad + 3).contains(&(failed.unwrap() as i32)),
+                "step {failed:?} failed on {device}"
+            );
         }
     }
 }
@@ -127,26 +156,46 @@ fn a_fault_arrives_within_three_steps_when_nothing_is_uploaded_or_read() {
 fn the_scaler_skips_an_overflowing_step_without_a_read() {
     for device in backends() {
         let weight = Param::new(&vector(&[1.0], &device));
-        let (mut sgd, scaler) = (SGD::new(&weight, 0.5).momentum(0.5), GradScaler::new(&device).growth_interval(2));
+        let (mut sgd, scaler) =
+            (SGD::new(&weight, 0.5).momentum(0.5), GradScaler::new(&device).growth_interval(2));
         let mut states = Vec::new();
         for slope in [1.0, 1e36, 1.0, 1.0] {
             sgd.step(scaler.backward(&(weight.value() * slope).sum(..))).unwrap();
             states.push((weight.value(), scaler.scale()));
         }
-        let states: Vec<_> = states.iter().map(|(weight, scale)| [weight.item().unwrap(), scale.item().unwrap()]).collect();
-        assert_eq!(states, [[0.5, 65536.0], [0.5, 32768.0], [-0.25, 32768.0], [-1.125, 65536.0]], "on {device}");
+        let states: Vec<_> = states
+            .iter()
+            .map(|(weight, scale)| [weight.item().unwrap(), scale.item().unwrap()])
+            .collect();
+        assert_eq!(
+            states,
+            [[0.5, 65536.0], [0.5, 32768.0], [-0.25, 32768.0], [-1.125, 65536.0]],
+            "on {device}"
+        );
     }
 }
 
 #[test]
 fn a_profile_names_each_kernel_and_each_new_plan() {
     for device in backends() {
-        let (a, b) = (Tensor::from_slice(&[1f32; 600], [20, 30], &device), Tensor::from_slice(&[1f32; 300], [30, 10], &device));
+        let (a, b) = (
+            Tensor::from_slice(&[1f32; 600], [20, 30], &device),
+            Tensor::from_slice(&[1f32; 300], [30, 10], &device),
+        );
         let y = a.matmul(&b).relu();
         let (line, (_, profile)) = (here(1), device.profile(|| values(&y)));
-        assert_eq!((profile.kernels.len(), profile.kernels[0].flops, profile.waits.len(), profile.misses.len()), (1, 12000.0, 1, 1));
+        assert_eq!(
+            (
+                profile.kernels.len(),
+                profile.kernels[0].flops,
+                profile.waits.len(),
+                profile.misses.len()
+            ),
+            (1, 12000.0, 1, 1)
+        );
         assert_mentions(&profile, &["matmul 20×(30)×10", &line, "new plan"]);
-        let trace: serde_json::Value = serde_json::from_str(&wgrad::Profile::trace_json(&[profile])).unwrap();
+        let trace: serde_json::Value =
+            serde_json::from_str(&wgrad::Profile::trace_json(&[profile])).unwrap();
         assert!(trace["traceEvents"][0]["dur"].as_f64().unwrap() > 0.0);
         assert_mentions(device.last_plan().unwrap(), &["1 kernels", "4400 bytes moved"]);
     }

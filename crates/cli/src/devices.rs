@@ -17,14 +17,36 @@ pub fn run(common: &Common) -> Result<()> {
             "workgroup_bytes": adapter.workgroup_bytes,
         });
         let features = [
-            adapter.subgroups.map(|[least, most]| if least == most { format!("subgroups of {most}") } else { format!("subgroups of {least} to {most}") }),
+            adapter.subgroups.map(|[least, most]| {
+                if least == most {
+                    format!("subgroups of {most}")
+                } else {
+                    format!("subgroups of {least} to {most}")
+                }
+            }),
             adapter.cooperative_matrix.map(|side| format!("f16 matrices of {side}×{side}")),
             adapter.timestamps.then(|| "timestamps".to_owned()),
         ];
-        let features = features.into_iter().flatten().reduce(|list, next| format!("{list}, {next}")).unwrap_or("none".into());
-        let (mebibytes, kibibytes) = (adapter.max_tensor_bytes >> 20, adapter.workgroup_bytes >> 10);
-        let limits = format!("{mebibytes} MiB a tensor, {} buffers a kernel, {kibibytes} KiB a workgroup", adapter.max_bindings);
-        common.print(&row, format_args!("{name:<10} {adapter}{}\n{:<10} features: {features}\n{:<10} limits: {limits}", mark(&name), "", ""))?;
+        let features = features
+            .into_iter()
+            .flatten()
+            .reduce(|list, next| format!("{list}, {next}"))
+            .unwrap_or("none".into());
+        let (mebibytes, kibibytes) =
+            (adapter.max_tensor_bytes >> 20, adapter.workgroup_bytes >> 10);
+        let limits = format!(
+            "{mebibytes} MiB a tensor, {} buffers a kernel, {kibibytes} KiB a workgroup",
+            adapter.max_bindings
+        );
+        common.print(
+            &row,
+            format_args!(
+                "{name:<10} {adapter}{}\n{:<10} features: {features}\n{:<10} limits: {limits}",
+                mark(&name),
+                "",
+                ""
+            ),
+        )?;
     }
     for name in ["cpu", "reference"] {
         let device = wgrad::device(name)?;

@@ -54,7 +54,11 @@ impl Common {
 
     /// Prints one result, in the form that was asked for.
     fn print(&self, json: &serde_json::Value, text: impl std::fmt::Display) -> std::io::Result<()> {
-        if self.json { writeln!(std::io::stdout(), "{json}") } else { writeln!(std::io::stdout(), "{text}") }
+        if self.json {
+            writeln!(std::io::stdout(), "{json}")
+        } else {
+            writeln!(std::io::stdout(), "{text}")
+        }
     }
 
     /// Prints a line that only people read.
@@ -66,7 +70,10 @@ impl Common {
 /// Runs `f`, and turns a panic into an error. The library panics on misuse, which input can cause.
 fn without_panic<T>(f: impl FnOnce() -> Result<T>) -> Result<T> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(f)).unwrap_or_else(|payload| {
-        let message = payload.downcast_ref::<String>().map(String::as_str).or_else(|| payload.downcast_ref::<&str>().copied());
+        let message = payload
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or_else(|| payload.downcast_ref::<&str>().copied());
         Err(anyhow!("{}", message.unwrap_or("an internal check failed")))
     })
 }
@@ -85,7 +92,10 @@ fn main() -> ExitCode {
         Ok(true) => return ExitCode::SUCCESS,
         Ok(false) => {}
         // Whoever reads the output has seen enough.
-        Err(error) if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) => {}
+        Err(error)
+            if error
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) => {}
         Err(error) => eprintln!("error: {}", format!("{error:#}").replace('\n', " ")),
     }
     ExitCode::FAILURE

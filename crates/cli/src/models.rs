@@ -21,14 +21,25 @@ pub fn resolve(name: &str, input: &[usize], classes: usize) -> Result<ModelSpec>
         "mlp" => fitted(Workloads::built_in_model("mlp-small")?, input, classes),
         "lenet" | "convnet" => fitted(Workloads::built_in_model(name)?, input, classes),
         _ if Path::new(name).exists() => crate::bench::read_json(Path::new(name))?,
-        _ => bail!("unknown model {name:?}: expected cnn, mlp, lenet, convnet or the path of a model file"),
+        _ => bail!(
+            "unknown model {name:?}: expected cnn, mlp, lenet, convnet or the path of a model file"
+        ),
     };
     // Dense layers take an image as a vector.
     let first = model.layers.iter().find(|layer| !matches!(layer, LayerSpec::Dropout { .. }));
     let is_dense = input.len() > 1 && matches!(first, Some(LayerSpec::Linear { .. }));
     let misfit = || format!("the model {name} does not fit examples of shape {input:?}");
-    let output = if is_dense { model.output_shape(&[input.iter().product()]) } else { model.output_shape(input) }.with_context(misfit)?;
-    ensure!(matches!(output[..], [outputs] if outputs >= classes), "{}: it ends in shape {output:?}, but the data has {classes} classes", misfit());
+    let output = if is_dense {
+        model.output_shape(&[input.iter().product()])
+    } else {
+        model.output_shape(input)
+    }
+    .with_context(misfit)?;
+    ensure!(
+        matches!(output[..], [outputs] if outputs >= classes),
+        "{}: it ends in shape {output:?}, but the data has {classes} classes",
+        misfit()
+    );
     if is_dense {
         model.layers.insert(0, LayerSpec::Flatten {});
     }

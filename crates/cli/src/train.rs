@@ -54,18 +54,27 @@ struct Run<'a> {
 impl<'a> Run<'a> {
     fn create(folder: &'a Path, description: &Value) -> Result<Self> {
         let is_taken = RUN_FILES.iter().any(|name| folder.join(name).symlink_metadata().is_ok());
-        ensure!(!is_taken, "{} holds an earlier run: choose another folder, or remove it", folder.display());
+        ensure!(
+            !is_taken,
+            "{} holds an earlier run: choose another folder, or remove it",
+            folder.display()
+        );
         let create = || -> std::io::Result<File> {
             std::fs::create_dir_all(folder)?;
             let metrics = File::create_new(folder.join(RUN_FILES[0]))?;
             writeln!(File::create_new(folder.join(RUN_FILES[1]))?, "{description:#}")?;
             Ok(metrics)
         };
-        Ok(Self { folder, metrics: create().with_context(|| format!("cannot write to {}", folder.display()))? })
+        Ok(Self {
+            folder,
+            metrics: create().with_context(|| format!("cannot write to {}", folder.display()))?,
+        })
     }
 
     fn record(&mut self, row: &Value) -> Result<()> {
-        self.metrics.write_all(format!("{row}\n").as_bytes()).with_context(|| format!("cannot write to {}", self.folder.display()))
+        self.metrics
+            .write_all(format!("{row}\n").as_bytes())
+            .with_context(|| format!("cannot write to {}", self.folder.display()))
     }
 }
 
@@ -76,8 +85,14 @@ fn load(args: &Args, device: &Device) -> Result<[TensorDataset; 3]> {
     } else {
         datasets::idx_folder(&args.data, device)?
     };
-    ensure!(all.len() >= 4, "{} has only {} training examples: too few to hold some out", args.data.display(), all.len());
-    let (rest, test) = test.map_or_else(|| all.random_split((all.len() / 5).max(1)), |test| (all.clone(), test));
+    ensure!(
+        all.len() >= 4,
+        "{} has only {} training examples: too few to hold some out",
+        args.data.display(),
+        all.len()
+    );
+    let (rest, test) =
+        test.map_or_else(|| all.random_split((all.len() / 5).max(1)), |test| (all.clone(), test));
     let (train, validation) = rest.random_split((rest.len() / 10).max(1));
     Ok([train, validation, test])
 }
@@ -88,7 +103,11 @@ fn number(x: f32) -> Value {
 }
 
 pub fn run(common: &Common, args: &Args) -> Result<()> {
-    ensure!(args.lr > 0.0 && args.lr.is_finite(), "--lr is {}, but must be a positive number", args.lr);
+    ensure!(
+        args.lr > 0.0 && args.lr.is_finite(),
+        "--lr is {}, but must be a positive number",
+        args.lr
+    );
     let device = wgrad::device(common.device_name())?;
     device.seed(args.seed);
     let sets = load(args, &device)?;
@@ -98,24 +117,36 @@ pub fn run(common: &Common, args: &Args) -> Result<()> {
     let spec = models::resolve(&args.model, train.input_shape(), classes)?;
     let model = spec.build(train.input_shape(), &device)?;
     // A model too large for the device fails here, before a folder is made for it.
-    wgrad::realize(&model.parameters().iter().map(Param::value).collect::<Vec<_>>().iter().collect::<Vec<_>>())?;
+    wgrad::realize(
+        &model.parameters().iter().map(Param::value).collect::<Vec<_>>().iter().collect::<Vec<_>>(),
+    )?;
 
-    let epochs = args.epochs.map_or(if args.data == Path::new("digits") { 30 } else { 5 }, usize::from);
+    let epochs =
+        args.epochs.map_or(if args.data == Path::new("digits") { 30 } else { 5 }, usize::from);
     let description = json!({
         "format": 1, "input": train.input_shape(), "classes": classes, "mean": statistics.mean, "std": statistics.std, "layers": spec,
         "settings": {"data": args.data.to_string_lossy(), "epochs": epochs, "batch_size": args.batch_size, "lr": number(args.lr), "seed": args.seed},
     });
-    let mut run = args.out.as_deref().map(|folder| Run::create(folder, &description)).transpose()?;
+    let mut run =
+        args.out.as_deref().map(|folder| Run::create(folder, &description)).transpose()?;
     let weights: usize = model.parameters().iter().map(|param| param.value().numel()).sum();
-    eprintln!("training {} ({weights} weights) on {} examples, on {device:?}", args.model, train.len());
+    eprintln!(
+        "training {} ({weights} weights) on {} examples, on {device:?}",
+        args.model,
+        train.len()
+    );
 
-    let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template("{wide_bar} step {pos}/{len}, {eta} left")?);
+    let bar = ProgressBar::no_length()
+        .with_style(ProgressStyle::with_template("{wide_bar} step {pos}/{len}, {eta} left")?);
     // Training goes on if only the reader of the output has gone, and there is a folder to fill.
     let mut report = |row: Value, text: String| -> Result<()> {
         let printed = bar.suspend(|| common.print(&row, text));
         run.as_mut().map_or_else(|| Ok(printed?), |run| run.record(&row))
     };
-    let trainer = Trainer::new(epochs).batch_size(args.batch_size.get()).cooldown(COOLDOWN).mixed_precision(args.mixed_precision);
+    let trainer = Trainer::new(epochs)
+        .batch_size(args.batch_size.get())
+        .cooldown(COOLDOWN)
+        .mixed_precision(args.mixed_precision);
     let fitted = trainer.fit(&model, &mut Adam::new(&model, args.lr), &train, &validation, |event| -> Result<()> {
         match event {
             Event::Step { done, total, .. } => bar.update(|state| (state.set_len(total as u64), state.set_pos(done as u64)).1),

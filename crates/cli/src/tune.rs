@@ -17,11 +17,22 @@ pub fn run(common: &Common, selection: &Selection) -> Result<bool> {
         }
         device.synchronize()
     })?;
-    common.print_text(format_args!("{:<30} {:>8} {:>11} {:>9} {:>6}", "product", "variants", "default µs", "best µs", "wrong"))?;
+    common.print_text(format_args!(
+        "{:<30} {:>8} {:>11} {:>9} {:>6}",
+        "product", "variants", "default µs", "best µs", "wrong"
+    ))?;
     let wrong = |tuned: &wgrad::Tuned| tuned.trials.iter().filter(|trial| !trial.correct).count();
     for tuned in &results {
         let (default, best) = (tuned.default_seconds * 1e6, tuned.trials[0].seconds * 1e6);
-        common.print(&json!(tuned), format_args!("{:<30} {:>8} {default:>11.1} {best:>9.1} {:>6}", tuned.name, tuned.trials.len(), wrong(tuned)))?;
+        common.print(
+            &json!(tuned),
+            format_args!(
+                "{:<30} {:>8} {default:>11.1} {best:>9.1} {:>6}",
+                tuned.name,
+                tuned.trials.len(),
+                wrong(tuned)
+            ),
+        )?;
     }
     eprintln!("saved the winners in {}", path.display());
     Ok(results.iter().all(|tuned| wrong(tuned) == 0))

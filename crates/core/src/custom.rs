@@ -20,13 +20,20 @@ type Twin = dyn Fn(&[&[f32]], &[&[usize]], &mut [f32]) + Send + Sync;
 const MAX_INPUTS: usize = 7;
 
 static KERNEL: Operation = Operation::primitive("kernel", |builder, step| {
-    let Some(Extra::Kernel(kernel)) = step.extra else { unreachable!("`apply` attaches the kernel") };
+    let Some(Extra::Kernel(kernel)) = step.extra else {
+        unreachable!("`apply` attaches the kernel")
+    };
     let shapes = step.inputs.iter().map(|x| x.shape.clone()).chain([step.shape.into()]).collect();
     // An empty buffer cannot be bound, so one unread element stands in.
     let inputs: Vec<_> = (step.inputs.iter())
         .map(|x| if x.shape.contains(&0) { builder.zeros(&[], Kind::Float) } else { x.clone() })
         .collect();
-    builder.opaque(Opaque::Custom(CustomKernel { kernel: kernel.clone(), shapes }), &inputs, step.shape, Kind::Float)
+    builder.opaque(
+        Opaque::Custom(CustomKernel { kernel: kernel.clone(), shapes }),
+        &inputs,
+        step.shape,
+        Kind::Float,
+    )
 });
 
 /// An operation of your own, written in WGSL, from up to seven f32 tensors to one.
@@ -52,7 +59,14 @@ fn fresh_id() -> usize {
 impl Kernel {
     /// A kernel whose result has the shape of its first input.
     pub fn new(name: &str, wgsl: &str) -> Self {
-        Self { id: fresh_id(), name: name.into(), wgsl: wgsl.into(), shape: None, gradient: None, twin: None }
+        Self {
+            id: fresh_id(),
+            name: name.into(),
+            wgsl: wgsl.into(),
+            shape: None,
+            gradient: None,
+            twin: None,
+        }
     }
 
     /// The result's shape, from the shapes of the inputs.
@@ -61,14 +75,20 @@ impl Kernel {
     }
 
     /// The gradient rule, as for [`Tensor::with_gradient`]. Without one, differentiating panics.
-    pub fn gradient(self, rule: impl Fn(&Tensor, &[Tensor], &Tensor) -> Vec<Tensor> + Send + Sync + 'static) -> Self {
+    pub fn gradient(
+        self,
+        rule: impl Fn(&Tensor, &[Tensor], &Tensor) -> Vec<Tensor> + Send + Sync + 'static,
+    ) -> Self {
         Self { gradient: Some(Arc::new(rule)), ..self }
     }
 
     /// The same computation in Rust, as `twin(inputs, input_shapes, output)`.
     ///
     /// With it the kernel runs on `cpu` and `reference`, and `checked:gpu` checks it.
-    pub fn cpu(self, twin: impl Fn(&[&[f32]], &[&[usize]], &mut [f32]) + Send + Sync + 'static) -> Self {
+    pub fn cpu(
+        self,
+        twin: impl Fn(&[&[f32]], &[&[usize]], &mut [f32]) + Send + Sync + 'static,
+    ) -> Self {
         Self { id: fresh_id(), twin: Some(Arc::new(twin)), ..self }
     }
 
@@ -76,13 +96,19 @@ impl Kernel {
     #[track_caller]
     pub fn apply(&self, inputs: &[&Tensor]) -> Tensor {
         let (name, count) = (self.name.clone(), inputs.len());
-        assert!((1..=MAX_INPUTS).contains(&count), "{name}: a kernel takes 1 to {MAX_INPUTS} tensors, not {count}");
+        assert!(
+            (1..=MAX_INPUTS).contains(&count),
+            "{name}: a kernel takes 1 to {MAX_INPUTS} tensors, not {count}"
+        );
         for input in inputs {
             input.expect_float(&name);
         }
         let shapes: Vec<_> = inputs.iter().map(|x| x.shape()).collect();
         let shape = self.shape.as_ref().map_or_else(|| shapes[0].to_vec(), |rule| rule(&shapes));
-        let value = Record::new(&KERNEL, &shape).settings([self.id]).extra(Extra::Kernel(self.clone())).of(inputs);
+        let value = Record::new(&KERNEL, &shape)
+            .settings([self.id])
+            .extra(Extra::Kernel(self.clone()))
+            .of(inputs);
         let (rule, location) = (self.gradient.clone(), std::panic::Location::caller());
         value.with_gradient(inputs, move |grad, inputs, output| match &rule {
             Some(rule) => rule(grad, inputs, output),
@@ -112,14 +138,17 @@ impl CustomKernel {
 
     /// An error unless it can run on the CPU.
     pub fn require_twin(&self) -> crate::Result<()> {
-        let missing = || format!("kernel {} runs only on a GPU: give it a twin with `Kernel::cpu`", self.name());
+        let missing = || {
+            format!("kernel {} runs only on a GPU: give it a twin with `Kernel::cpu`", self.name())
+        };
         self.kernel.twin.as_ref().map(drop).ok_or_else(|| crate::Error::invalid(missing()))
     }
 
     /// Runs the CPU twin, if there is one. An input may be longer than its shape says.
     pub fn run_twin(&self, inputs: &[&[f32]], output: &mut [f32]) {
         let shapes: Vec<_> = self.shapes[..inputs.len()].iter().map(|shape| &shape[..]).collect();
-        let inputs: Vec<_> = inputs.iter().zip(&shapes).map(|(x, shape)| &x[..crate::shape::count(shape)]).collect();
+        let inputs: Vec<_> =
+            inputs.iter().zip(&shapes).map(|(x, shape)| &x[..crate::shape::count(shape)]).collect();
         output.fill(0.0);
         self.kernel.twin.iter().for_each(|twin| twin(&inputs, &shapes, output));
     }

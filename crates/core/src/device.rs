@@ -74,9 +74,12 @@ impl Device {
     pub fn autocast<T>(&self, f: impl FnOnce() -> T) -> T {
         static FELL_BACK: std::sync::Once = std::sync::Once::new();
         if !self.0.mixed_precision {
-            FELL_BACK.call_once(|| eprintln!("wgrad: {self:?} has no f16 matrices, so mixed precision computes in f32"));
+            FELL_BACK.call_once(|| {
+                eprintln!("wgrad: {self:?} has no f16 matrices, so mixed precision computes in f32")
+            });
         }
-        let _scope = crate::context::enter(|context| context.mixed_precision = self.0.mixed_precision);
+        let _scope =
+            crate::context::enter(|context| context.mixed_precision = self.0.mixed_precision);
         f()
     }
 

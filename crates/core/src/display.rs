@@ -14,7 +14,8 @@ const LINE_WIDTH: usize = 75;
 impl Display for Tensor {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         let _scope = crate::context::untaped();
-        let cut: Vec<_> = self.shape().iter().map(|&n| self.numel() > FULL_COUNT && n > 2 * EDGE).collect();
+        let cut: Vec<_> =
+            self.shape().iter().map(|&n| self.numel() > FULL_COUNT && n > 2 * EDGE).collect();
         let mut shown = self.clone();
         for axis in (0..cut.len()).filter(|&axis| cut[axis]) {
             let ends = [0, self.shape()[axis] - EDGE].map(|start| shown.narrow(axis, start, EDGE));
@@ -22,7 +23,9 @@ impl Display for Tensor {
         }
         match shown.read() {
             Ok(words) if words.is_empty() => f.write_str("[]"),
-            Ok(words) => nest(f, &cells(&words, self.dtype(), f.precision()), shown.shape(), &cut, 1),
+            Ok(words) => {
+                nest(f, &cells(&words, self.dtype(), f.precision()), shown.shape(), &cut, 1)
+            }
             Err(error) => write!(f, "<{error}>"),
         }
     }
@@ -39,7 +42,9 @@ impl Debug for Tensor {
 /// Each element as text of one width.
 fn cells(words: &[u32], dtype: DType, precision: Option<usize>) -> Vec<String> {
     let texts: Vec<String> = match dtype {
-        DType::F32 => floats(&words.iter().map(|&word| f32::from_bits(word)).collect::<Vec<_>>(), precision),
+        DType::F32 => {
+            floats(&words.iter().map(|&word| f32::from_bits(word)).collect::<Vec<_>>(), precision)
+        }
         DType::Bool => words.iter().map(|&word| (word != 0).to_string()).collect(),
         DType::I32 | DType::U8 => words.iter().map(|word| word.cast_signed().to_string()).collect(),
     };
@@ -61,7 +66,8 @@ fn floats(values: &[f32], precision: Option<usize>) -> Vec<String> {
     };
     let parts: Vec<_> = values.iter().map(parts).collect();
     let width = parts.iter().map(|(_, fraction, _)| fraction.len()).max().unwrap_or(0);
-    let text = |(x, (whole, fraction, exponent)): (&f32, (String, String, i32))| match x.is_finite() {
+    let text = |(x, (whole, fraction, exponent)): (&f32, (String, String, i32))| match x.is_finite()
+    {
         false => whole,
         true if scientific => format!("{whole}.{fraction:0<width$}e{exponent:+03}"),
         true => format!("{whole}.{fraction:<width$}"),
@@ -69,7 +75,13 @@ fn floats(values: &[f32], precision: Option<usize>) -> Vec<String> {
     values.iter().zip(parts).map(text).collect()
 }
 
-fn nest(f: &mut Formatter, cells: &[String], shape: &[usize], cut: &[bool], indent: usize) -> fmt::Result {
+fn nest(
+    f: &mut Formatter,
+    cells: &[String],
+    shape: &[usize],
+    cut: &[bool],
+    indent: usize,
+) -> fmt::Result {
     let Some((&extent, inner)) = shape.split_first() else { return f.write_str(&cells[0]) };
     let mut items: Vec<_> = cells.chunks(cells.len() / extent).map(Some).collect();
     if cut[0] {

@@ -31,9 +31,7 @@ impl fmt::Display for Origin {
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what its fields are")]
 pub enum Error {
-    #[error(
-        "unknown device {name:?}: expected auto, cpu, gpu, gpu:N, reference or checked:DEVICE"
-    )]
+    #[error("unknown device {name:?}: expected auto, cpu, gpu, gpu:N, reference or checked:DEVICE")]
     UnknownDevice { name: String },
     #[error("no GPU: {reason}")]
     NoAdapter { reason: String },

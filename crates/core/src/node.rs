@@ -73,7 +73,10 @@ impl Drop for Node {
     /// Unlinks the graph with a loop, since a recursive drop overflows the stack on a long chain.
     fn drop(&mut self) {
         let inputs = self.inputs.get_mut();
-        let is_last_use = |input: &Tensor| Arc::strong_count(&input.0) <= inputs.iter().filter(|x| x.address() == input.address()).count();
+        let is_last_use = |input: &Tensor| {
+            Arc::strong_count(&input.0)
+                <= inputs.iter().filter(|x| x.address() == input.address()).count()
+        };
         if inputs.len() <= 4 && !inputs.iter().any(is_last_use) {
             return;
         }
@@ -104,12 +107,22 @@ impl Record {
     #[inline]
     pub fn new(operation: &'static Operation, shape: &[usize]) -> Self {
         let (settings, words) = Default::default();
-        Self { operation, shape: Shape::from_slice(shape), dtype: None, settings, words, extra: None, leaf: None }
+        Self {
+            operation,
+            shape: Shape::from_slice(shape),
+            dtype: None,
+            settings,
+            words,
+            extra: None,
+            leaf: None,
+        }
     }
 
     /// A use with the same operation, settings and scalars as `node`.
     pub(crate) fn like(node: &Node) -> Self {
-        let record = Self::new(node.operation, &node.shape).dtype(node.dtype).words(node.words.iter().copied());
+        let record = Self::new(node.operation, &node.shape)
+            .dtype(node.dtype)
+            .words(node.words.iter().copied());
         Self { extra: node.extra.clone(), ..record.settings(node.settings.iter().copied()) }
     }
 
@@ -152,7 +165,10 @@ impl Record {
         if let Some(other) = inputs[1..].iter().find(|input| input.device() != device) {
             panic!(
                 "{}: a tensor of shape {:?} on {device} meets one of shape {:?} on {}: they must share one `Device` handle; move one with `to`",
-                self.operation.name, inputs[0].shape(), other.shape(), other.device()
+                self.operation.name,
+                inputs[0].shape(),
+                other.shape(),
+                other.device()
             );
         }
         self.finish(device, inputs, None)
@@ -165,16 +181,27 @@ impl Record {
     }
 
     #[track_caller]
-    pub(crate) fn finish(self, device: &Device, inputs: &[&Tensor], storage: Option<Storage>) -> Tensor {
+    pub(crate) fn finish(
+        self,
+        device: &Device,
+        inputs: &[&Tensor],
+        storage: Option<Storage>,
+    ) -> Tensor {
         let Self { operation, shape, dtype, settings, words, extra, leaf } = self;
-        assert!(shape.len() <= MAX_RANK, "{}: {} axes are more than the {MAX_RANK} allowed", operation.name, shape.len());
+        assert!(
+            shape.len() <= MAX_RANK,
+            "{}: {} axes are more than the {MAX_RANK} allowed",
+            operation.name,
+            shape.len()
+        );
         let context = context::current();
         let dtype = dtype.unwrap_or_else(|| inputs.first().map_or(DType::F32, |x| x.dtype()));
         let has_rule = operation.rule.is_some() || matches!(extra.as_deref(), Some(Extra::Rule(_)));
         let differentiable = context.taping && has_rule && dtype == DType::F32;
         let taped = differentiable && inputs.iter().any(|input| input.is_taped());
         // What follows only from a freed tape keeps nothing alive, yet cannot pass for a constant.
-        let freed_at = inputs.iter().filter(|_| differentiable && !taped).find_map(|x| x.0.freed_at.get());
+        let freed_at =
+            inputs.iter().filter(|_| differentiable && !taped).find_map(|x| x.0.freed_at.get());
 
         let (mut serial, mut pending_since) = (0, NOTHING_PENDING);
         if !context.expanding {
@@ -195,7 +222,11 @@ impl Record {
             shape,
             dtype,
             device: device.clone(),
-            origin: context.origin.unwrap_or(Origin { operation: operation.name, location, backward: false }),
+            origin: context.origin.unwrap_or(Origin {
+                operation: operation.name,
+                location,
+                backward: false,
+            }),
             replayed: context.replaying,
             serial,
             pending_since: AtomicU64::new(pending_since),
@@ -215,7 +246,8 @@ fn oldest_pending(device: &Device, inputs: &[&Tensor], now: u64) -> u64 {
     if now.saturating_sub(oldest) <= PENDING_BUDGET {
         return oldest;
     }
-    let pending: Vec<_> = inputs.iter().copied().filter(|input| since(input) != NOTHING_PENDING).collect();
+    let pending: Vec<_> =
+        inputs.iter().copied().filter(|input| since(input) != NOTHING_PENDING).collect();
     // After a failure the work stays pending, and the error comes again when it is read.
     let _ = device.engine().run(&pending);
     pending.iter().for_each(|input| input.0.pending_since.store(NOTHING_PENDING, Relaxed));

@@ -73,7 +73,10 @@ impl Operation {
         Self::new(name, Lowering::Composite(expand))
     }
 
-    pub(crate) const fn primitive(name: &'static str, lower: fn(&mut Builder, &Step) -> Array) -> Self {
+    pub(crate) const fn primitive(
+        name: &'static str,
+        lower: fn(&mut Builder, &Step) -> Array,
+    ) -> Self {
         Self::new(name, Lowering::Primitive(lower))
     }
 

@@ -37,8 +37,14 @@ impl Cell {
     fn replace(&self, new: Tensor) {
         let describe = |x: &Tensor| format!("{:?} of {} on {}", x.shape(), x.dtype(), x.device());
         let mut old = self.0.lock();
-        let same = (old.shape(), old.dtype(), old.device()) == (new.shape(), new.dtype(), new.device());
-        assert!(same, "set: {} cannot replace {}: shape, type and device must stay", describe(&new), describe(&old));
+        let same =
+            (old.shape(), old.dtype(), old.device()) == (new.shape(), new.dtype(), new.device());
+        assert!(
+            same,
+            "set: {} cannot replace {}: shape, type and device must stay",
+            describe(&new),
+            describe(&old)
+        );
         *old = new;
     }
 }
@@ -57,9 +63,17 @@ impl Param {
     /// A parameter that starts at `value`.
     #[track_caller]
     pub fn new(value: &Tensor) -> Self {
-        assert!(value.dtype() == DType::F32, "Param::new: a parameter holds f32, not {}", value.dtype());
+        assert!(
+            value.dtype() == DType::F32,
+            "Param::new: a parameter holds f32, not {}",
+            value.dtype()
+        );
         let id = LeafId::fresh();
-        Self(Arc::new(ParamCell { id, cell: Cell::new(value.relabelled(Some(id))), frozen: AtomicBool::new(false) }))
+        Self(Arc::new(ParamCell {
+            id,
+            cell: Cell::new(value.relabelled(Some(id))),
+            frozen: AtomicBool::new(false),
+        }))
     }
 
     /// The current value, on the tape unless the parameter is frozen. Later writes do not change it.

@@ -16,8 +16,9 @@ use crate::shape::{self, Int};
 const UPLOAD_BYTES_PER_TICK: usize = 64 << 10;
 
 /// Its only input, if any, is the tensor on another device that it was moved from.
-static UPLOAD: Operation = Operation::primitive("upload", |_, _| unreachable!("uploads are stored"))
-    .gradient(Reads::Nothing, |b, _| b.grad.to(b.inputs[0].device()));
+static UPLOAD: Operation =
+    Operation::primitive("upload", |_, _| unreachable!("uploads are stored"))
+        .gradient(Reads::Nothing, |b, _| b.grad.to(b.inputs[0].device()));
 static DETACH: Operation = Operation::primitive("detach", |_, step| step.inputs[0].clone());
 
 /// An immutable array with a shape, an element type and a device. Cloning it is cheap.
@@ -30,21 +31,39 @@ pub struct Tensor(pub(crate) Arc<Node>);
 impl Tensor {
     /// A tensor of `shape` with these row-major `values`.
     #[track_caller]
-    pub fn from_slice<T: Element>(values: &[T], shape: impl AsRef<[usize]>, device: &Device) -> Self {
+    pub fn from_slice<T: Element>(
+        values: &[T],
+        shape: impl AsRef<[usize]>,
+        device: &Device,
+    ) -> Self {
         let shape = shape.as_ref();
         let count = shape::count(shape);
-        assert!(values.len() == count, "from_slice: shape {shape:?} takes {count} values, not {}", values.len());
+        assert!(
+            values.len() == count,
+            "from_slice: shape {shape:?} takes {count} values, not {}",
+            values.len()
+        );
         Self::upload(values, shape, Pattern::identity(count), device, &[])
     }
 
     #[track_caller]
-    fn upload<T: Element>(values: &[T], shape: &[usize], layout: Pattern, device: &Device, from: &[&Self]) -> Self {
+    fn upload<T: Element>(
+        values: &[T],
+        shape: &[usize],
+        layout: Pattern,
+        device: &Device,
+        from: &[&Self],
+    ) -> Self {
         let (kind, bytes) = T::encode(values);
         device.tick((bytes.len() / UPLOAD_BYTES_PER_TICK) as u64);
         let record = Record::new(&UPLOAD, shape).dtype(T::DTYPE);
         let allocation = device.engine().upload(kind, bytes);
         match allocation {
-            Ok(allocation) => record.finish(device, from, Some(Storage { allocation, kind, layout: layout.into() })),
+            Ok(allocation) => record.finish(
+                device,
+                from,
+                Some(Storage { allocation, kind, layout: layout.into() }),
+            ),
             Err(error) => Self::failed(record, error, device, from),
         }
     }
@@ -109,7 +128,11 @@ impl Tensor {
     /// The same values, as a new leaf of the tape that gradients can be taken for.
     #[track_caller]
     pub fn requires_grad(&self) -> Self {
-        assert!(self.dtype() == DType::F32, "requires_grad: only f32 has gradients, not {}", self.dtype());
+        assert!(
+            self.dtype() == DType::F32,
+            "requires_grad: only f32 has gradients, not {}",
+            self.dtype()
+        );
         self.relabelled(Some(LeafId::fresh()))
     }
 
@@ -134,7 +157,13 @@ impl Tensor {
     #[track_caller]
     fn transfer<T: Element>(&self, device: &Device) -> Self {
         match self.to_vec::<T>() {
-            Ok(values) => Self::upload(&values, self.shape(), Pattern::identity(values.len()), device, &[self]),
+            Ok(values) => Self::upload(
+                &values,
+                self.shape(),
+                Pattern::identity(values.len()),
+                device,
+                &[self],
+            ),
             Err(error) => Self::failed(Record::new(&UPLOAD, self.shape()), error, device, &[self]),
         }
     }
@@ -160,16 +189,29 @@ impl Tensor {
     /// The elements in row-major order. `T` must match [`Self::dtype`].
     #[track_caller]
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        assert!(self.dtype() == T::DTYPE, "to_vec: the tensor holds {}, not {}: `cast` it first", self.dtype(), T::DTYPE);
+        assert!(
+            self.dtype() == T::DTYPE,
+            "to_vec: the tensor holds {}, not {}: `cast` it first",
+            self.dtype(),
+            T::DTYPE
+        );
         Ok(self.read()?.into_iter().map(T::from_word).collect())
     }
 
     /// The only element, as an `f32`.
     #[track_caller]
     pub fn item(&self) -> Result<f32> {
-        assert!(self.numel() == 1, "item: shape {:?} does not have exactly one element", self.shape());
+        assert!(
+            self.numel() == 1,
+            "item: shape {:?} does not have exactly one element",
+            self.shape()
+        );
         let word = self.read()?[0];
-        Ok(if self.dtype() == DType::F32 { f32::from_bits(word) } else { word.cast_signed() as f32 })
+        Ok(if self.dtype() == DType::F32 {
+            f32::from_bits(word)
+        } else {
+            word.cast_signed() as f32
+        })
     }
 
     pub(crate) fn read(&self) -> Result<Vec<u32>> {
@@ -203,7 +245,10 @@ impl Tensor {
     #[track_caller]
     pub fn expect_float(&self, operation: &str) {
         let (shape, dtype) = (self.shape(), self.dtype());
-        assert!(dtype == DType::F32, "{operation}: the tensor of shape {shape:?} holds {dtype}, but must hold f32: `cast` it first");
+        assert!(
+            dtype == DType::F32,
+            "{operation}: the tensor of shape {shape:?} holds {dtype}, but must hold f32: `cast` it first"
+        );
     }
 }
 
@@ -211,7 +256,8 @@ impl Tensor {
 pub fn realize(tensors: &[&Tensor]) -> Result<()> {
     let Some(first) = tensors.first() else { return Ok(()) };
     if tensors.iter().any(|tensor| tensor.device() != first.device()) {
-        let (here, elsewhere): (Vec<_>, Vec<_>) = tensors.iter().partition(|x| x.device() == first.device());
+        let (here, elsewhere): (Vec<_>, Vec<_>) =
+            tensors.iter().partition(|x| x.device() == first.device());
         return realize(&here).and(realize(&elsewhere));
     }
     let mut engine = first.device().engine();

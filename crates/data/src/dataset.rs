@@ -27,9 +27,17 @@ impl TensorDataset {
     #[track_caller]
     pub fn new(inputs: &Tensor, targets: &Tensor) -> Self {
         let (x, y) = (inputs.shape(), targets.shape());
-        assert!(!x.is_empty() && x.first() == y.first(), "TensorDataset: inputs of shape {x:?} and targets of shape {y:?} must have equally many rows");
+        assert!(
+            !x.is_empty() && x.first() == y.first(),
+            "TensorDataset: inputs of shape {x:?} and targets of shape {y:?} must have equally many rows"
+        );
         let rows = Tensor::arange(x[0], inputs.device());
-        Self { inputs: stored(inputs.detach()), targets: stored(targets.detach()), rows: stored(rows), affine: None }
+        Self {
+            inputs: stored(inputs.detach()),
+            targets: stored(targets.detach()),
+            rows: stored(rows),
+            affine: None,
+        }
     }
 
     /// The number of examples.
@@ -55,7 +63,11 @@ impl TensorDataset {
     /// The number of classes: one more than the largest label.
     pub fn classes(&self) -> Result<usize> {
         let labels = self.targets.index_select(0, &self.rows).cast(DType::I32).to_vec::<i32>()?;
-        Ok(labels.into_iter().max().and_then(|largest| usize::try_from(largest).ok()).map_or(0, |largest| largest + 1))
+        Ok(labels
+            .into_iter()
+            .max()
+            .and_then(|largest| usize::try_from(largest).ok())
+            .map_or(0, |largest| largest + 1))
     }
 
     /// The examples at the positions in the vector `indices`.
@@ -67,30 +79,45 @@ impl TensorDataset {
     /// Deals the examples out at random, with the device's generator: the rest, and `count` held out.
     #[track_caller]
     pub fn random_split(&self, count: usize) -> (Self, Self) {
-        assert!(count <= self.len(), "random_split: {count} examples cannot be held out of {}", self.len());
+        assert!(
+            count <= self.len(),
+            "random_split: {count} examples cannot be held out of {}",
+            self.len()
+        );
         let order = Tensor::randperm(self.len(), self.device());
         (self.subset(&order.slice(0, count..)), self.subset(&order.slice(0, ..count)))
     }
 
     /// The statistics of these examples as they are stored.
     pub fn standardization(&self) -> Result<Standardization> {
-        let x = self.inputs.index_select(0, &self.rows).float().reshape([self.len(), self.channels(), self.input_shape().iter().skip(1).product()]);
+        let x = self.inputs.index_select(0, &self.rows).float().reshape([
+            self.len(),
+            self.channels(),
+            self.input_shape().iter().skip(1).product(),
+        ]);
         let (mean, variance) = (x.mean([0, 2]), x.var_with_correction([0, 2], 0));
         // Held, the gathered copy would be stored: four times the size of byte pixels.
         drop(x);
         wgrad_core::realize(&[&mean, &variance])?;
         let (mean, variance) = (mean.to_vec::<f32>()?, variance.to_vec::<f32>()?);
         // Rounding leaves a constant channel a tiny spread, which must not be blown up.
-        let spread = |(variance, mean): (&f32, &f32)| if variance.sqrt() > 1e-5 * mean.abs() { variance.sqrt() } else { 1.0 };
+        let spread = |(variance, mean): (&f32, &f32)| {
+            if variance.sqrt() > 1e-5 * mean.abs() { variance.sqrt() } else { 1.0 }
+        };
         Ok(Standardization { std: variance.iter().zip(&mean).map(spread).collect(), mean })
     }
 
     /// The same examples, whose stored inputs are standardised by `statistics` as batches are made.
     #[track_caller]
     pub fn standardized(&self, statistics: &Standardization) -> Self {
-        let shape: Vec<_> = (0..self.input_shape().len()).map(|axis| if axis == 0 { self.channels() } else { 1 }).collect();
+        let shape: Vec<_> = (0..self.input_shape().len())
+            .map(|axis| if axis == 0 { self.channels() } else { 1 })
+            .collect();
         let scale: Vec<_> = statistics.std.iter().map(|std| 1.0 / std).collect();
-        let affine = [Tensor::from_slice(&statistics.mean, &shape, self.device()), Tensor::from_slice(&scale, &shape, self.device())];
+        let affine = [
+            Tensor::from_slice(&statistics.mean, &shape, self.device()),
+            Tensor::from_slice(&scale, &shape, self.device()),
+        ];
         Self { affine: Some(affine), ..self.clone() }
     }
 

@@ -17,7 +17,10 @@ pub fn derive_module(input: proc_macro::TokenStream) -> proc_macro::TokenStream 
 
 fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
     let Data::Struct(data) = &input.data else {
-        return Err(syn::Error::new(input.ident.span(), "`Module` can only be derived for a struct"));
+        return Err(syn::Error::new(
+            input.ident.span(),
+            "`Module` can only be derived for a struct",
+        ));
     };
     let (mut visits, is_generic) = (Vec::new(), input.generics.type_params().next().is_some());
     for (field, member) in data.fields.iter().zip(data.fields.members()) {
@@ -25,7 +28,11 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
         let field_type = &field.ty;
         visits.push(quote_spanned!(field_type.span()=> visitor.child(#name, &self.#member);));
         if is_generic {
-            input.generics.make_where_clause().predicates.push(parse_quote!(#field_type: ::wgrad::nn::Module));
+            input
+                .generics
+                .make_where_clause()
+                .predicates
+                .push(parse_quote!(#field_type: ::wgrad::nn::Module));
         }
     }
     let (name, (generics, arguments, bounds)) = (&input.ident, input.generics.split_for_impl());

@@ -36,17 +36,27 @@ impl AttentionOptions {
 
 /// `softmax(query keyᵀ · scale) value`, over the last two axes. A query that sees no key gives zeros.
 #[track_caller]
-pub fn scaled_dot_product_attention(query: &Tensor, key: &Tensor, value: &Tensor, options: AttentionOptions) -> Tensor {
+pub fn scaled_dot_product_attention(
+    query: &Tensor,
+    key: &Tensor,
+    value: &Tensor,
+    options: AttentionOptions,
+) -> Tensor {
     let scale = options.scale.unwrap_or(1.0 / (query.size(-1) as f32).sqrt());
     let mut scores = query.matmul(&key.transpose(-2, -1)) * scale;
     if options.causal {
-        let visible = Tensor::full([scores.size(-2), scores.size(-1)], true, query.device()).tril(0);
+        let visible =
+            Tensor::full([scores.size(-2), scores.size(-1)], true, query.device()).tril(0);
         scores = visible.if_else(scores, f32::NEG_INFINITY);
     }
     let weights = match &options.mask {
         None => scores.softmax(-1),
         Some(mask) => {
-            let scores = if mask.dtype() == DType::Bool { mask.if_else(scores, f32::NEG_INFINITY) } else { scores + mask };
+            let scores = if mask.dtype() == DType::Bool {
+                mask.if_else(scores, f32::NEG_INFINITY)
+            } else {
+                scores + mask
+            };
             let blind = scores.eq(f32::NEG_INFINITY).all(keepdim(-1));
             blind.if_else(0, blind.if_else(0, scores).softmax(-1))
         }

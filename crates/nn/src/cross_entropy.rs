@@ -14,7 +14,8 @@ fn ignored(c: &Call) -> i32 {
 fn classes(c: &Call) -> (Tensor, Tensor) {
     let (labels, count) = (c.inputs[1].unsqueeze(1), c.inputs[0].size(1));
     let counts = labels.ne(ignored(c));
-    let is_label = counts.if_else(labels, 0).checked_index(count).eq(Tensor::arange(count, c.device));
+    let is_label =
+        counts.if_else(labels, 0).checked_index(count).eq(Tensor::arange(count, c.device));
     (counts, is_label)
 }
 
@@ -30,7 +31,13 @@ static ROW_LOSSES: Operation = Operation::composite("cross_entropy", |c| {
     let ((counts, is_label), [shifted, _, total]) = (classes(c), softmax_parts(c));
     counts.if_else(total.log() - is_label.if_else(shifted, 0).sum(keepdim(1)), 0).squeeze(1)
 })
-.gradient(Reads::Inputs, |b, _| Record::new(&SLOPES, b.inputs[0].shape()).settings([b.settings[0]]).of(&[&b.inputs[0], &b.inputs[1], b.grad]));
+.gradient(Reads::Inputs, |b, _| {
+    Record::new(&SLOPES, b.inputs[0].shape()).settings([b.settings[0]]).of(&[
+        &b.inputs[0],
+        &b.inputs[1],
+        b.grad,
+    ])
+});
 
 /// The gradient of [`ROW_LOSSES`], given that of each row. It checks the labels again, since the
 /// loss itself is never computed if nobody holds it.
@@ -44,13 +51,18 @@ static SLOPES: Operation = Operation::composite("cross_entropy", |c| {
     if input == 0 {
         b.inputs[2].unsqueeze(1) * &softmax * (&grad - (&grad * &softmax).sum(keepdim(1)))
     } else {
-        (grad * (softmax - b.inputs[1].unsqueeze(1).eq(Tensor::arange(b.shape[1], b.device)))).sum(1)
+        (grad * (softmax - b.inputs[1].unsqueeze(1).eq(Tensor::arange(b.shape[1], b.device))))
+            .sum(1)
     }
 });
 
 /// Of the row losses and the labels: their sum over the number of labels that count.
-static MEAN: Operation = Operation::composite("cross_entropy", |c| c.inputs[0].sum(..) / c.inputs[1].ne(ignored(c)).sum(..))
-    .gradient(Reads::Inputs, |b, _| Record::new(&MEAN, &[]).settings([b.settings[0]]).of(&[b.grad, &b.inputs[1]]));
+static MEAN: Operation = Operation::composite("cross_entropy", |c| {
+    c.inputs[0].sum(..) / c.inputs[1].ne(ignored(c)).sum(..)
+})
+.gradient(Reads::Inputs, |b, _| {
+    Record::new(&MEAN, &[]).settings([b.settings[0]]).of(&[b.grad, &b.inputs[1]])
+});
 
 /// The cross-entropy between the softmax of logits and a target.
 ///
@@ -92,7 +104,10 @@ impl CrossEntropyLoss {
     /// The share of each target that is spread evenly over all classes. Default: 0.
     #[track_caller]
     pub fn label_smoothing(self, label_smoothing: f32) -> Self {
-        assert!((0.0..=1.0).contains(&label_smoothing), "label_smoothing: {label_smoothing} must be from 0 to 1");
+        assert!(
+            (0.0..=1.0).contains(&label_smoothing),
+            "label_smoothing: {label_smoothing} must be from 0 to 1"
+        );
         Self { label_smoothing, ..self }
     }
 
@@ -107,24 +122,38 @@ impl CrossEntropyLoss {
         logits.expect_float("cross_entropy");
         let (shape, given) = (logits.shape(), target.shape());
         let axis = usize::from(shape.len() > 1);
-        let fits = shape.get(axis).is_some_and(|&classes| classes > 0) && match target.dtype() {
-            DType::F32 => given == shape,
-            _ => given.iter().eq(shape[..axis].iter().chain(&shape[axis + 1..])),
-        };
-        assert!(fits, "cross_entropy: logits of shape {shape:?} do not fit a target of shape {given:?} that holds {}: integer labels must have the logits' shape without the class axis, and f32 probabilities their whole shape", target.dtype());
+        let fits = shape.get(axis).is_some_and(|&classes| classes > 0)
+            && match target.dtype() {
+                DType::F32 => given == shape,
+                _ => given.iter().eq(shape[..axis].iter().chain(&shape[axis + 1..])),
+            };
+        assert!(
+            fits,
+            "cross_entropy: logits of shape {shape:?} do not fit a target of shape {given:?} that holds {}: integer labels must have the logits' shape without the class axis, and f32 probabilities their whole shape",
+            target.dtype()
+        );
         if let Some(weight) = &self.weight {
-            assert!(weight.shape() == [shape[axis]], "cross_entropy: weights of shape {:?} do not fit logits of shape {shape:?}: each class needs one", weight.shape());
+            assert!(
+                weight.shape() == [shape[axis]],
+                "cross_entropy: weights of shape {:?} do not fit logits of shape {shape:?}: each class needs one",
+                weight.shape()
+            );
         }
         if target.dtype() == DType::F32 {
-            let spread = target * (1.0 - self.label_smoothing) + self.label_smoothing / shape[axis] as f32;
+            let spread =
+                target * (1.0 - self.label_smoothing) + self.label_smoothing / shape[axis] as f32;
             return self.reduction.apply(self.expected_surprise(logits, &spread, axis));
         }
         target.expect_index("cross_entropy");
         if shape.len() == 2 {
             return self.with_labels(logits, target);
         }
-        let class_last: Vec<_> = (0..shape.len()).filter(|&other| other != axis).chain([axis]).collect();
-        let loss = self.with_labels(&logits.permute(class_last).reshape([target.numel(), shape[axis]]), &target.flatten(0));
+        let class_last: Vec<_> =
+            (0..shape.len()).filter(|&other| other != axis).chain([axis]).collect();
+        let loss = self.with_labels(
+            &logits.permute(class_last).reshape([target.numel(), shape[axis]]),
+            &target.flatten(0),
+        );
         if self.reduction == Reduction::None { loss.reshape(given) } else { loss }
     }
 
@@ -133,24 +162,33 @@ impl CrossEntropyLoss {
     fn expected_surprise(&self, logits: &Tensor, probabilities: &Tensor, axis: usize) -> Tensor {
         let terms = logits.log_softmax(axis) * probabilities;
         let Some(weight) = &self.weight else { return -terms.sum(axis) };
-        -(terms * weight.reshape([weight.shape(), &vec![1; logits.ndim() - axis - 1]].concat())).sum(axis)
+        -(terms * weight.reshape([weight.shape(), &vec![1; logits.ndim() - axis - 1]].concat()))
+            .sum(axis)
     }
 
     #[track_caller]
     fn with_labels(&self, logits: &Tensor, labels: &Tensor) -> Tensor {
         let ignored = [self.ignore_index as usize];
-        let (mut losses, mut weights) = (Record::new(&ROW_LOSSES, labels.shape()).settings(ignored).of(&[logits, labels]), None);
+        let (mut losses, mut weights) = (
+            Record::new(&ROW_LOSSES, labels.shape()).settings(ignored).of(&[logits, labels]),
+            None,
+        );
         if let Some(weight) = &self.weight {
             let counts = labels.ne(self.ignore_index);
-            losses *= &*weights.insert(counts.if_else(weight.index_select(0, &counts.if_else(labels, 0)), 0));
+            losses *= &*weights
+                .insert(counts.if_else(weight.index_select(0, &counts.if_else(labels, 0)), 0));
         }
         if self.label_smoothing > 0.0 {
-            let even = Tensor::scalar(self.label_smoothing / logits.size(1) as f32, logits.device());
-            losses = losses * (1.0 - self.label_smoothing) + labels.ne(self.ignore_index).if_else(self.expected_surprise(logits, &even, 1), 0);
+            let even =
+                Tensor::scalar(self.label_smoothing / logits.size(1) as f32, logits.device());
+            losses = losses * (1.0 - self.label_smoothing)
+                + labels.ne(self.ignore_index).if_else(self.expected_surprise(logits, &even, 1), 0);
         }
         match (self.reduction, weights) {
             (Reduction::Mean, Some(weights)) => losses.sum(..) / weights.sum(..),
-            (Reduction::Mean, None) => Record::new(&MEAN, &[]).settings(ignored).of(&[&losses, labels]),
+            (Reduction::Mean, None) => {
+                Record::new(&MEAN, &[]).settings(ignored).of(&[&losses, labels])
+            }
             (reduction, _) => reduction.apply(losses),
         }
     }

@@ -23,6 +23,8 @@ pub mod nn {
     pub use crate::layers::*;
     pub use crate::loss::*;
     pub use crate::module::{Evaluating, Layer, Mode, Module, Visitor};
-    pub use crate::norm::{NormOptions, batch_norm, batch_norm_eval, embedding, group_norm, layer_norm};
+    pub use crate::norm::{
+        NormOptions, batch_norm, batch_norm_eval, embedding, group_norm, layer_norm,
+    };
     pub use crate::spec::{LayerSpec, ModelSpec};
 }

@@ -31,7 +31,10 @@ impl Reduction {
 #[track_caller]
 fn expect_same_shape(loss: &str, prediction: &Tensor, target: &Tensor) {
     let (a, b) = (prediction.shape(), target.shape());
-    assert!(a == b, "{loss}: the prediction has shape {a:?} and the target {b:?}, but they must be equal: reshape one");
+    assert!(
+        a == b,
+        "{loss}: the prediction has shape {a:?} and the target {b:?}, but they must be equal: reshape one"
+    );
 }
 
 macro_rules! loss {
@@ -109,15 +112,24 @@ loss! {
     BCEWithLogitsLoss, binary_cross_entropy_with_logits {}
 }
 
-static BINARY_CROSS_ENTROPY: Operation = Operation::composite("binary_cross_entropy_with_logits", |c| {
-    let (logit, target) = (&c.inputs[0], &c.inputs[1]);
-    logit.relu() - logit * target + (-logit.abs()).softplus()
-})
-.gradient(Reads::Inputs, |b, input| if input == 0 { b.grad * (b.inputs[0].sigmoid() - &b.inputs[1]) } else { -b.grad * &b.inputs[0] });
+static BINARY_CROSS_ENTROPY: Operation =
+    Operation::composite("binary_cross_entropy_with_logits", |c| {
+        let (logit, target) = (&c.inputs[0], &c.inputs[1]);
+        logit.relu() - logit * target + (-logit.abs()).softplus()
+    })
+    .gradient(Reads::Inputs, |b, input| {
+        if input == 0 {
+            b.grad * (b.inputs[0].sigmoid() - &b.inputs[1])
+        } else {
+            -b.grad * &b.inputs[0]
+        }
+    });
 
 impl BCEWithLogitsLoss {
     #[track_caller]
     fn each(&self, logits: &Tensor, target: &Tensor) -> Tensor {
-        Record::new(&BINARY_CROSS_ENTROPY, logits.shape()).dtype(DType::F32).of(&[&logits.float(), &target.float()])
+        Record::new(&BINARY_CROSS_ENTROPY, logits.shape())
+            .dtype(DType::F32)
+            .of(&[&logits.float(), &target.float()])
     }
 }

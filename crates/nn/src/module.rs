@@ -62,7 +62,9 @@ impl Drop for Evaluating {
 }
 
 /// Anything that holds parameters, buffers or other modules. Derive it with `#[derive(Module)]`.
-#[diagnostic::on_unimplemented(note = "derive `Module` for it, or mark the field `#[module(skip)]`")]
+#[diagnostic::on_unimplemented(
+    note = "derive `Module` for it, or mark the field `#[module(skip)]`"
+)]
 pub trait Module {
     /// Hands each child to `visitor`.
     fn visit(&self, visitor: &mut Visitor<'_>);
@@ -81,7 +83,11 @@ pub trait Module {
     /// Every parameter, once.
     fn parameters(&self) -> Vec<Param> {
         let mut seen = HashSet::new();
-        self.named_parameters().into_iter().map(|(_, param)| param).filter(|param| seen.insert(param.id())).collect()
+        self.named_parameters()
+            .into_iter()
+            .map(|(_, param)| param)
+            .filter(|param| seen.insert(param.id()))
+            .collect()
     }
 
     /// Every buffer with its dotted name.
@@ -184,7 +190,9 @@ impl<T: Module> Module for Option<T> {
 
 impl<T: Module> Module for [T] {
     fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.iter().enumerate().for_each(|(position, module)| visitor.child(&position.to_string(), module));
+        self.iter()
+            .enumerate()
+            .for_each(|(position, module)| visitor.child(&position.to_string(), module));
     }
 }
 

@@ -25,25 +25,28 @@ impl NormOptions {
 
 /// Of `[x, scale, mean, 1/σ, scale/σ]`, where all but `x` are constant along the axes in the
 /// settings. The last three are off the tape: the rule accounts for them.
-static STANDARDIZE: Operation = Operation::composite("normalize", |c| (&c.inputs[0] - &c.inputs[2]) * &c.inputs[4])
-    .gradient(Reads::Inputs, |b, input| {
-        let (x, axes) = (&b.inputs[0], || keepdim(b.settings));
-        let (mean, inverse, gain) = if is_taping() {
-            // A higher derivative must see how the statistics depend on `x`.
-            let mean = x.mean(axes());
-            let inverse = ((x - &mean).square().mean(axes()) + b.float(0)).rsqrt();
-            (mean, inverse.clone(), inverse * &b.inputs[1])
-        } else {
-            (b.inputs[2].clone(), b.inputs[3].clone(), b.inputs[4].clone())
-        };
-        let centred = x - mean;
-        let along = (b.grad * &centred).sum(axes()) * &inverse;
-        if input == 1 {
-            return along;
-        }
-        let count = b.size(x.numel() / along.numel().max(1));
-        (b.grad - b.grad.sum(axes()) / &count - centred * (along * inverse / count)) * gain
-    });
+static STANDARDIZE: Operation =
+    Operation::composite("normalize", |c| (&c.inputs[0] - &c.inputs[2]) * &c.inputs[4]).gradient(
+        Reads::Inputs,
+        |b, input| {
+            let (x, axes) = (&b.inputs[0], || keepdim(b.settings));
+            let (mean, inverse, gain) = if is_taping() {
+                // A higher derivative must see how the statistics depend on `x`.
+                let mean = x.mean(axes());
+                let inverse = ((x - &mean).square().mean(axes()) + b.float(0)).rsqrt();
+                (mean, inverse.clone(), inverse * &b.inputs[1])
+            } else {
+                (b.inputs[2].clone(), b.inputs[3].clone(), b.inputs[4].clone())
+            };
+            let centred = x - mean;
+            let along = (b.grad * &centred).sum(axes()) * &inverse;
+            if input == 1 {
+                return along;
+            }
+            let count = b.size(x.numel() / along.numel().max(1));
+            (b.grad - b.grad.sum(axes()) / &count - centred * (along * inverse / count)) * gain
+        },
+    );
 
 /// The mean and biased variance along some axes, off the tape.
 pub(crate) struct Statistics {
@@ -65,13 +68,20 @@ impl Statistics {
     pub fn standardize(&self, x: &Tensor, scale: &Tensor) -> Tensor {
         let inverse = (&self.variance + self.eps).rsqrt();
         let inputs = [x, scale, &self.mean, &inverse, &(&inverse * scale.detach())];
-        Record::new(&STANDARDIZE, x.shape()).settings(self.axes.iter().copied()).words([self.eps]).of(&inputs)
+        Record::new(&STANDARDIZE, x.shape())
+            .settings(self.axes.iter().copied())
+            .words([self.eps])
+            .of(&inputs)
     }
 }
 
 #[track_caller]
 pub(crate) fn batch_statistics(x: &Tensor, options: NormOptions) -> Statistics {
-    assert!(x.numel() > x.size(1), "batch_norm: shape {:?} has fewer than two values for each channel, which training needs", x.shape());
+    assert!(
+        x.numel() > x.size(1),
+        "batch_norm: shape {:?} has fewer than two values for each channel, which training needs",
+        x.shape()
+    );
     Statistics::new(x, (0..x.ndim()).filter(|&axis| axis != 1).collect(), options)
 }
 
@@ -80,7 +90,12 @@ pub(crate) fn batch_statistics(x: &Tensor, options: NormOptions) -> Statistics {
 pub(crate) fn per_channel(operation: &str, x: &Tensor, values: &Tensor) -> Tensor {
     x.expect_float(operation);
     let fits = x.ndim() >= 2 && values.shape() == [x.size(1)];
-    assert!(fits, "{operation}: an input of shape {:?} does not fit parameters of shape {:?}: its second extent must be theirs", x.shape(), values.shape());
+    assert!(
+        fits,
+        "{operation}: an input of shape {:?} does not fit parameters of shape {:?}: its second extent must be theirs",
+        x.shape(),
+        values.shape()
+    );
     values.reshape([values.shape(), &vec![1; x.ndim() - 2]].concat())
 }
 
@@ -95,14 +110,22 @@ pub fn batch_norm(x: &Tensor, weight: &Tensor, bias: &Tensor, options: NormOptio
 
 /// [`batch_norm`] with a given `[mean, variance]` of each channel, as in evaluation.
 #[track_caller]
-pub fn batch_norm_eval(x: &Tensor, [mean, variance]: [&Tensor; 2], weight: &Tensor, bias: &Tensor, options: NormOptions) -> Tensor {
-    let gain = (per_channel("batch_norm", x, variance) + options.eps).rsqrt() * per_channel("batch_norm", x, weight);
+pub fn batch_norm_eval(
+    x: &Tensor,
+    [mean, variance]: [&Tensor; 2],
+    weight: &Tensor,
+    bias: &Tensor,
+    options: NormOptions,
+) -> Tensor {
+    let gain = (per_channel("batch_norm", x, variance) + options.eps).rsqrt()
+        * per_channel("batch_norm", x, weight);
     (x - per_channel("batch_norm", x, mean)) * gain + per_channel("batch_norm", x, bias)
 }
 
 #[track_caller]
 fn standardized(x: &Tensor, first_axis: usize, options: NormOptions) -> Tensor {
-    Statistics::new(x, (first_axis..x.ndim()).collect(), options).standardize(x, &Tensor::ones([], x.device()))
+    Statistics::new(x, (first_axis..x.ndim()).collect(), options)
+        .standardize(x, &Tensor::ones([], x.device()))
 }
 
 /// Standardises over the last axes, which are those of `weight`, then scales and shifts.
@@ -110,15 +133,31 @@ fn standardized(x: &Tensor, first_axis: usize, options: NormOptions) -> Tensor {
 pub fn layer_norm(x: &Tensor, weight: &Tensor, bias: &Tensor, options: NormOptions) -> Tensor {
     x.expect_float("layer_norm");
     let fits = x.shape().ends_with(weight.shape()) && bias.shape() == weight.shape();
-    assert!(fits, "layer_norm: shape {:?} must end in that of the weight, {:?}, and of the bias, {:?}", x.shape(), weight.shape(), bias.shape());
+    assert!(
+        fits,
+        "layer_norm: shape {:?} must end in that of the weight, {:?}, and of the bias, {:?}",
+        x.shape(),
+        weight.shape(),
+        bias.shape()
+    );
     standardized(x, x.ndim() - weight.ndim(), options) * weight + bias
 }
 
 /// Standardises each sample within `groups` groups of channels, then scales and shifts each channel.
 #[track_caller]
-pub fn group_norm(x: &Tensor, groups: usize, weight: &Tensor, bias: &Tensor, options: NormOptions) -> Tensor {
-    let (weight, bias, shape) = (per_channel("group_norm", x, weight), per_channel("group_norm", x, bias), x.shape());
-    assert!(groups > 0 && shape[1] % groups == 0, "group_norm: {groups} groups do not divide the channels of shape {shape:?}");
+pub fn group_norm(
+    x: &Tensor,
+    groups: usize,
+    weight: &Tensor,
+    bias: &Tensor,
+    options: NormOptions,
+) -> Tensor {
+    let (weight, bias, shape) =
+        (per_channel("group_norm", x, weight), per_channel("group_norm", x, bias), x.shape());
+    assert!(
+        groups > 0 && shape[1] % groups == 0,
+        "group_norm: {groups} groups do not divide the channels of shape {shape:?}"
+    );
     let grouped = x.reshape([&[shape[0], groups, shape[1] / groups], &shape[2..]].concat());
     standardized(&grouped, 2, options).reshape(shape) * weight + bias
 }
@@ -126,6 +165,12 @@ pub fn group_norm(x: &Tensor, groups: usize, weight: &Tensor, bias: &Tensor, opt
 /// The row of the `[count, width]` matrix `weight` for each of `indices`, as a new last axis.
 #[track_caller]
 pub fn embedding(indices: &Tensor, weight: &Tensor) -> Tensor {
-    assert!(weight.ndim() == 2, "embedding: the weight has shape {:?}, but must be a matrix", weight.shape());
-    weight.index_select(0, &indices.flatten(0)).reshape([indices.shape(), &[weight.size(1)]].concat())
+    assert!(
+        weight.ndim() == 2,
+        "embedding: the weight has shape {:?}, but must be a matrix",
+        weight.shape()
+    );
+    weight
+        .index_select(0, &indices.flatten(0))
+        .reshape([indices.shape(), &[weight.size(1)]].concat())
 }

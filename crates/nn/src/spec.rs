@@ -56,31 +56,69 @@ impl LayerSpec {
     /// The shape of one example after this layer, or why the layer cannot take `input`.
     pub fn output_shape(&self, input: &[usize]) -> Result<Vec<usize>> {
         let refuse = |problem: String| Err(Error::invalid(problem));
-        let in_range = |settings: &[usize]| settings.iter().all(|setting| (1..=MAX_SETTING).contains(setting));
+        let in_range =
+            |settings: &[usize]| settings.iter().all(|setting| (1..=MAX_SETTING).contains(setting));
         let windows = |channels, sides: &[usize], kernel: usize, stride: usize, padding: usize| {
-            let fitting: Option<Vec<_>> = sides.iter().map(|side| Some((side + 2 * padding).checked_sub(kernel)? / stride + 1)).collect();
-            fitting.map_or_else(|| refuse(format!("a window of {kernel} does not fit its input of shape {input:?}")), |sides| Ok([vec![channels], sides].concat()))
+            let fitting: Option<Vec<_>> = sides
+                .iter()
+                .map(|side| Some((side + 2 * padding).checked_sub(kernel)? / stride + 1))
+                .collect();
+            fitting.map_or_else(
+                || {
+                    refuse(format!(
+                        "a window of {kernel} does not fit its input of shape {input:?}"
+                    ))
+                },
+                |sides| Ok([vec![channels], sides].concat()),
+            )
         };
         match (self, input) {
-            (&Self::Linear { out: size } | &Self::MaxPool { k: size } | &Self::AvgPool { k: size }, _) if !in_range(&[size]) => {
+            (
+                &Self::Linear { out: size }
+                | &Self::MaxPool { k: size }
+                | &Self::AvgPool { k: size },
+                _,
+            ) if !in_range(&[size]) => {
                 refuse(format!("its size is {size}, but must be from 1 to {MAX_SETTING}"))
             }
-            (&Self::Conv { out, kernel, stride, padding }, _) if !in_range(&[out, kernel, stride, padding.max(1)]) => {
-                refuse(format!("out, kernel and stride must be at least 1, and no setting above {MAX_SETTING}"))
+            (&Self::Conv { out, kernel, stride, padding }, _)
+                if !in_range(&[out, kernel, stride, padding.max(1)]) =>
+            {
+                refuse(format!(
+                    "out, kernel and stride must be at least 1, and no setting above {MAX_SETTING}"
+                ))
             }
-            (Self::Dropout { p }, _) if !(0.0..=1.0).contains(p) => refuse(format!("p is {p}, but must be from 0 to 1")),
+            (Self::Dropout { p }, _) if !(0.0..=1.0).contains(p) => {
+                refuse(format!("p is {p}, but must be from 0 to 1"))
+            }
             (&Self::Linear { out }, [_]) => Ok(vec![out]),
-            (Self::Linear { .. }, _) => refuse(format!("its input has shape {input:?}: put a flatten layer before it")),
-            (&Self::Conv { out, kernel, stride, padding }, [_, _, _]) => windows(out, &input[1..], kernel, stride, padding),
-            (&Self::MaxPool { k } | &Self::AvgPool { k }, &[channels, _, _]) => windows(channels, &input[1..], k, k, 0),
-            (Self::GlobalAvgPool {}, &[channels, _, _]) => Ok(vec![channels]),
-            (Self::Conv { .. } | Self::MaxPool { .. } | Self::AvgPool { .. } | Self::GlobalAvgPool {}, _) => {
-                refuse(format!("its input has shape {input:?}, but must be [channels, height, width]"))
+            (Self::Linear { .. }, _) => {
+                refuse(format!("its input has shape {input:?}: put a flatten layer before it"))
             }
-            (Self::Flatten {}, _) => Ok(vec![input.iter().fold(1, |count: usize, &extent| count.saturating_mul(extent))]),
+            (&Self::Conv { out, kernel, stride, padding }, [_, _, _]) => {
+                windows(out, &input[1..], kernel, stride, padding)
+            }
+            (&Self::MaxPool { k } | &Self::AvgPool { k }, &[channels, _, _]) => {
+                windows(channels, &input[1..], k, k, 0)
+            }
+            (Self::GlobalAvgPool {}, &[channels, _, _]) => Ok(vec![channels]),
+            (
+                Self::Conv { .. }
+                | Self::MaxPool { .. }
+                | Self::AvgPool { .. }
+                | Self::GlobalAvgPool {},
+                _,
+            ) => refuse(format!(
+                "its input has shape {input:?}, but must be [channels, height, width]"
+            )),
+            (Self::Flatten {}, _) => {
+                Ok(vec![input.iter().fold(1, |count: usize, &extent| count.saturating_mul(extent))])
+            }
             (Self::Residual { layers }, _) => match layers.output_shape(input)? {
                 output if output == input => Ok(output),
-                output => refuse(format!("its layers turn shape {input:?} into {output:?}, but must keep it")),
+                output => refuse(format!(
+                    "its layers turn shape {input:?} into {output:?}, but must keep it"
+                )),
             },
             _ => Ok(input.to_vec()),
         }
@@ -89,11 +127,14 @@ impl LayerSpec {
     fn append_to(&self, model: Sequential, input: &[usize], device: &Device) -> Result<Sequential> {
         Ok(match *self {
             Self::Linear { out } => model.append(Linear::new(input[0], out, device)),
-            Self::Conv { out, kernel, stride, padding } => model.append(Conv2d::new(input[0], out, kernel, device).stride(stride).padding(padding)),
+            Self::Conv { out, kernel, stride, padding } => model
+                .append(Conv2d::new(input[0], out, kernel, device).stride(stride).padding(padding)),
             Self::MaxPool { k } => model.append(MaxPool2d::new(k)),
             Self::AvgPool { k } => model.append(AvgPool2d::new(k)),
             Self::Dropout { p } => model.append(Dropout::new(p)),
-            Self::Residual { ref layers } => model.append(Residual::new(layers.build(input, device)?)),
+            Self::Residual { ref layers } => {
+                model.append(Residual::new(layers.build(input, device)?))
+            }
             Self::BatchNorm {} => model.append(BatchNorm::new(input[0], device)),
             Self::GlobalAvgPool {} => model.append(GlobalAvgPool2d),
             Self::Flatten {} => model.append(Flatten),
@@ -123,7 +164,9 @@ impl ModelSpec {
         self.layers.iter().zip(1..).try_fold(input.to_vec(), |shape, (layer, number)| {
             let name = format!("{layer:?}");
             let name = name.split(' ').next().unwrap_or_default();
-            layer.output_shape(&shape).map_err(|problem| Error::invalid(format!("layer {number} ({name}): {problem}")))
+            layer
+                .output_shape(&shape)
+                .map_err(|problem| Error::invalid(format!("layer {number} ({name}): {problem}")))
         })
     }
 

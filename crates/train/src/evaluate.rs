@@ -19,13 +19,18 @@ pub struct Evaluation {
 
 /// Scores `model` in evaluation mode and off the tape, and then restores its modes.
 pub fn evaluate(model: &(impl Layer + ?Sized), data: &TensorDataset) -> Result<Evaluation> {
-    let (_modes, total_loss) = (model.evaluating(), CrossEntropyLoss::default().reduction(Reduction::Sum));
-    let (mut loss, mut right) = (Tensor::zeros([], data.device()), Tensor::scalar(0, data.device()));
+    let (_modes, total_loss) =
+        (model.evaluating(), CrossEntropyLoss::default().reduction(Reduction::Sum));
+    let (mut loss, mut right) =
+        (Tensor::zeros([], data.device()), Tensor::scalar(0, data.device()));
     for (x, y) in data.batches(BATCH_SIZE) {
         let logits = no_grad(|| model.forward(&x));
         loss += total_loss.forward(&logits, &y);
         right += logits.argmax(1).eq(&y).sum(..);
         wgrad_core::realize(&[&loss, &right])?;
     }
-    Ok(Evaluation { loss: loss.item()? / data.len() as f32, accuracy: right.item()? / data.len() as f32 })
+    Ok(Evaluation {
+        loss: loss.item()? / data.len() as f32,
+        accuracy: right.item()? / data.len() as f32,
+    })
 }

@@ -79,22 +79,30 @@ impl Trainer {
         validation: &TensorDataset,
         mut report: impl FnMut(Event) -> Result<(), E>,
     ) -> Result<(), E> {
-        let has_straggler = self.batch_size > 1 && train.len() > 1 && train.len() % self.batch_size == 1;
-        let (steps, lr) = (train.batches(self.batch_size).len() - usize::from(has_straggler), optimizer.lr());
-        let (examples, total) = (train.len() - usize::from(has_straggler), steps.saturating_mul(self.epochs));
+        let has_straggler =
+            self.batch_size > 1 && train.len() > 1 && train.len() % self.batch_size == 1;
+        let (steps, lr) =
+            (train.batches(self.batch_size).len() - usize::from(has_straggler), optimizer.lr());
+        let (examples, total) =
+            (train.len() - usize::from(has_straggler), steps.saturating_mul(self.epochs));
         let scaler = self.mixed_precision.then(|| GradScaler::new(train.device()));
         for number in 1..=self.epochs {
             // A buffer's write joins the step's own run, so the sum costs no wait and no submit.
-            let (start, loss_sum) = (Instant::now(), Buffer::new(&Tensor::zeros([], train.device())));
-            for (done, (x, y)) in ((number - 1) * steps..).zip(train.shuffled_batches(self.batch_size).take(steps)) {
+            let (start, loss_sum) =
+                (Instant::now(), Buffer::new(&Tensor::zeros([], train.device())));
+            for (done, (x, y)) in
+                ((number - 1) * steps..).zip(train.shuffled_batches(self.batch_size).take(steps))
+            {
                 let gradients = {
                     let forward = || cross_entropy(&model.forward(&x), &y);
-                    let loss = if scaler.is_some() { train.device().autocast(forward) } else { forward() };
+                    let loss =
+                        if scaler.is_some() { train.device().autocast(forward) } else { forward() };
                     loss_sum.set(&(loss_sum.value() + loss.detach() * y.numel() as f32));
                     scaler.as_ref().map_or_else(|| loss.backward(), |scaler| scaler.backward(&loss))
                 };
                 drop((x, y));
-                optimizer.set_lr(lr * ((total - done) as f32 / (self.cooldown * total as f32)).min(1.0));
+                optimizer
+                    .set_lr(lr * ((total - done) as f32 / (self.cooldown * total as f32)).min(1.0));
                 let stepped = optimizer.step(gradients);
                 optimizer.set_lr(lr);
                 stepped?;
@@ -102,10 +110,18 @@ impl Trainer {
             }
             let train_loss = loss_sum.value().item()? / examples as f32;
             if !train_loss.is_finite() {
-                return Err(Error::invalid(format!("the training loss is {train_loss} in epoch {number}: try a lower learning rate")).into());
+                return Err(Error::invalid(format!(
+                    "the training loss is {train_loss} in epoch {number}: try a lower learning rate"
+                ))
+                .into());
             }
             let validation = evaluate(model, validation)?;
-            report(Event::Epoch(Epoch { number, train_loss, validation, seconds: start.elapsed().as_secs_f64() }))?;
+            report(Event::Epoch(Epoch {
+                number,
+                train_loss,
+                validation,
+                seconds: start.elapsed().as_secs_f64(),
+            }))?;
         }
         Ok(())
     }

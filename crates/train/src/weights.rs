@@ -41,7 +41,9 @@ fn like(old: &Tensor, bytes: &[u8]) -> Tensor {
 /// The parameters and then the buffers, by name.
 fn state(module: &(impl Module + ?Sized)) -> Vec<(String, Tensor)> {
     let params = module.named_parameters().into_iter().map(|(name, param)| (name, param.value()));
-    params.chain(module.named_buffers().into_iter().map(|(name, buffer)| (name, buffer.value()))).collect()
+    params
+        .chain(module.named_buffers().into_iter().map(|(name, buffer)| (name, buffer.value())))
+        .collect()
 }
 
 /// Writes the parameters and buffers of `module`. An earlier file is replaced whole or not at all.
@@ -53,11 +55,17 @@ pub fn save_weights(module: &(impl Module + ?Sized), path: impl AsRef<Path>) -> 
     }
     let bytes = state.iter().map(|(_, x)| bytes_of(x)).collect::<Result<Vec<_>>>()?;
     let write = || -> std::result::Result<(), Box<dyn std::error::Error>> {
-        let views = state.iter().zip(&bytes).map(|((name, x), bytes)| Ok((name, TensorView::new(stored_type(x.dtype()), x.shape().to_vec(), bytes)?)));
-        let contents = safetensors::serialize(views.collect::<std::result::Result<Vec<_>, safetensors::SafeTensorError>>()?, None)?;
+        let views = state.iter().zip(&bytes).map(|((name, x), bytes)| {
+            Ok((name, TensorView::new(stored_type(x.dtype()), x.shape().to_vec(), bytes)?))
+        });
+        let contents = safetensors::serialize(
+            views.collect::<std::result::Result<Vec<_>, safetensors::SafeTensorError>>()?,
+            None,
+        )?;
         let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
         // A plain `File` has the usual permissions, which a temporary one would not.
-        let mut file = tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;
+        let mut file =
+            tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;
         file.write_all(&contents)?;
         file.as_file().sync_all()?;
         Ok(file.persist(path).map(drop)?)
@@ -71,23 +79,42 @@ pub fn save_weights(module: &(impl Module + ?Sized), path: impl AsRef<Path>) -> 
 pub fn load_weights(module: &(impl Module + ?Sized), path: impl AsRef<Path>) -> Result<()> {
     let (path, state) = (path.as_ref(), state(module));
     let contents = std::fs::read(path).map_err(|error| Error::file(path, error))?;
-    let file = SafeTensors::deserialize(&contents).map_err(|error| Error::file(path, format!("it is not a whole safetensors file: {error}")))?;
+    let file = SafeTensors::deserialize(&contents).map_err(|error| {
+        Error::file(path, format!("it is not a whole safetensors file: {error}"))
+    })?;
     let known: std::collections::HashSet<_> = state.iter().map(|(name, _)| name.as_str()).collect();
-    if let Some(name) = file.names().into_iter().filter(|name| !known.contains(name) && !name.ends_with("num_batches_tracked")).min() {
+    if let Some(name) = file
+        .names()
+        .into_iter()
+        .filter(|name| !known.contains(name) && !name.ends_with("num_batches_tracked"))
+        .min()
+    {
         return Err(Error::file(path, format!("it holds {name}, which the module lacks")));
     }
     let mut values = Vec::new();
     for (name, old) in &state {
         let view = file.tensor(name).map_err(|_| Error::file(path, format!("it lacks {name}")))?;
-        let (found, needed) = ((view.shape(), view.dtype()), (old.shape(), stored_type(old.dtype())));
+        let (found, needed) =
+            ((view.shape(), view.dtype()), (old.shape(), stored_type(old.dtype())));
         if found != needed {
-            return Err(Error::file(path, format!("it holds {name} as {found:?}, but the module needs {needed:?}")));
+            return Err(Error::file(
+                path,
+                format!("it holds {name} as {found:?}, but the module needs {needed:?}"),
+            ));
         }
         values.push(like(old, view.data()));
     }
     wgrad_core::realize(&values.iter().collect::<Vec<_>>())?;
     let mut values = values.iter();
-    module.named_parameters().iter().zip(&mut values).for_each(|((_, param), value)| param.set(value));
-    module.named_buffers().iter().zip(&mut values).for_each(|((_, buffer), value)| buffer.set(value));
+    module
+        .named_parameters()
+        .iter()
+        .zip(&mut values)
+        .for_each(|((_, param), value)| param.set(value));
+    module
+        .named_buffers()
+        .iter()
+        .zip(&mut values)
+        .for_each(|((_, buffer), value)| buffer.set(value));
     Ok(())
 }

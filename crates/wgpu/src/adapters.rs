@@ -67,12 +67,20 @@ pub fn adapters() -> &'static [Adapter] {
     static FOUND: OnceLock<(wgpu::Instance, Vec<Adapter>)> = OnceLock::new();
     let find = || {
         // A debug build's default flags would turn shader optimisation off.
-        let descriptor = wgpu::InstanceDescriptor { flags: wgpu::InstanceFlags::empty(), ..wgpu::InstanceDescriptor::new_without_display_handle() };
+        let descriptor = wgpu::InstanceDescriptor {
+            flags: wgpu::InstanceFlags::empty(),
+            ..wgpu::InstanceDescriptor::new_without_display_handle()
+        };
         let instance = wgpu::Instance::new(descriptor.with_env());
         let mut raw = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::all()));
-        raw.retain(|adapter| adapter.features().contains(wgpu::Features::IMMEDIATES) && adapter.limits().max_immediate_size >= IMMEDIATE_BYTES);
+        raw.retain(|adapter| {
+            adapter.features().contains(wgpu::Features::IMMEDIATES)
+                && adapter.limits().max_immediate_size >= IMMEDIATE_BYTES
+        });
         // DirectX lacks subgroups without an extra compiler, so a card's Vulkan driver comes first.
-        raw.sort_by_key(|adapter| (kind(&adapter.get_info()), adapter.get_info().backend == wgpu::Backend::Dx12));
+        raw.sort_by_key(|adapter| {
+            (kind(&adapter.get_info()), adapter.get_info().backend == wgpu::Backend::Dx12)
+        });
         (instance, raw.into_iter().enumerate().map(describe).collect())
     };
     &FOUND.get_or_init(find).1
@@ -92,17 +100,25 @@ fn describe((index, raw): (usize, wgpu::Adapter)) -> Adapter {
     let (info, features, limits) = (raw.get_info(), raw.features(), raw.limits());
     // WGSL can only spell square tiles of 8 and 16, and wgpu does not check them against this list.
     let tiles = raw.cooperative_matrix_properties().into_iter().filter(|tile| {
-        let square = [tile.n_size, tile.k_size] == [tile.m_size; 2] && matches!(tile.m_size, 8 | 16);
-        square && (tile.ab_type, tile.cr_type) == (Scalar::F16, Scalar::F32) && !tile.saturating_accumulation
+        let square =
+            [tile.n_size, tile.k_size] == [tile.m_size; 2] && matches!(tile.m_size, 8 | 16);
+        square
+            && (tile.ab_type, tile.cr_type) == (Scalar::F16, Scalar::F32)
+            && !tile.saturating_accumulation
     });
     // Only SPIR-V can load a tile from the vectors that the kernel keeps in workgroup memory.
-    let has_tiles = info.backend == wgpu::Backend::Vulkan && features.contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SHADER_F16 | Features::SUBGROUP);
+    let has_tiles = info.backend == wgpu::Backend::Vulkan
+        && features.contains(
+            Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SHADER_F16 | Features::SUBGROUP,
+        );
     Adapter {
         index,
         kind: kind(&info),
         api: format!("{:?}", info.backend),
         driver: format!("{} {}", info.driver, info.driver_info).trim().to_owned(),
-        subgroups: features.contains(Features::SUBGROUP).then_some([info.subgroup_min_size, info.subgroup_max_size]),
+        subgroups: features
+            .contains(Features::SUBGROUP)
+            .then_some([info.subgroup_min_size, info.subgroup_max_size]),
         cooperative_matrix: tiles.map(|tile| tile.m_size).max().filter(|_| has_tiles),
         timestamps: features.contains(Features::TIMESTAMP_QUERY),
         max_tensor_bytes: max_tensor_bytes(&limits),
@@ -115,5 +131,6 @@ fn describe((index, raw): (usize, wgpu::Adapter)) -> Adapter {
 
 /// Kernels count bytes in 32 bits, and buffers come in multiples of 256.
 pub(crate) fn max_tensor_bytes(limits: &wgpu::Limits) -> u64 {
-    limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(u32::MAX.into()) / 256 * 256
+    limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(u32::MAX.into()) / 256
+        * 256
 }

@@ -62,17 +62,34 @@ pub(crate) struct Step {
 impl Step {
     /// The steps of each kernel, and the number of shaders that had to be compiled.
     pub fn compile(context: &Context, kernels: Vec<Lowered>) -> Result<(Vec<Vec<Self>>, usize)> {
-        let sources: Vec<_> = kernels.iter().flat_map(|kernel| &kernel.dispatches).map(|dispatch| &dispatch.source).collect();
+        let sources: Vec<_> = kernels
+            .iter()
+            .flat_map(|kernel| &kernel.dispatches)
+            .map(|dispatch| &dispatch.source)
+            .collect();
         let (pipelines, compiled) = context.pipelines(&sources)?;
         let mut pipelines = pipelines.into_iter();
         let steps = kernels.into_iter().map(|kernel| {
             let steps = kernel.dispatches.into_iter().zip(&mut pipelines);
-            steps.map(|(d, pipeline)| Self { pipeline, targets: d.targets, params: d.params, grid: d.grid, bind_groups: Vec::new() }).collect()
+            steps
+                .map(|(d, pipeline)| Self {
+                    pipeline,
+                    targets: d.targets,
+                    params: d.params,
+                    grid: d.grid,
+                    bind_groups: Vec::new(),
+                })
+                .collect()
         });
         Ok((steps.collect(), compiled))
     }
 
-    pub fn encode(&self, pass: &mut wgpu::ComputePass, bind_group: &wgpu::BindGroup, words: &[u32]) {
+    pub fn encode(
+        &self,
+        pass: &mut wgpu::ComputePass,
+        bind_group: &wgpu::BindGroup,
+        words: &[u32],
+    ) {
         let value = |param: &Param| match *param {
             Param::Fixed(value) => value,
             Param::Word(word) => words[word],
@@ -84,21 +101,33 @@ impl Step {
         pass.dispatch_workgroups(self.grid[0], self.grid[1], 1);
     }
 
-    fn launch(&mut self, pass: &mut wgpu::ComputePass, launch: &Launch, context: &Context, fault: &wgpu::Buffer) {
+    fn launch(
+        &mut self,
+        pass: &mut wgpu::ComputePass,
+        launch: &Launch,
+        context: &Context,
+        fault: &wgpu::Buffer,
+    ) {
         let bound = || {
             self.targets.iter().map(|target| match *target {
-                Target::Slot(slot) => (buffer(launch.buffers[slot]).id, &buffer(launch.buffers[slot]).raw),
+                Target::Slot(slot) => {
+                    (buffer(launch.buffers[slot]).id, &buffer(launch.buffers[slot]).raw)
+                }
                 Target::Fault => (0, fault),
             })
         };
         let ids: SmallVec<_> = bound().map(|(id, _)| id).collect();
-        let position = self.bind_groups.iter().rposition(|(known, _)| *known == ids).unwrap_or_else(|| {
-            if self.bind_groups.len() == MAX_BIND_GROUPS {
-                self.bind_groups.remove(0);
-            }
-            self.bind_groups.push((ids, context.bind(&self.pipeline, &bound().map(|(_, raw)| raw).collect::<Vec<_>>())));
-            self.bind_groups.len() - 1
-        });
+        let position =
+            self.bind_groups.iter().rposition(|(known, _)| *known == ids).unwrap_or_else(|| {
+                if self.bind_groups.len() == MAX_BIND_GROUPS {
+                    self.bind_groups.remove(0);
+                }
+                self.bind_groups.push((
+                    ids,
+                    context.bind(&self.pipeline, &bound().map(|(_, raw)| raw).collect::<Vec<_>>()),
+                ));
+                self.bind_groups.len() - 1
+            });
         self.encode(pass, &self.bind_groups[position].1, launch.words);
     }
 }
@@ -128,10 +157,15 @@ impl Gpu {
         let context = Context::shared(adapter, options.minimal)?;
         let limits = context.device.limits();
         // Where a driver may pick narrow subgroups for each shader, it may also leave them part full.
-        let subgroups = adapter.subgroups.filter(|[least, most]| !options.minimal && (least == most || *least >= 32));
+        let subgroups = adapter
+            .subgroups
+            .filter(|[least, most]| !options.minimal && (least == most || *least >= 32));
         let hardware = Hardware {
             subgroup_lanes: subgroups.map_or(1, |[least, _]| least as usize),
-            matrices: adapter.cooperative_matrix.zip(subgroups).map(|(side, [_, most])| [side, most].map(|n| n as usize)),
+            matrices: adapter
+                .cooperative_matrix
+                .zip(subgroups)
+                .map(|(side, [_, most])| [side, most].map(|n| n as usize)),
             lane_stores: adapter.raw.get_info().backend == wgpu::Backend::Vulkan,
             workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
             buffer_bytes: max_tensor_bytes(&limits) as usize,
@@ -141,7 +175,16 @@ impl Gpu {
         let table = if options.tuner.is_some() { Table::default() } else { Table::load(adapter)? };
         let tiling = Tiling { forced: options.variant, table };
         let winograd = options.winograd.or(winograd_threshold(adapter, hardware.units));
-        Ok(Self { adapter, winograd, queue: Queue::new(context)?, hardware, tiling, tuner: options.tuner, buffers_made: 0, shaders_compiled: 0 })
+        Ok(Self {
+            adapter,
+            winograd,
+            queue: Queue::new(context)?,
+            hardware,
+            tiling,
+            tuner: options.tuner,
+            buffers_made: 0,
+            shaders_compiled: 0,
+        })
     }
 
     /// A switch that loses the device, for every handle to it, as a driver reset would.
@@ -165,9 +208,11 @@ fn compute_units(adapter: &Adapter) -> usize {
 /// The more arithmetic a GPU does for each byte of memory traffic, the more channels it takes for
 /// the transforms to pay. Consumer cards do about three times as much as those with stacked memory.
 fn winograd_threshold(adapter: &Adapter, units: usize) -> Option<WinogradFrom> {
-    let has_stacked_memory = ["H100", "H200", "A100"].iter().any(|name| adapter.name.contains(name));
-    let channels = std::env::var("XW").map_or(if has_stacked_memory { 40 } else { 120 }, |v| v.parse().unwrap());
-    (adapter.kind != AdapterKind::Software).then_some(WinogradFrom { channels, products: units << 23 })
+    let has_stacked_memory =
+        ["H100", "H200", "A100"].iter().any(|name| adapter.name.contains(name));
+    let channels = if has_stacked_memory { 31 } else { 110 };
+    (adapter.kind != AdapterKind::Software)
+        .then_some(WinogradFrom { channels, products: units << 23 })
 }
 
 impl Backend for Gpu {
@@ -180,14 +225,24 @@ impl Backend for Gpu {
     }
 
     fn limits(&self) -> Limits {
-        let bindings = self.queue.context.device.limits().max_storage_buffers_per_shader_stage as usize;
+        let bindings =
+            self.queue.context.device.limits().max_storage_buffers_per_shader_stage as usize;
         let words = IMMEDIATE_BYTES as usize / 4 - SIZE_WORDS;
-        Limits { winograd: self.winograd, mixed_precision: self.hardware.matrices.is_some(), bindings: bindings.min(MAX_BINDINGS), words, buffer_bytes: self.hardware.buffer_bytes }
+        Limits {
+            winograd: self.winograd,
+            mixed_precision: self.hardware.matrices.is_some(),
+            bindings: bindings.min(MAX_BINDINGS),
+            words,
+            buffer_bytes: self.hardware.buffer_bytes,
+        }
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<Box<Memory>> {
         self.buffers_made += 1;
-        Ok(Box::new(GpuBuffer { id: self.buffers_made, raw: Queue::storage(self.queue.context, bytes)? }))
+        Ok(Box::new(GpuBuffer {
+            id: self.buffers_made,
+            raw: Queue::storage(self.queue.context, bytes)?,
+        }))
     }
 
     fn free(&mut self, memory: Box<Memory>) {
@@ -203,38 +258,60 @@ impl Backend for Gpu {
 
     fn read(&mut self, memory: &Memory, kind: Kind, count: usize) -> Result<Vec<u32>> {
         let words = self.queue.read(&buffer(memory).raw, (count * kind.size()).div_ceil(4))?;
-        let widen = || bytemuck::cast_slice::<u32, u8>(&words)[..count].iter().map(|&byte| byte.into()).collect();
+        let widen = || {
+            bytemuck::cast_slice::<u32, u8>(&words)[..count]
+                .iter()
+                .map(|&byte| byte.into())
+                .collect()
+        };
         Ok(if kind == Kind::Byte { widen() } else { words })
     }
 
     fn compile(&mut self, plan: &Arc<Plan>) -> Result<Compiled> {
         for kernel in &plan.kernels {
             if let (Some(tuner), Work::Product(product)) = (&self.tuner, &kernel.work) {
-                let counts = [&product.left, &product.right].map(|operand| plan.values[operand.source].count);
+                let counts = [&product.left, &product.right]
+                    .map(|operand| plan.values[operand.source].count);
                 tuner.tune(product, counts, &mut self.queue, &self.hardware, &mut self.tiling)?;
             }
         }
         let kinds: Vec<_> = plan.values.iter().map(|value| value.kind).collect();
-        let placement = Placement { slot_of: &plan.slot_of, kinds: &kinds, scratch: plan.slots.len() };
-        let lowered: Vec<_> = plan.kernels.iter().map(|kernel| kernels::lower(kernel, &placement, &self.hardware, &self.tiling)).collect();
+        let placement =
+            Placement { slot_of: &plan.slot_of, kinds: &kinds, scratch: plan.slots.len() };
+        let lowered: Vec<_> = plan
+            .kernels
+            .iter()
+            .map(|kernel| kernels::lower(kernel, &placement, &self.hardware, &self.tiling))
+            .collect();
         let scratch_bytes = lowered.iter().map(|kernel| kernel.scratch_bytes).max().unwrap_or(0);
         let (kernels, compiled) = Step::compile(self.queue.context, lowered)?;
         self.shaders_compiled += compiled as u64;
         let dispatches = kernels.iter().map(Vec::len).sum();
-        let estimate = |kernel: &Kernel| LAUNCH_SECONDS + (kernel.flops() / UNIT_FLOPS + plan.bytes_moved(kernel) as f64 / UNIT_BYTES) / self.hardware.units as f64;
+        let estimate = |kernel: &Kernel| {
+            LAUNCH_SECONDS
+                + (kernel.flops() / UNIT_FLOPS + plan.bytes_moved(kernel) as f64 / UNIT_BYTES)
+                    / self.hardware.units as f64
+        };
         let seconds = plan.kernels.iter().map(estimate).collect();
-        let executable = Executable { kernels, seconds, may_fault: plan.kernels.iter().any(|kernel| kernel.traps()) };
+        let executable = Executable {
+            kernels,
+            seconds,
+            may_fault: plan.kernels.iter().any(|kernel| kernel.traps()),
+        };
         Ok(Compiled { program: Box::new(executable), scratch_bytes, dispatches })
     }
 
     fn run(&mut self, program: &mut dyn Any, launch: &Launch) -> Result<Vec<f64>> {
-        let Executable { kernels, seconds, may_fault } = program.downcast_mut().expect("a device only meets its own programs");
+        let Executable { kernels, seconds, may_fault } =
+            program.downcast_mut().expect("a device only meets its own programs");
         let (context, fault) = (self.queue.context, self.queue.fault_record.clone());
         let mut encode = |kernel: usize, pass: &mut wgpu::ComputePass| {
             kernels[kernel].iter_mut().for_each(|step| step.launch(pass, launch, context, &fault));
         };
         if launch.timed {
-            return self.queue.time(launch.kernels.len(), |number, pass| encode(launch.kernels.start + number, pass));
+            return self.queue.time(launch.kernels.len(), |number, pass| {
+                encode(launch.kernels.start + number, pass)
+            });
         }
         for kernel in launch.kernels.clone() {
             encode(kernel, self.queue.pass(seconds[kernel])?);

@@ -31,7 +31,9 @@ impl Context {
     pub fn shared(adapter: &Adapter, minimal: bool) -> Result<&'static Self> {
         static OPEN: Mutex<Vec<((usize, bool), &Context)>> = Mutex::new(Vec::new());
         let (mut open, key) = (OPEN.lock(), (adapter.index, minimal));
-        if let Some((_, context)) = open.iter().find(|(other, context)| *other == key && context.check().is_ok()) {
+        if let Some((_, context)) =
+            open.iter().find(|(other, context)| *other == key && context.check().is_ok())
+        {
             return Ok(context);
         }
         let context = Box::leak(Box::new(Self::new(adapter, minimal)?));
@@ -49,7 +51,8 @@ impl Context {
                 features |= Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SHADER_F16;
             }
         }
-        let smallest = wgpu::Limits { max_immediate_size: IMMEDIATE_BYTES, ..wgpu::Limits::defaults() };
+        let smallest =
+            wgpu::Limits { max_immediate_size: IMMEDIATE_BYTES, ..wgpu::Limits::defaults() };
         let descriptor = wgpu::DeviceDescriptor {
             required_features: features,
             required_limits: if minimal { smallest } else { adapter.raw.limits() },
@@ -58,11 +61,15 @@ impl Context {
             experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
             ..Default::default()
         };
-        let (device, queue) = pollster::block_on(adapter.raw.request_device(&descriptor))
-            .map_err(|error| Error::NoAdapter { reason: format!("{} did not open: {error}", adapter.name) })?;
+        let (device, queue) =
+            pollster::block_on(adapter.raw.request_device(&descriptor)).map_err(|error| {
+                Error::NoAdapter { reason: format!("{} did not open: {error}", adapter.name) }
+            })?;
         let lost = Arc::new(OnceLock::new());
         let (on_loss, on_error) = (lost.clone(), lost.clone());
-        device.set_device_lost_callback(move |reason, message| drop(on_loss.set(format!("{reason:?} {message}").trim().to_owned())));
+        device.set_device_lost_callback(move |reason, message| {
+            drop(on_loss.set(format!("{reason:?} {message}").trim().to_owned()))
+        });
         // An invalid command discards its whole submit, whose outputs would then read as zeros.
         device.on_uncaptured_error(Arc::new(move |error| drop(on_error.set(one_line(&error)))));
         Ok(Self { device, queue, lost, pipelines: Mutex::default() })
@@ -80,7 +87,9 @@ impl Context {
     /// Waits for a submit, or for all of them.
     pub fn wait(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
         // wgpu panics if the driver reports a loss during the wait.
-        let poll = std::panic::AssertUnwindSafe(|| self.device.poll(wgpu::PollType::Wait { submission_index, timeout: None }));
+        let poll = std::panic::AssertUnwindSafe(|| {
+            self.device.poll(wgpu::PollType::Wait { submission_index, timeout: None })
+        });
         match std::panic::catch_unwind(poll) {
             Ok(Ok(_)) => self.check(),
             Ok(Err(error)) => Err(self.lose(error.to_string())),
@@ -90,7 +99,12 @@ impl Context {
 
     pub fn create_buffer(&self, bytes: usize, usage: wgpu::BufferUsages) -> Result<wgpu::Buffer> {
         let scope = self.device.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
-        let buffer = self.device.create_buffer(&wgpu::BufferDescriptor { label: None, size: bytes as u64, usage, mapped_at_creation: false });
+        let buffer = self.device.create_buffer(&wgpu::BufferDescriptor {
+            label: None,
+            size: bytes as u64,
+            usage,
+            mapped_at_creation: false,
+        });
         match pollster::block_on(scope.pop()) {
             Some(_) => Err(Error::OutOfMemory { requested: bytes, in_use: 0, budget: None }),
             None => self.check().map(|()| buffer),
@@ -98,8 +112,18 @@ impl Context {
     }
 
     pub fn bind(&self, pipeline: &Pipeline, buffers: &[&wgpu::Buffer]) -> wgpu::BindGroup {
-        let entries: Vec<_> = (0..).zip(buffers).map(|(binding, buffer)| wgpu::BindGroupEntry { binding, resource: buffer.as_entire_binding() }).collect();
-        self.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout: &pipeline.layout, entries: &entries })
+        let entries: Vec<_> = (0..)
+            .zip(buffers)
+            .map(|(binding, buffer)| wgpu::BindGroupEntry {
+                binding,
+                resource: buffer.as_entire_binding(),
+            })
+            .collect();
+        self.device.create_bind_group(&wgpu::BindGroupDescriptor {
+            label: None,
+            layout: &pipeline.layout,
+            entries: &entries,
+        })
     }
 
     /// The pipeline of each source, and how many of them were new. New ones compile in parallel.
@@ -108,7 +132,11 @@ impl Context {
             let cache = self.pipelines.lock();
             sources.iter().map(|&source| (source, cache.get(source).cloned())).collect()
         };
-        let missing: Vec<_> = found.iter().filter(|(_, pipeline)| pipeline.is_none()).map(|(&source, _)| source).collect();
+        let missing: Vec<_> = found
+            .iter()
+            .filter(|(_, pipeline)| pipeline.is_none())
+            .map(|(&source, _)| source)
+            .collect();
         let (next, compiled) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
         let work = || {
             while let Some(&source) = missing.get(next.fetch_add(1, Relaxed)) {
@@ -116,7 +144,8 @@ impl Context {
                 compiled.lock().push((source, pipeline));
             }
         };
-        let threads = missing.len().min(std::thread::available_parallelism().map_or(1, usize::from));
+        let threads =
+            missing.len().min(std::thread::available_parallelism().map_or(1, usize::from));
         std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
         let mut cache = self.pipelines.lock();
         if cache.len() > MAX_PIPELINES {
@@ -132,34 +161,61 @@ impl Context {
 
     fn compile(&self, source: &Source) -> Result<Pipeline> {
         let device = &self.device;
-        let scopes = [wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::Validation].map(|filter| device.push_error_scope(filter));
-        let checks = if source.from_user.is_some() { wgpu::ShaderRuntimeChecks::checked() } else { wgpu::ShaderRuntimeChecks::unchecked() };
-        let descriptor = wgpu::ShaderModuleDescriptor { label: None, source: wgpu::ShaderSource::Wgsl(source.wgsl.as_str().into()) };
+        let scopes = [wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::Validation]
+            .map(|filter| device.push_error_scope(filter));
+        let checks = if source.from_user.is_some() {
+            wgpu::ShaderRuntimeChecks::checked()
+        } else {
+            wgpu::ShaderRuntimeChecks::unchecked()
+        };
+        let descriptor = wgpu::ShaderModuleDescriptor {
+            label: None,
+            source: wgpu::ShaderSource::Wgsl(source.wgsl.as_str().into()),
+        };
         // SAFETY: a user's code keeps every check. In our own, each loop has a fixed bound, each
         // divisor is positive, and each index is in range by construction or is clamped.
         let module = unsafe { device.create_shader_module_trusted(descriptor, checks) };
         let entry = |(binding, &written): (u32, &bool)| wgpu::BindGroupLayoutEntry {
             binding,
             visibility: wgpu::ShaderStages::COMPUTE,
-            ty: wgpu::BindingType::Buffer { ty: wgpu::BufferBindingType::Storage { read_only: !written }, has_dynamic_offset: false, min_binding_size: wgpu::BufferSize::new(16) },
+            ty: wgpu::BindingType::Buffer {
+                ty: wgpu::BufferBindingType::Storage { read_only: !written },
+                has_dynamic_offset: false,
+                min_binding_size: wgpu::BufferSize::new(16),
+            },
             count: None,
         };
         let entries: Vec<_> = (0..).zip(&source.written).map(entry).collect();
-        let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
+        let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
+            label: None,
+            entries: &entries,
+        });
         let immediate_size = 4 * source.params as u32;
-        let pipeline_layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor { label: None, bind_group_layouts: &[Some(&layout)], immediate_size });
+        let pipeline_layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+            label: None,
+            bind_group_layouts: &[Some(&layout)],
+            immediate_size,
+        });
         let raw = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
             label: None,
             layout: Some(&pipeline_layout),
             module: &module,
             entry_point: Some("main"),
-            compilation_options: wgpu::PipelineCompilationOptions { constants: &[], zero_initialize_workgroup_memory: source.from_user.is_some() },
+            compilation_options: wgpu::PipelineCompilationOptions {
+                constants: &[],
+                zero_initialize_workgroup_memory: source.from_user.is_some(),
+            },
             cache: None,
         });
-        let errors: Vec<_> = scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();
-        let Some(error) = errors.first() else { return self.check().map(|()| Pipeline { raw, layout }) };
+        let errors: Vec<_> =
+            scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();
+        let Some(error) = errors.first() else {
+            return self.check().map(|()| Pipeline { raw, layout });
+        };
         let messages = pollster::block_on(module.get_compilation_info()).messages;
-        let detail = messages.first().map_or_else(|| one_line(error), |first| first.message.trim().to_owned());
+        let detail = messages
+            .first()
+            .map_or_else(|| one_line(error), |first| first.message.trim().to_owned());
         let name = source.from_user.as_deref().unwrap_or("of wgrad's own");
         Err(Error::backend(format!("the kernel {name} did not compile: {detail}")))
     }

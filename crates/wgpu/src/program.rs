@@ -27,7 +27,14 @@ impl Place {
 
     /// The copies of a program that one thread runs side by side, at `i0` if `live0`, and so on.
     pub fn parts(count: usize) -> Vec<Self> {
-        (0..count).map(|n| Self { index: format!("i{n}"), spans: true, suffix: format!("_{n}"), live: format!("live{n}") }).collect()
+        (0..count)
+            .map(|n| Self {
+                index: format!("i{n}"),
+                spans: true,
+                suffix: format!("_{n}"),
+                live: format!("live{n}"),
+            })
+            .collect()
     }
 }
 
@@ -110,9 +117,12 @@ impl<'a> Printer<'a> {
     /// The copies advance together, so that their loads are in flight at once.
     pub fn whole_level(&mut self, level: Level, places: &[Place]) -> String {
         let mut totals = 0..;
-        for (register, step) in self.kernel.program.iter().enumerate().filter(|(_, step)| step.level == level) {
+        for (register, step) in
+            self.kernel.program.iter().enumerate().filter(|(_, step)| step.level == level)
+        {
             match step.code {
-                Code::Reduce(..) => self.line(format_args!("let r{register} = total{};", totals.next().unwrap_or(0))),
+                Code::Reduce(..) => self
+                    .line(format_args!("let r{register} = total{};", totals.next().unwrap_or(0))),
                 _ => places.iter().for_each(|place| self.instruction(register, place)),
             }
         }
@@ -123,10 +133,14 @@ impl<'a> Printer<'a> {
     /// Any instruction but a reduction.
     pub fn instruction(&mut self, register: Register, place: &Place) {
         let program = &self.kernel.program;
-        let (kind, r) = (type_name(program[register].kind), |register: Register| format!("r{register}{}", place.suffix));
+        let (kind, r) = (type_name(program[register].kind), |register: Register| {
+            format!("r{register}{}", place.suffix)
+        });
         let from_bits = |bits: String| format!("bitcast<{kind}>(U({bits}))");
         let value = match program[register].code {
-            Code::Scalar(Scalar::Constant(bits)) if kind == "I" => format!("I({})", bits.cast_signed()),
+            Code::Scalar(Scalar::Constant(bits)) if kind == "I" => {
+                format!("I({})", bits.cast_signed())
+            }
             Code::Scalar(Scalar::Constant(bits)) => match f32::from_bits(bits) {
                 // A compiler turns a product with a literal zero into zero, even if it is NaN.
                 number if number.is_normal() => format!("F({number:e}f)"),
@@ -136,9 +150,18 @@ impl<'a> Printer<'a> {
             Code::Index(ref pattern) => from_bits(self.addresses(pattern, place)),
             Code::Load(source, ref pattern) => from_bits(self.load(source, pattern, place)),
             Code::Gather(source, address) => {
-                let (buffer, unit) = (self.shader.buffer(self.placement.slot(source), Access::Read), self.unit(source));
-                let (per_word, reader) = (4 / self.placement.kind(source).size(), if self.shader.lanes == 4 { "s_at" } else { "" });
-                from_bits(format!("{buffer}_{unit}{reader}(min(bitcast<U>({}), U({buffer}_words() * {per_word}u - 1u)))", r(address)))
+                let (buffer, unit) = (
+                    self.shader.buffer(self.placement.slot(source), Access::Read),
+                    self.unit(source),
+                );
+                let (per_word, reader) = (
+                    4 / self.placement.kind(source).size(),
+                    if self.shader.lanes == 4 { "s_at" } else { "" },
+                );
+                from_bits(format!(
+                    "{buffer}_{unit}{reader}(min(bitcast<U>({}), U({buffer}_words() * {per_word}u - 1u)))",
+                    r(address)
+                ))
             }
             Code::Product => format!("product{}", place.suffix),
             Code::Faulted => {
@@ -147,11 +170,20 @@ impl<'a> Printer<'a> {
             }
             Code::Unary(op, x) => unary(op, &r(x)),
             Code::Binary(op, a, b) => binary(op, program[a].kind, &r(a), &r(b)),
-            Code::Select(condition, yes, no) => format!("select({}, {}, {} != I(0))", r(no), r(yes), r(condition)),
+            Code::Select(condition, yes, no) => {
+                format!("select({}, {}, {} != I(0))", r(no), r(yes), r(condition))
+            }
             Code::Trap(word, value, safe) => {
                 self.shader.fault = FaultUse::Raised;
-                let (site, live, differs) = (self.shader.word(word), &place.live, binary(Binary::Ne, program[value].kind, &r(value), &r(safe)));
-                self.line(format_args!("if {live} {{ trap({site}, {differs} != I(0), bitcast<U>({})); }}", r(value)));
+                let (site, live, differs) = (
+                    self.shader.word(word),
+                    &place.live,
+                    binary(Binary::Ne, program[value].kind, &r(value), &r(safe)),
+                );
+                self.line(format_args!(
+                    "if {live} {{ trap({site}, {differs} != I(0), bitcast<U>({})); }}",
+                    r(value)
+                ));
                 r(safe)
             }
             Code::Spread(line) => format!("r{line}"),
@@ -161,7 +193,12 @@ impl<'a> Printer<'a> {
     }
 
     pub fn stores(&mut self, level: Level, place: &Place) {
-        for store in self.kernel.stores.iter().filter(|store| self.kernel.program[store.register].level == level) {
+        for store in self
+            .kernel
+            .stores
+            .iter()
+            .filter(|store| self.kernel.program[store.register].level == level)
+        {
             let value = format!("r{}{}", store.register, place.suffix);
             self.store(self.placement.slot(store.value), &place.index, &value, place);
         }
@@ -175,13 +212,24 @@ impl<'a> Printer<'a> {
             _ => (Access::Write, "word", ""),
         };
         let buffer = self.shader.buffer(slot, access);
-        self.line(format_args!("if {} {{ {buffer}_set_{writer}({address}, bitcast<U>({value}){lane}); }}", place.live));
+        self.line(format_args!(
+            "if {} {{ {buffer}_set_{writer}({address}, bitcast<U>({value}){lane}); }}",
+            place.live
+        ));
     }
 
     /// The value of `kind` that [`Self::store`] wrote.
     pub fn fetch(&mut self, slot: usize, address: &str, kind: Kind) -> String {
-        let (access, reader) = if self.shader.lanes == 4 { (Access::ReadFour, "four") } else { (Access::Read, "word") };
-        format!("bitcast<{}>({}_{reader}({address}))", type_name(kind), self.shader.buffer(slot, access))
+        let (access, reader) = if self.shader.lanes == 4 {
+            (Access::ReadFour, "four")
+        } else {
+            (Access::Read, "word")
+        };
+        format!(
+            "bitcast<{}>({}_{reader}({address}))",
+            type_name(kind),
+            self.shader.buffer(slot, access)
+        )
     }
 
     fn unit(&self, source: Id) -> &'static str {
@@ -190,7 +238,8 @@ impl<'a> Printer<'a> {
 
     /// Whether the lanes have different addresses under `pattern`.
     fn varies(&self, pattern: &Pattern, place: &Place) -> bool {
-        let shared = pattern.distinct() == 1 || (pattern.last().stride == 0 && pattern.last().extent.is_multiple_of(4));
+        let shared = pattern.distinct() == 1
+            || (pattern.last().stride == 0 && pattern.last().extent.is_multiple_of(4));
         self.shader.lanes == 4 && place.spans && !shared
     }
 
@@ -199,18 +248,31 @@ impl<'a> Printer<'a> {
         if !self.varies(pattern, place) {
             self.shader.address(pattern, index)
         } else if last.extent.is_multiple_of(4) {
-            format!("{} + vec4u(0, 1, 2, 3) * ({}u | p.zero)", self.shader.address(pattern, index), last.stride as u32)
+            format!(
+                "{} + vec4u(0, 1, 2, 3) * ({}u | p.zero)",
+                self.shader.address(pattern, index),
+                last.stride as u32
+            )
         } else {
             self.shader.address(pattern, &format!("({index} + vec4u(0, 1, 2, 3))"))
         }
     }
 
     fn load(&mut self, source: Id, pattern: &Pattern, place: &Place) -> String {
-        let (slot, unit, varies) = (self.placement.slot(source), self.unit(source), self.varies(pattern, place));
+        let (slot, unit, varies) =
+            (self.placement.slot(source), self.unit(source), self.varies(pattern, place));
         if varies && unit == "word" && keeps_fours(pattern) {
-            return format!("{}_four({})", self.shader.buffer(slot, Access::ReadFour), self.shader.address(pattern, &place.index));
+            return format!(
+                "{}_four({})",
+                self.shader.buffer(slot, Access::ReadFour),
+                self.shader.address(pattern, &place.index)
+            );
         }
         let reader = if varies { "s_at" } else { "" };
-        format!("{}_{unit}{reader}({})", self.shader.buffer(slot, Access::Read), self.addresses(pattern, place))
+        format!(
+            "{}_{unit}{reader}({})",
+            self.shader.buffer(slot, Access::Read),
+            self.addresses(pattern, place)
+        )
     }
 }

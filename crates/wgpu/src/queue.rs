@@ -97,7 +97,12 @@ impl Queue {
         let context = self.context;
         let batch = self.batch.get_or_insert_with(|| {
             let mut encoder = context.device.create_command_encoder(&Default::default());
-            Batch { pass: encoder.begin_compute_pass(&Default::default()).forget_lifetime(), encoder, seconds: 0.0, faulting_run: None }
+            Batch {
+                pass: encoder.begin_compute_pass(&Default::default()).forget_lifetime(),
+                encoder,
+                seconds: 0.0,
+                faulting_run: None,
+            }
         });
         batch.seconds += seconds;
         Ok(&mut batch.pass)
@@ -108,24 +113,32 @@ impl Queue {
         self.runs += 1;
         if let Some(batch) = &mut self.batch {
             batch.faulting_run = batch.faulting_run.or(may_fault.then_some(self.runs));
-            if batch.seconds > SHORTEST_BATCH || batch.faulting_run.is_some_and(|run| run < self.runs) {
+            if batch.seconds > SHORTEST_BATCH
+                || batch.faulting_run.is_some_and(|run| run < self.runs)
+            {
                 self.flush()?;
             }
         }
-        let is_due = |submit: &Submit| submit.fault.as_ref().is_some_and(|(run, _)| self.runs - run >= FAULT_DELAY);
+        let is_due = |submit: &Submit| {
+            submit.fault.as_ref().is_some_and(|(run, _)| self.runs - run >= FAULT_DELAY)
+        };
         let keep = self.in_flight.iter().rev().position(is_due).unwrap_or(MAX_IN_FLIGHT);
         self.retire(keep)
     }
 
     fn flush(&mut self) -> Result<()> {
-        let Some((encoder, faulting_run)) = self.batch.take().map(Batch::close) else { return Ok(()) };
+        let Some((encoder, faulting_run)) = self.batch.take().map(Batch::close) else {
+            return Ok(());
+        };
         self.send(encoder, faulting_run)
     }
 
     fn send(&mut self, mut encoder: wgpu::CommandEncoder, faulting_run: Option<u64>) -> Result<()> {
         self.retire(MAX_IN_FLIGHT - 1)?;
         let copy = faulting_run.and_then(|run| Some((run, self.spare_fault_copies.pop()?)));
-        let fault = copy.map(|(run, staging)| (run, download(&mut encoder, &self.fault_record, 0, FAULT_BYTES, staging)));
+        let fault = copy.map(|(run, staging)| {
+            (run, download(&mut encoder, &self.fault_record, 0, FAULT_BYTES, staging))
+        });
         let (commands, start) = (encoder.finish(), Instant::now());
         let index = self.context.queue.submit([commands]);
         self.waited += start.elapsed();
@@ -148,14 +161,18 @@ impl Queue {
     /// Waits until at most `keep` submits are in flight.
     fn retire(&mut self, keep: usize) -> Result<()> {
         self.context.check()?;
-        while self.in_flight.len() > keep && let Some(submit) = self.in_flight.pop_front() {
+        while self.in_flight.len() > keep
+            && let Some(submit) = self.in_flight.pop_front()
+        {
             let start = Instant::now();
             self.context.wait(submit.index)?;
             self.waited += start.elapsed();
             if let Some((_, copy)) = submit.fault {
                 let mut record = Vec::new();
                 self.spare_fault_copies.push(copy.finish(self.context, &mut record)?);
-                self.fault = self.fault.or((record[0] != 0).then_some(Fault { site: record[0], value: record[2] }));
+                self.fault = self
+                    .fault
+                    .or((record[0] != 0).then_some(Fault { site: record[0], value: record[2] }));
             }
         }
         Ok(())
@@ -193,11 +210,16 @@ impl Queue {
         let mut words = Vec::with_capacity(count);
         while words.len() < count {
             let bytes = (4 * (count - words.len())).min(TRANSFER_BYTES);
-            let staging = match self.spare_staging.take().filter(|spare| spare.size() >= bytes as u64) {
-                Some(spare) => spare,
-                None => self.context.create_buffer(bytes.next_power_of_two().max(4096), Usage::MAP_READ | Usage::COPY_DST)?,
-            };
-            let (mut encoder, faulting_run) = self.batch.take().map_or_else(|| (self.encoder(), None), Batch::close);
+            let staging =
+                match self.spare_staging.take().filter(|spare| spare.size() >= bytes as u64) {
+                    Some(spare) => spare,
+                    None => self.context.create_buffer(
+                        bytes.next_power_of_two().max(4096),
+                        Usage::MAP_READ | Usage::COPY_DST,
+                    )?,
+                };
+            let (mut encoder, faulting_run) =
+                self.batch.take().map_or_else(|| (self.encoder(), None), Batch::close);
             let copy = download(&mut encoder, buffer, 4 * words.len(), bytes, staging);
             self.send(encoder, faulting_run)?;
             self.retire(0)?;
@@ -207,7 +229,11 @@ impl Queue {
     }
 
     /// The seconds on the GPU of each of `count` passes, which `encode` fills by number.
-    pub fn time(&mut self, count: usize, mut encode: impl FnMut(usize, &mut wgpu::ComputePass)) -> Result<Vec<f64>> {
+    pub fn time(
+        &mut self,
+        count: usize,
+        mut encode: impl FnMut(usize, &mut wgpu::ComputePass),
+    ) -> Result<Vec<f64>> {
         self.finish()?;
         let (device, mut seconds) = (&self.context.device, Vec::new());
         if !device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
@@ -221,36 +247,60 @@ impl Queue {
         }
         // Few enough that a submit of long kernels stays short.
         const PASSES: usize = 32;
-        let query_set = &device.create_query_set(&wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count: 2 * PASSES as u32 });
-        let resolved = self.context.create_buffer(16 * PASSES, Usage::QUERY_RESOLVE | Usage::COPY_SRC)?;
+        let query_set = &device.create_query_set(&wgpu::QuerySetDescriptor {
+            label: None,
+            ty: wgpu::QueryType::Timestamp,
+            count: 2 * PASSES as u32,
+        });
+        let resolved =
+            self.context.create_buffer(16 * PASSES, Usage::QUERY_RESOLVE | Usage::COPY_SRC)?;
         while seconds.len() < count {
-            let (mut encoder, passes) = (self.encoder(), (count - seconds.len()).min(PASSES) as u32);
+            let (mut encoder, passes) =
+                (self.encoder(), (count - seconds.len()).min(PASSES) as u32);
             for pass in 0..passes {
-                let writes = wgpu::ComputePassTimestampWrites { query_set, beginning_of_pass_write_index: Some(2 * pass), end_of_pass_write_index: Some(2 * pass + 1) };
-                let descriptor = wgpu::ComputePassDescriptor { label: None, timestamp_writes: Some(writes) };
+                let writes = wgpu::ComputePassTimestampWrites {
+                    query_set,
+                    beginning_of_pass_write_index: Some(2 * pass),
+                    end_of_pass_write_index: Some(2 * pass + 1),
+                };
+                let descriptor =
+                    wgpu::ComputePassDescriptor { label: None, timestamp_writes: Some(writes) };
                 encode(seconds.len() + pass as usize, &mut encoder.begin_compute_pass(&descriptor));
             }
             encoder.resolve_query_set(query_set, 0..2 * passes, &resolved, 0);
             self.send(encoder, Some(self.runs))?;
-            let ticks: Vec<u64> = bytemuck::pod_collect_to_vec(&self.read(&resolved, 4 * passes as usize)?);
+            let ticks: Vec<u64> =
+                bytemuck::pod_collect_to_vec(&self.read(&resolved, 4 * passes as usize)?);
             let period = f64::from(self.context.queue.get_timestamp_period()) * 1e-9;
-            seconds.extend(ticks.chunks(2).map(|pair| pair[1].saturating_sub(pair[0]) as f64 * period));
+            seconds.extend(
+                ticks.chunks(2).map(|pair| pair[1].saturating_sub(pair[0]) as f64 * period),
+            );
         }
         Ok(seconds)
     }
 }
 
-fn download(encoder: &mut wgpu::CommandEncoder, from: &wgpu::Buffer, offset: usize, bytes: usize, staging: wgpu::Buffer) -> Download {
+fn download(
+    encoder: &mut wgpu::CommandEncoder,
+    from: &wgpu::Buffer,
+    offset: usize,
+    bytes: usize,
+    staging: wgpu::Buffer,
+) -> Download {
     let ((sender, mapped), bytes) = (mpsc::sync_channel(1), bytes as u64);
     encoder.copy_buffer_to_buffer(from, offset as u64, &staging, 0, bytes);
-    encoder.map_buffer_on_submit(&staging, wgpu::MapMode::Read, ..bytes, move |result| drop(sender.send(result)));
+    encoder.map_buffer_on_submit(&staging, wgpu::MapMode::Read, ..bytes, move |result| {
+        drop(sender.send(result))
+    });
     Download { staging, bytes, mapped }
 }
 
 impl Download {
     /// Once its submit has ended: appends the words, and returns the staging buffer.
     fn finish(self, context: &Context, words: &mut Vec<u32>) -> Result<wgpu::Buffer> {
-        let lost = |reason: &dyn std::fmt::Display| -> Error { context.lose(format!("a read failed: {reason}")) };
+        let lost = |reason: &dyn std::fmt::Display| -> Error {
+            context.lose(format!("a read failed: {reason}"))
+        };
         // Another thread's poll may hold the callback, or may have begun before the map was asked for.
         loop {
             match self.mapped.recv_timeout(Duration::from_millis(1)) {
@@ -259,7 +309,9 @@ impl Download {
                 Err(error) => return Err(lost(&error)),
             }
         }
-        words.extend_from_slice(bytemuck::cast_slice(&self.staging.get_mapped_range(..self.bytes).map_err(|error| lost(&error))?));
+        words.extend_from_slice(bytemuck::cast_slice(
+            &self.staging.get_mapped_range(..self.bytes).map_err(|error| lost(&error))?,
+        ));
         self.staging.unmap();
         Ok(self.staging)
     }

@@ -94,7 +94,11 @@ impl Shader {
 
     /// The name of the buffer in `slot`. A slot is bound once, since wgpu tracks whole buffers.
     pub fn buffer(&mut self, slot: usize, access: Access) -> String {
-        let binding = self.buffers.iter().position(|(bound, _)| *bound == slot).unwrap_or_else(|| self.bind_again(slot));
+        let binding = self
+            .buffers
+            .iter()
+            .position(|(bound, _)| *bound == slot)
+            .unwrap_or_else(|| self.bind_again(slot));
         self.buffers[binding].1.push(access);
         format!("b{binding}")
     }
@@ -147,7 +151,8 @@ impl Shader {
         let binding = |(_, uses): &(usize, Vec<Access>)| Binding {
             written: uses.contains(&Access::Write) || uses.contains(&Access::WriteFour),
             // Writing one lane of a vector may write all four, under another thread.
-            vectors: (uses.contains(&Access::ReadFour) || uses.contains(&Access::WriteFour)) && !uses.contains(&Access::Write),
+            vectors: (uses.contains(&Access::ReadFour) || uses.contains(&Access::WriteFour))
+                && !uses.contains(&Access::Write),
         };
         let buffers: Vec<_> = self.buffers.iter().map(binding).collect();
         let (names, params): (Vec<_>, Vec<_>) = self.params.into_iter().unzip();
@@ -162,20 +167,37 @@ impl Shader {
             ..holes
         };
         let rendered = TEMPLATES.get_template(template).and_then(|template| template.render(holes));
-        let wgsl = rendered.unwrap_or_else(|error| panic!("{template} does not match its holes: {error:#}"));
+        let wgsl = rendered
+            .unwrap_or_else(|error| panic!("{template} does not match its holes: {error:#}"));
 
-        let fault = (self.fault != FaultUse::None).then_some((Target::Fault, self.fault == FaultUse::Raised));
-        let slots = self.buffers.iter().zip(&buffers).map(|((slot, _), binding)| (Target::Slot(*slot), binding.written));
+        let fault = (self.fault != FaultUse::None)
+            .then_some((Target::Fault, self.fault == FaultUse::Raised));
+        let slots = self
+            .buffers
+            .iter()
+            .zip(&buffers)
+            .map(|((slot, _), binding)| (Target::Slot(*slot), binding.written));
         let (targets, written) = slots.chain(fault).unzip();
         let params: Vec<_> = [Param::Fixed(0)].into_iter().chain(params).collect();
-        let grid = if groups <= 65535 { [groups, 1] } else { [GRID_WIDTH, groups.div_ceil(GRID_WIDTH)] };
-        Dispatch { source: Source { wgsl, written, params: params.len(), from_user: None }, targets, params, grid: grid.map(|n| n as u32) }
+        let grid =
+            if groups <= 65535 { [groups, 1] } else { [GRID_WIDTH, groups.div_ceil(GRID_WIDTH)] };
+        Dispatch {
+            source: Source { wgsl, written, params: params.len(), from_user: None },
+            targets,
+            params,
+            grid: grid.map(|n| n as u32),
+        }
     }
 }
 
 /// Whether all of `pattern`'s results, but for its `skipped` innermost digits, are multiples of 4.
 pub(crate) fn is_aligned(pattern: &Pattern, skipped: usize) -> bool {
-    let dims = pattern.dims.iter().rev().skip(skipped).chain(pattern.shifts.iter().map(|shift| &shift.dim));
+    let dims = pattern
+        .dims
+        .iter()
+        .rev()
+        .skip(skipped)
+        .chain(pattern.shifts.iter().map(|shift| &shift.dim));
     dims.map(|dim| dim.stride).chain([pattern.offset]).all(|step| step % 4 == 0)
 }
 

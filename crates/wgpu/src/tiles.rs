@@ -12,9 +12,11 @@ use crate::tune::Table;
 const MAX_TURNS: usize = 8192;
 /// The most memory for the partial sums of a split product, unless its depth leaves no choice.
 const MAX_PARTIAL_BYTES: usize = 64 << 20;
-const LAUNCH_CYCLES: f64 = 5300.0;
+const LAUNCH_CYCLES: f64 = 2800.0;
+/// The second dispatch of a split product, which cannot start until the first has drained.
+const SPLIT_CYCLES: f64 = 7500.0;
 /// One step of the depth, for a workgroup of the direct kernel.
-const DIRECT_CYCLES: f64 = 80.0;
+const DIRECT_CYCLES: f64 = 130.0;
 /// A software adapter runs a product of fewer multiply-adds sooner than it compiles a tiled kernel.
 const NOT_WORTH_COMPILING: usize = 1 << 19;
 
@@ -45,8 +47,23 @@ pub struct Choice {
     pub splits: usize,
 }
 
-const fn tile([rows, columns, depth]: [usize; 3], [thread_rows, thread_columns]: [usize; 2], slices: usize, pages: usize) -> Tile {
-    Tile { rows, columns, depth, thread_rows, thread_columns, slices, pages, transposes: false, cooperative: false }
+const fn tile(
+    [rows, columns, depth]: [usize; 3],
+    [thread_rows, thread_columns]: [usize; 2],
+    slices: usize,
+    pages: usize,
+) -> Tile {
+    Tile {
+        rows,
+        columns,
+        depth,
+        thread_rows,
+        thread_columns,
+        slices,
+        pages,
+        transposes: false,
+        cooperative: false,
+    }
 }
 
 const fn turned(size: [usize; 3], thread: [usize; 2], slices: usize, pages: usize) -> Tile {
@@ -117,12 +134,14 @@ impl Tile {
     /// Neighbours lie in a Z curve: NVIDIA serves a vector from workgroup memory in half the time
     /// when adjacent pairs of threads want the same one.
     pub(crate) fn thread_places(&self) -> [String; 2] {
-        let (bits, mut terms) = (self.grid().map(|count| count.ilog2() as usize), [Vec::new(), Vec::new()]);
+        let (bits, mut terms) =
+            (self.grid().map(|count| count.ilog2() as usize), [Vec::new(), Vec::new()]);
         let turns = [1, 0, 1, 1, 0].into_iter().chain([1; 8]).chain([0; 8]);
         for side in turns {
             if terms[side].len() < bits[side] {
                 let from = terms[0].len() + terms[1].len();
-                terms[side].push(format!("((thread >> {from}u) & 1u) * {}u", 1 << terms[side].len()));
+                terms[side]
+                    .push(format!("((thread >> {from}u) & 1u) * {}u", 1 << terms[side].len()));
             }
         }
         terms.map(|terms| terms.join(" + "))
@@ -140,10 +159,12 @@ impl Tile {
     /// Rows are padded where threads would otherwise meet in one bank of workgroup memory.
     pub(crate) fn layouts(&self, readings: [Reading; 2], hardware: &Hardware) -> [Layout; 2] {
         [0, 1].map(|side| {
-            let (size, read_along_inner) = ([self.rows, self.columns][side], readings[side].along_inner);
+            let (size, read_along_inner) =
+                ([self.rows, self.columns][side], readings[side].along_inner);
             let along_inner = read_along_inner && !(self.transposes && hardware.lane_stores);
             let (rows, width) = if along_inner { (size, self.depth) } else { (self.depth, size) };
-            let pitch = width / 4 + if self.cooperative { 2 } else { usize::from(read_along_inner) };
+            let pitch =
+                width / 4 + if self.cooperative { 2 } else { usize::from(read_along_inner) };
             Layout { along_inner, pitch, vectors: rows * pitch }
         })
     }
@@ -151,16 +172,27 @@ impl Tile {
     /// The vectors of its tiles. The slices' sums reuse them.
     pub(crate) fn shared_vectors(&self, readings: [Reading; 2], hardware: &Hardware) -> usize {
         let sums = if self.slices > 1 { self.slices * self.rows * self.columns / 4 } else { 0 };
-        sums.max(self.pages * self.layouts(readings, hardware).iter().map(|layout| layout.vectors).sum::<usize>())
+        sums.max(
+            self.pages
+                * self
+                    .layouts(readings, hardware)
+                    .iter()
+                    .map(|layout| layout.vectors)
+                    .sum::<usize>(),
+        )
     }
 
     fn fits(&self, product: &Product, hardware: &Hardware) -> bool {
-        let vectors = self.shared_vectors([&product.left, &product.right].map(Reading::of), hardware);
+        let vectors =
+            self.shared_vectors([&product.left, &product.right].map(Reading::of), hardware);
         match hardware.matrices.filter(|_| product.mixed_precision) {
             _ if !self.cooperative => 16 * vectors <= hardware.workgroup_bytes,
             // Each matrix of sums has its own copy of the epilogue.
             Some([side, _]) if self.thread_rows * self.thread_columns > 16 * side * side => false,
-            Some([side, _]) => 8 * vectors + 4 * side * side * self.grid()[0] * self.grid()[1] <= hardware.workgroup_bytes,
+            Some([side, _]) => {
+                8 * vectors + 4 * side * side * self.grid()[0] * self.grid()[1]
+                    <= hardware.workgroup_bytes
+            }
             None => false,
         }
     }
@@ -180,7 +212,9 @@ impl Choice {
         let mut all = Vec::new();
         for &tile in Tile::ALL.iter().filter(|tile| tile.fits(product, hardware)) {
             for per_unit in [0, 1, 2, 4, 8] {
-                let choice = Self { tile, splits: per_unit * hardware.units / tile.blocks(product) }.limited(product, hardware);
+                let choice =
+                    Self { tile, splits: per_unit * hardware.units / tile.blocks(product) }
+                        .limited(product, hardware);
                 if !all.contains(&choice) {
                     all.push(choice);
                 }
@@ -192,27 +226,36 @@ impl Choice {
     /// A model of its time, in cycles. The numbers are a fit to `wgrad tune` on an H100.
     pub(crate) fn cost(&self, product: &Product, hardware: &Hardware) -> f64 {
         let ([batches, rows, columns, depth], tile) = (product.sizes(), self.tile);
-        let (area, turns) = (tile.rows * tile.columns, depth.div_ceil(self.splits).div_ceil(tile.depth));
+        let (area, turns) =
+            (tile.rows * tile.columns, depth.div_ceil(self.splits).div_ceil(tile.depth));
         let splits = depth.div_ceil(turns * tile.depth);
 
         let rereads = 1.0 / tile.thread_rows as f64 + 1.0 / tile.thread_columns as f64;
-        let per_product = if tile.cooperative { 0.00084 + 0.0016 * rereads } else { 0.0077 + 0.003 * rereads };
+        let per_product =
+            if tile.cooperative { 0.0006 + 0.0012 * rereads } else { 0.0056 + 0.0024 * rereads };
         let fetch = |operand: &Operand, size: usize| match Reading::of(operand) {
-            Reading { aligned: false, .. } => 0.21 * size as f64,
-            Reading { along_inner: true, .. } => 0.12 * size as f64,
-            _ => 0.085 * size as f64,
+            Reading { aligned: false, .. } => 0.256 * size as f64,
+            Reading { along_inner: true, .. } => 0.21 * size as f64,
+            _ => 0.064 * size as f64,
         };
-        let tiled = area as f64 * per_product + fetch(&product.left, tile.rows) + fetch(&product.right, tile.columns);
+        let tiled = area as f64 * per_product
+            + fetch(&product.left, tile.rows)
+            + fetch(&product.right, tile.columns);
         let turn = tile.depth as f64 * if tile == Tile::DIRECT { DIRECT_CYCLES } else { tiled };
-        let finish = area as f64 * (0.146 * tile.slices as f64 + if columns % 4 == 0 { 0.0 } else { 0.26 });
+        let finish =
+            area as f64 * (0.11 * tile.slices as f64 + if columns % 4 == 0 { 0.0 } else { 0.28 });
 
         // Workgroups that fit a unit's registers together hide each other's latency.
-        let wave = |groups: usize| turns as f64 * (groups as f64 * turn).hypot(424.0 + 0.137 * turn) + groups as f64 * finish;
+        let wave = |groups: usize| {
+            turns as f64 * (groups as f64 * turn).hypot(443.0 + 0.07 * turn)
+                + groups as f64 * finish
+        };
         let resident = (65536 / (area * tile.slices + 80 * tile.threads(hardware))).max(1);
         let groups = (splits * tile.blocks(product)).div_ceil(hardware.units);
-        let main = (groups / resident) as f64 * wave(resident) + if groups % resident > 0 { wave(groups % resident) } else { 0.0 };
-        let partials = 0.366 * (splits * batches * rows * columns) as f64 / hardware.units as f64;
-        LAUNCH_CYCLES + main + if splits > 1 { LAUNCH_CYCLES + partials } else { 0.0 }
+        let main = (groups / resident) as f64 * wave(resident)
+            + if groups % resident > 0 { wave(groups % resident) } else { 0.0 };
+        let partials = 0.48 * (splits * batches * rows * columns) as f64 / hardware.units as f64;
+        LAUNCH_CYCLES + main + if splits > 1 { SPLIT_CYCLES + partials } else { 0.0 }
     }
 }
 
@@ -228,13 +271,17 @@ pub(crate) struct Tiling {
 impl Tiling {
     pub fn choose(&self, product: &Product, hardware: &Hardware) -> Choice {
         let given = self.forced.or_else(|| self.table.get(product));
-        if let Some(choice) = given.filter(|choice| Tile::ALL.contains(&choice.tile) && choice.tile.fits(product, hardware)) {
+        if let Some(choice) = given.filter(|choice| {
+            Tile::ALL.contains(&choice.tile) && choice.tile.fits(product, hardware)
+        }) {
             return choice.limited(product, hardware);
         }
         if hardware.is_software && product.sizes().iter().product::<usize>() < NOT_WORTH_COMPILING {
             return Choice { tile: Tile::DIRECT, splits: 1 }.limited(product, hardware);
         }
-        let costs = Choice::candidates(product, hardware).into_iter().map(|choice| (choice.cost(product, hardware), choice));
+        let costs = Choice::candidates(product, hardware)
+            .into_iter()
+            .map(|choice| (choice.cost(product, hardware), choice));
         costs.min_by(|a, b| a.0.total_cmp(&b.0)).expect("small tiles fit every adapter").1
     }
 }

@@ -19,7 +19,7 @@ use crate::shader::Target;
 use crate::tiles::{Choice, Tiling};
 
 /// Variants that the model expects to be this many times slower than the best are not timed.
-const HOPELESS: f64 = 1.6;
+const HOPELESS: f64 = 1.8;
 const WARM_UP: Duration = Duration::from_millis(250);
 const ROUNDS: usize = 3;
 /// How many elements of each variant's result are checked.
@@ -52,15 +52,30 @@ pub(crate) struct Table(Vec<(Class, Choice)>);
 impl Table {
     /// Another driver or another release has other kernels, and so another file.
     fn path(adapter: &Adapter) -> Option<PathBuf> {
-        let folder = std::env::var_os("WGRAD_TUNING_DIR").map(PathBuf::from).or_else(|| Some(dirs::cache_dir()?.join("wgrad")))?;
-        let name = format!("{} {} {} {}", env!("CARGO_PKG_VERSION"), adapter.name, adapter.api, adapter.driver);
+        let folder = std::env::var_os("WGRAD_TUNING_DIR")
+            .map(PathBuf::from)
+            .or_else(|| Some(dirs::cache_dir()?.join("wgrad")))?;
+        let name = format!(
+            "{} {} {} {}",
+            env!("CARGO_PKG_VERSION"),
+            adapter.name,
+            adapter.api,
+            adapter.driver
+        );
         Some(folder.join(name.replace(|c: char| !c.is_ascii_alphanumeric(), "-") + ".json"))
     }
 
     pub fn load(adapter: &Adapter) -> Result<Self> {
-        let Some(path) = Self::path(adapter).filter(|path| path.exists()) else { return Ok(Self::default()) };
+        let Some(path) = Self::path(adapter).filter(|path| path.exists()) else {
+            return Ok(Self::default());
+        };
         let bytes = std::fs::read(&path).map_err(|error| Error::file(&path, error))?;
-        serde_json::from_slice(&bytes).map_err(|error| Error::file(&path, format!("{error}: delete this tuning table, or run `wgrad tune` again")))
+        serde_json::from_slice(&bytes).map_err(|error| {
+            Error::file(
+                &path,
+                format!("{error}: delete this tuning table, or run `wgrad tune` again"),
+            )
+        })
     }
 
     pub fn get(&self, product: &Product) -> Option<Choice> {
@@ -106,7 +121,8 @@ impl Tuner {
 
     /// Adds the winners to `adapter`'s table, and returns its path.
     pub fn save(&self, adapter: &Adapter) -> Result<PathBuf> {
-        let path = Table::path(adapter).ok_or_else(|| Error::invalid("there is no cache folder: set WGRAD_TUNING_DIR"))?;
+        let path = Table::path(adapter)
+            .ok_or_else(|| Error::invalid("there is no cache folder: set WGRAD_TUNING_DIR"))?;
         let mut table = Table::load(adapter).unwrap_or_default();
         for tuned in self.0.lock().iter() {
             table.0.retain(|(class, _)| *class != tuned.class);
@@ -124,23 +140,43 @@ impl Tuner {
     }
 
     /// `counts` are the sizes of the values that the operands read.
-    pub(crate) fn tune(&self, product: &Product, counts: [usize; 2], queue: &mut Queue, hardware: &Hardware, tiling: &mut Tiling) -> Result<()> {
+    pub(crate) fn tune(
+        &self,
+        product: &Product,
+        counts: [usize; 2],
+        queue: &mut Queue,
+        hardware: &Hardware,
+        tiling: &mut Tiling,
+    ) -> Result<()> {
         if tiling.table.get(product).is_some() {
             return Ok(());
         }
         let default = tiling.choose(product, hardware);
         let mut choices = Choice::candidates(product, hardware);
-        choices.retain(|choice| choice.tile == crate::Tile::DIRECT && product.sizes()[3]<300 || choice.cost(product, hardware) <= HOPELESS * default.cost(product, hardware));
+        choices.retain(|choice| {
+            choice.cost(product, hardware) <= HOPELESS * default.cost(product, hardware)
+        });
         choices.extend((!choices.contains(&default)).then_some(default));
         let mut trials = run_trials(product, counts, &choices, queue, hardware)?;
         trials.sort_by(|a, b| b.correct.cmp(&a.correct).then(a.seconds.total_cmp(&b.seconds)));
         let name = Work::Product(product.clone().into()).to_string();
         if !trials[0].correct {
-            return Err(Error::backend(format!("no variant computes {name} rightly on this adapter")));
+            return Err(Error::backend(format!(
+                "no variant computes {name} rightly on this adapter"
+            )));
         }
-        let default_seconds = trials.iter().find(|trial| trial.choice == default).map_or(f64::NAN, |trial| trial.seconds);
+        let default_seconds = trials
+            .iter()
+            .find(|trial| trial.choice == default)
+            .map_or(f64::NAN, |trial| trial.seconds);
         tiling.table.0.push((Class::of(product), trials[0].choice));
-        self.0.lock().push(Tuned { name, sizes: product.sizes(), default_seconds, trials, class: Class::of(product) });
+        self.0.lock().push(Tuned {
+            name,
+            sizes: product.sizes(),
+            default_seconds,
+            trials,
+            class: Class::of(product),
+        });
         Ok(())
     }
 }
@@ -150,33 +186,62 @@ fn scatter(number: usize) -> u32 {
     ((number as u64 + 1).pow(2).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
 }
 
-fn run_trials(product: &Product, counts: [usize; 2], choices: &[Choice], queue: &mut Queue, hardware: &Hardware) -> Result<Vec<Trial>> {
+fn run_trials(
+    product: &Product,
+    counts: [usize; 2],
+    choices: &[Choice],
+    queue: &mut Queue,
+    hardware: &Hardware,
+) -> Result<Vec<Trial>> {
     // Slots 0 and 1 are the operands, 2 the result, and 3 scratch memory. Every slice starts at 0.
     let mut product = product.clone();
     (product.left.source, product.right.source) = (0, 1);
-    let program = vec![Instruction { code: Code::Product, kind: Kind::Float, level: Level::Element }];
-    let kernel = Kernel { work: Work::Product(product.clone().into()), program, stores: vec![Store { value: 2, register: 0 }] };
+    let program =
+        vec![Instruction { code: Code::Product, kind: Kind::Float, level: Level::Element }];
+    let kernel = Kernel {
+        work: Work::Product(product.clone().into()),
+        program,
+        stores: vec![Store { value: 2, register: 0 }],
+    };
     let words = vec![0; kernel.words().last().map_or(0, |last| last + 1)];
     let placement = Placement { slot_of: &[0, 1, 2], kinds: &[Kind::Float; 3], scratch: 3 };
-    let lowered: Vec<_> = choices.iter().map(|&choice| product::lower(&kernel, &product, &placement, hardware, choice)).collect();
-    let (count, scratch_bytes) = (kernel.count(Level::Element), lowered.iter().map(|l| l.scratch_bytes).max().unwrap_or(0));
+    let lowered: Vec<_> = choices
+        .iter()
+        .map(|&choice| product::lower(&kernel, &product, &placement, hardware, choice))
+        .collect();
+    let (count, scratch_bytes) =
+        (kernel.count(Level::Element), lowered.iter().map(|l| l.scratch_bytes).max().unwrap_or(0));
     let sizes = [4 * counts[0], 4 * counts[1], 4 * count, scratch_bytes, 4 * SAMPLES];
-    let buffers = sizes.iter().map(|bytes| Queue::storage(queue.context, bytes.max(&1).next_multiple_of(256))).collect::<Result<Vec<_>>>()?;
-    let inputs = [0, 1].map(|side| (0..counts[side]).map(|i| scatter(2 * i + side).cast_signed() as f32 / 2f32.powi(31)).collect::<Vec<_>>());
+    let buffers = sizes
+        .iter()
+        .map(|bytes| Queue::storage(queue.context, bytes.max(&1).next_multiple_of(256)))
+        .collect::<Result<Vec<_>>>()?;
+    let inputs = [0, 1].map(|side| {
+        (0..counts[side])
+            .map(|i| scatter(2 * i + side).cast_signed() as f32 / 2f32.powi(31))
+            .collect::<Vec<_>>()
+    });
     for (buffer, input) in buffers.iter().zip(&inputs) {
         queue.write(buffer, bytemuck::cast_slice(input))?;
     }
-    let samples: Vec<_> = (1..SAMPLES).map(|i| scatter(i) as usize % count).chain([count - 1]).collect();
+    let samples: Vec<_> =
+        (1..SAMPLES).map(|i| scatter(i) as usize % count).chain([count - 1]).collect();
     let expected: Vec<_> = samples.iter().map(|&index| exact(&product, &inputs, index)).collect();
 
     let (variants, _) = Step::compile(queue.context, lowered)?;
     let bind = |step: &Step| {
-        let slots = step.targets.iter().filter_map(|target| if let Target::Slot(slot) = target { Some(&buffers[*slot]) } else { None });
+        let slots = step.targets.iter().filter_map(|target| {
+            if let Target::Slot(slot) = target { Some(&buffers[*slot]) } else { None }
+        });
         queue.context.bind(&step.pipeline, &slots.collect::<Vec<_>>())
     };
-    let bind_groups: Vec<Vec<_>> = variants.iter().map(|steps| steps.iter().map(bind).collect()).collect();
+    let bind_groups: Vec<Vec<_>> =
+        variants.iter().map(|steps| steps.iter().map(bind).collect()).collect();
     let encode = |variant: usize, pass: &mut wgpu::ComputePass| {
-        variants[variant].iter().zip(&bind_groups[variant]).for_each(|(step, group)| step.encode(pass, group, &words));
+        variants[variant]
+            .iter()
+            .zip(&bind_groups[variant])
+            .for_each(|(step, group)| step.encode(pass, group, &words));
     };
     let mut correct = Vec::new();
     for variant in 0..variants.len() {
@@ -187,7 +252,9 @@ fn run_trials(product: &Product, counts: [usize; 2], choices: &[Choice], queue: 
             encoder.copy_buffer_to_buffer(&buffers[2], 4 * index as u64, &buffers[4], 4 * place, 4);
         }
         queue.submit(encoder)?;
-        let close = |(bits, (sum, allowed)): (u32, &(f64, f64))| (f64::from(f32::from_bits(bits)) - sum).abs() <= *allowed;
+        let close = |(bits, (sum, allowed)): (u32, &(f64, f64))| {
+            (f64::from(f32::from_bits(bits)) - sum).abs() <= *allowed
+        };
         correct.push(queue.read(&buffers[4], SAMPLES)?.into_iter().zip(&expected).all(close));
     }
 
@@ -197,10 +264,21 @@ fn run_trials(product: &Product, counts: [usize; 2], choices: &[Choice], queue: 
     // each counts with its best of the last rounds.
     let (mut rounds, start) = (Vec::new(), Instant::now());
     while rounds.len() < ROUNDS || start.elapsed() < WARM_UP {
-        rounds.push(queue.time(variants.len(), |variant, pass| (0..repeats).for_each(|_| encode(variant, pass)))?);
+        rounds.push(queue.time(variants.len(), |variant, pass| {
+            (0..repeats).for_each(|_| encode(variant, pass))
+        })?);
     }
-    let best = |variant: usize| rounds[rounds.len() - ROUNDS..].iter().map(|round| round[variant]).fold(f64::INFINITY, f64::min);
-    let trial = |(variant, (&choice, correct))| Trial { choice, seconds: best(variant) / repeats as f64, correct };
+    let best = |variant: usize| {
+        rounds[rounds.len() - ROUNDS..]
+            .iter()
+            .map(|round| round[variant])
+            .fold(f64::INFINITY, f64::min)
+    };
+    let trial = |(variant, (&choice, correct))| Trial {
+        choice,
+        seconds: best(variant) / repeats as f64,
+        correct,
+    };
     Ok(choices.iter().zip(correct).enumerate().map(trial).collect())
 }
 
@@ -209,9 +287,12 @@ fn exact(product: &Product, inputs: &[Vec<f32>; 2], index: usize) -> (f64, f64) 
     let [_, rows, columns, depth] = product.sizes();
     let line = |operand: &Operand, outer: usize| {
         let addresses = operand.addresses(index / (rows * columns), outer, operand.batch.offset);
-        addresses.map(|address| address.map_or(0.0, |at| f64::from(inputs[operand.source][at]))).collect::<Vec<_>>()
+        addresses
+            .map(|address| address.map_or(0.0, |at| f64::from(inputs[operand.source][at])))
+            .collect::<Vec<_>>()
     };
-    let (left, right) = (line(&product.left, index / columns % rows), line(&product.right, index % columns));
+    let (left, right) =
+        (line(&product.left, index / columns % rows), line(&product.right, index % columns));
     let rounding = if product.mixed_precision { 2e-3 } else { 1e-4 };
     (left.iter().zip(&right).map(|(a, b)| a * b).sum(), rounding * (depth as f64).sqrt())
 }

@@ -25,7 +25,9 @@ pub fn device(name: &str) -> Result<Device> {
 }
 
 fn resolved(name: &str) -> String {
-    let chosen = std::env::var("WGRAD_DEVICE").ok().filter(|chosen| name.trim().eq_ignore_ascii_case("auto") && !chosen.trim().is_empty());
+    let chosen = std::env::var("WGRAD_DEVICE")
+        .ok()
+        .filter(|chosen| name.trim().eq_ignore_ascii_case("auto") && !chosen.trim().is_empty());
     chosen.as_deref().unwrap_or(name).trim().to_lowercase()
 }
 
@@ -33,7 +35,9 @@ fn backend(name: &str) -> Result<Box<dyn Backend>> {
     static FELL_BACK: Once = Once::new();
     let has_real_gpu = || adapters().first().is_some_and(|best| best.kind != AdapterKind::Software);
     Ok(match name.strip_prefix("checked:") {
-        Some(inner) if !inner.starts_with("checked") && inner != "reference" => Box::new(Checked::new(backend(inner)?)),
+        Some(inner) if !inner.starts_with("checked") && inner != "reference" => {
+            Box::new(Checked::new(backend(inner)?))
+        }
         None if name == "reference" => Box::new(Reference::default()),
         None if name == "cpu" => Box::new(Cpu::open(Default::default())?),
         None if name == "auto" && !has_real_gpu() => {
@@ -46,7 +50,11 @@ fn backend(name: &str) -> Result<Box<dyn Backend>> {
 
 fn adapter(name: &str) -> Result<&'static Adapter> {
     static IS_SOFTWARE: Once = Once::new();
-    let index = if matches!(name, "auto" | "gpu") { Some(0) } else { name.strip_prefix("gpu:").and_then(|index| index.parse().ok()) };
+    let index = if matches!(name, "auto" | "gpu") {
+        Some(0)
+    } else {
+        name.strip_prefix("gpu:").and_then(|index| index.parse().ok())
+    };
     let index: usize = index.ok_or_else(|| Error::UnknownDevice { name: name.to_owned() })?;
     let adapter = adapters().get(index).ok_or_else(|| Error::NoAdapter {
         reason: match adapters().len() {
@@ -55,7 +63,12 @@ fn adapter(name: &str) -> Result<&'static Adapter> {
         },
     })?;
     if adapter.kind == AdapterKind::Software {
-        IS_SOFTWARE.call_once(|| eprintln!("wgrad: {} is a software adapter: it emulates a GPU, and is much slower than `cpu`", adapter.name));
+        IS_SOFTWARE.call_once(|| {
+            eprintln!(
+                "wgrad: {} is a software adapter: it emulates a GPU, and is much slower than `cpu`",
+                adapter.name
+            )
+        });
     }
     Ok(adapter)
 }
@@ -71,6 +84,9 @@ pub fn tune(name: &str, work: impl FnOnce(&Device) -> Result<()>) -> Result<(Vec
         return Err(Error::invalid(format!("only a GPU has variants to tune, not {name}")));
     }
     let (adapter, tuner) = (adapter(&name)?, Tuner::default());
-    work(&open(Box::new(Gpu::open(adapter, Options { tuner: Some(tuner.clone()), ..Options::default() })?)))?;
+    work(&open(Box::new(Gpu::open(
+        adapter,
+        Options { tuner: Some(tuner.clone()), ..Options::default() },
+    )?)))?;
     Ok((tuner.results(), tuner.save(adapter)?))
 }

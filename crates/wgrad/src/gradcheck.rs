@@ -29,22 +29,37 @@ pub fn gradcheck(f: impl Fn(&[Tensor]) -> Tensor, inputs: &[&Tensor]) -> Result<
     };
     let inputs: Vec<_> = inputs.iter().map(|x| x.detach().to(&device).requires_grad()).collect();
     let (output, leaves) = (call(&inputs), inputs.iter().collect::<Vec<_>>());
-    let row = |element: usize| grad_or_zeros(&output.select(0, element), &leaves).iter().map(Tensor::to_vec::<f32>).collect::<Result<Vec<_>>>();
+    let row = |element: usize| {
+        grad_or_zeros(&output.select(0, element), &leaves)
+            .iter()
+            .map(Tensor::to_vec::<f32>)
+            .collect::<Result<Vec<_>>>()
+    };
     let by_rule = (0..output.numel()).map(row).collect::<Result<Vec<_>>>()?;
 
     for (number, x) in inputs.iter().enumerate() {
         for element in 0..x.numel() {
-            let direction = Tensor::arange(x.numel(), &device).eq(element as i32).reshape(x.shape());
+            let direction =
+                Tensor::arange(x.numel(), &device).eq(element as i32).reshape(x.shape());
             let slopes = |step: f32| {
-                let moved = |step: f32| call(&[&inputs[..number], &[x + &direction * step], &inputs[number + 1..]].concat());
+                let moved = |step: f32| {
+                    call(
+                        &[&inputs[..number], &[x + &direction * step], &inputs[number + 1..]]
+                            .concat(),
+                    )
+                };
                 ((moved(step) - moved(-step)) / (2.0 * step)).to_vec::<f32>()
             };
             let (fine, coarse) = (slopes(STEP)?, slopes(COARSE_STEP)?);
             for (result, rule) in by_rule.iter().map(|row| row[number][element]).enumerate() {
                 let agrees = |slope: f32| (rule - slope).abs() <= ABSOLUTE + RELATIVE * slope.abs();
                 if !agrees(fine[result]) && !agrees(coarse[result]) {
-                    let place = format!("output element {result} by element {element} of input {number}");
-                    let report = format!("gradcheck: the derivative of {place} is {rule} by the rules, but {} by differences", fine[result]);
+                    let place =
+                        format!("output element {result} by element {element} of input {number}");
+                    let report = format!(
+                        "gradcheck: the derivative of {place} is {rule} by the rules, but {} by differences",
+                        fine[result]
+                    );
                     return Err(Error::CheckFailed { report });
                 }
             }

@@ -6,9 +6,10 @@ mod gradcheck;
 pub use device::{device, tune};
 pub use gradcheck::gradcheck;
 pub use wgrad_core::{
-    Axes, Buffer, ConvOptions, DType, Device, Element, Error, Generator, Gradients, Int, Kernel, KernelTime, Leaf, Operand, Origin, Pair,
-    Param, PoolOptions, Profile, RandomSource, Result, SampleOptions, Stats, Tensor, checkpoint, grad, grad_or_zeros, hvp, jacobian, jvp,
-    keepdim, no_grad, realize, vjp,
+    Axes, Buffer, ConvOptions, DType, Device, Element, Error, Generator, Gradients, Int, Kernel,
+    KernelTime, Leaf, Operand, Origin, Pair, Param, PoolOptions, Profile, RandomSource, Result,
+    SampleOptions, Stats, Tensor, checkpoint, grad, grad_or_zeros, hvp, jacobian, jvp, keepdim,
+    no_grad, realize, vjp,
 };
 pub use wgrad_nn::{nn, optim};
 pub use wgrad_wgpu::{Adapter, AdapterKind, Tuned, adapters};
@@ -20,7 +21,9 @@ pub mod datasets {
 
 /// The ready-made loop, evaluation and weight files.
 pub mod train {
-    pub use wgrad_train::{Epoch, Evaluation, Event, Trainer, evaluate, load_weights, save_weights};
+    pub use wgrad_train::{
+        Epoch, Evaluation, Event, Trainer, evaluate, load_weights, save_weights,
+    };
 }
 
 /// What most programs need: `use wgrad::prelude::*`.
@@ -29,5 +32,8 @@ pub mod prelude {
     pub use crate::nn::*;
     pub use crate::optim::*;
     pub use crate::train::{Trainer, evaluate, load_weights, save_weights};
-    pub use crate::{Buffer, ConvOptions, DType, Device, Gradients, Param, PoolOptions, SampleOptions, Tensor, grad, keepdim, no_grad};
+    pub use crate::{
+        Buffer, ConvOptions, DType, Device, Gradients, Param, PoolOptions, SampleOptions, Tensor,
+        grad, keepdim, no_grad,
+    };
 }

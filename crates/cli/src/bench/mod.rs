@@ -67,12 +67,23 @@ impl Runner<'_> {
         }
         self.device.synchronize()?;
         let elapsed = start.elapsed();
-        Ok([elapsed, elapsed.saturating_sub(self.device.stats().device_time - before)].map(|time| time.as_secs_f64() / steps as f64))
+        Ok([elapsed, elapsed.saturating_sub(self.device.stats().device_time - before)]
+            .map(|time| time.as_secs_f64() / steps as f64))
     }
 }
 
-fn measure(workload: Workload, device: &Device, args: &Args, profiles: &mut Vec<Profile>) -> Result<Measurement> {
-    let mut runner = Runner { device, step: workload.prepare(device, args.selection.mixed_precision)?, steps: 0, output: None };
+fn measure(
+    workload: Workload,
+    device: &Device,
+    args: &Args,
+    profiles: &mut Vec<Profile>,
+) -> Result<Measurement> {
+    let mut runner = Runner {
+        device,
+        step: workload.prepare(device, args.selection.mixed_precision)?,
+        steps: 0,
+        output: None,
+    };
     let [first, _] = runner.window(1)?;
     runner.window(2)?;
     let mut steps = 1;
@@ -94,7 +105,10 @@ fn measure(workload: Workload, device: &Device, args: &Args, profiles: &mut Vec<
     if args.profile {
         let (outcome, profile) = device.profile(|| runner.window(PROFILED_STEPS));
         outcome?;
-        eprintln!("{} on {device:?}, {PROFILED_STEPS} steps\n{profile}\n{host_us:.1} µs a step on the host\n", workload.name());
+        eprintln!(
+            "{} on {device:?}, {PROFILED_STEPS} steps\n{profile}\n{host_us:.1} µs a step on the host\n",
+            workload.name()
+        );
         profiles.push(profile);
     }
     let output = runner.output.context("no step was run")?;
@@ -116,7 +130,11 @@ fn measure(workload: Workload, device: &Device, args: &Args, profiles: &mut Vec<
 
 /// Returns whether every workload ran.
 pub fn run(common: &Common, args: &Args) -> Result<bool> {
-    ensure!((0.0..=3600.0).contains(&args.seconds), "--seconds is {}, but must be from 0 to 3600", args.seconds);
+    ensure!(
+        (0.0..=3600.0).contains(&args.seconds),
+        "--seconds is {}, but must be from 0 to 3600",
+        args.seconds
+    );
     let workloads = args.selection.load()?;
     let names = match common.device.as_deref() {
         None if wgrad::adapters().is_empty() => {
@@ -137,15 +155,23 @@ pub fn run(common: &Common, args: &Args) -> Result<bool> {
 
     let (mut profiles, mut all_ran) = (Vec::new(), true);
     for workload in args.selection.chosen(&workloads) {
-        let suits = |suited: &[Workload]| suited.iter().any(|other| other.name() == workload.name());
+        let suits =
+            |suited: &[Workload]| suited.iter().any(|other| other.name() == workload.name());
         let mut line = format!("{:<22}", workload.name());
         for (name, suited) in &columns {
-            let (device, mut cells) = (wgrad::device(name)?, format!(" {:>12} {:>8} {:>10}", "-", "", ""));
+            let (device, mut cells) =
+                (wgrad::device(name)?, format!(" {:>12} {:>8} {:>10}", "-", "", ""));
             if suits(suited) {
                 let mut row = json!({"peer": "wgrad", "version": env!("CARGO_PKG_VERSION"), "mode": if args.selection.mixed_precision { "mixed" } else { "f32" }, "device": name, "workload": workload.name()});
-                let fields = match without_panic(|| measure(workload, &device, args, &mut profiles)) {
+                let fields = match without_panic(|| measure(workload, &device, args, &mut profiles))
+                {
                     Ok(m) => {
-                        cells = format!(" {:>12.4} {:>8.0} {:>10}", m.median_ms, m.gflop / m.median_ms * 1e3, m.dispatches);
+                        cells = format!(
+                            " {:>12.4} {:>8.0} {:>10}",
+                            m.median_ms,
+                            m.gflop / m.median_ms * 1e3,
+                            m.dispatches
+                        );
                         json!(m)
                     }
                     Err(error) => {
@@ -154,7 +180,11 @@ pub fn run(common: &Common, args: &Args) -> Result<bool> {
                         json!({"error": format!("{error:#}")})
                     }
                 };
-                fields.as_object().into_iter().flatten().for_each(|(key, value)| row[key] = value.clone());
+                fields
+                    .as_object()
+                    .into_iter()
+                    .flatten()
+                    .for_each(|(key, value)| row[key] = value.clone());
                 if common.json {
                     common.print(&row, "")?;
                 }
@@ -166,7 +196,8 @@ pub fn run(common: &Common, args: &Args) -> Result<bool> {
         }
     }
     if let Some(path) = &args.trace {
-        std::fs::write(path, Profile::trace_json(&profiles)).with_context(|| path.display().to_string())?;
+        std::fs::write(path, Profile::trace_json(&profiles))
+            .with_context(|| path.display().to_string())?;
     }
     Ok(all_ran)
 }

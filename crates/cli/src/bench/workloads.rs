@@ -13,7 +13,9 @@ pub const BATCHES: usize = 8;
 
 /// Reads a JSON file, which an editor may have begun with a byte order mark.
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let read = || -> Result<T> { Ok(serde_json::from_str(std::fs::read_to_string(path)?.trim_start_matches('\u{feff}'))?) };
+    let read = || -> Result<T> {
+        Ok(serde_json::from_str(std::fs::read_to_string(path)?.trim_start_matches('\u{feff}'))?)
+    };
     read().with_context(|| path.display().to_string())
 }
 
@@ -85,11 +87,16 @@ impl Workloads {
 
     pub fn built_in_model(name: &str) -> Result<ModelSpec> {
         let found = Self::built_in()?.training.into_iter().find(|workload| workload.name == name);
-        found.map(|workload| workload.layers).with_context(|| format!("there is no workload {name}"))
+        found
+            .map(|workload| workload.layers)
+            .with_context(|| format!("there is no workload {name}"))
     }
 
     fn all(&self) -> impl Iterator<Item = Workload<'_>> {
-        self.training.iter().map(Workload::Training).chain(self.kernels.iter().map(Workload::Kernel))
+        self.training
+            .iter()
+            .map(Workload::Training)
+            .chain(self.kernels.iter().map(Workload::Kernel))
     }
 }
 
@@ -112,22 +119,36 @@ impl Selection {
         let known: Vec<_> = workloads.all().map(Workload::name).collect();
         ensure!(!known.is_empty(), "the workloads file has neither `training` nor `kernels`");
         for name in &self.only {
-            ensure!(known.contains(&name.as_str()), "unknown workload {name:?}: expected one of {}", known.join(", "));
+            ensure!(
+                known.contains(&name.as_str()),
+                "unknown workload {name:?}: expected one of {}",
+                known.join(", ")
+            );
         }
         Ok(workloads)
     }
 
     pub fn chosen<'a>(&self, workloads: &'a Workloads) -> Vec<Workload<'a>> {
-        workloads.all().filter(|workload| self.only.is_empty() || self.only.iter().any(|name| name == workload.name())).collect()
+        workloads
+            .all()
+            .filter(|workload| {
+                self.only.is_empty() || self.only.iter().any(|name| name == workload.name())
+            })
+            .collect()
     }
 
     /// The chosen workloads that suit `device`. Those named with `--only` run on any CPU.
     pub fn for_device<'a>(&self, workloads: &'a Workloads, device: &Device) -> Vec<Workload<'a>> {
-        let adapter = wgrad::adapters().iter().find(|adapter| device.to_string() == format!("gpu:{}", adapter.index));
+        let adapter = wgrad::adapters()
+            .iter()
+            .find(|adapter| device.to_string() == format!("gpu:{}", adapter.index));
         let mut chosen = self.chosen(workloads);
         chosen.retain(|workload| match adapter.map(|adapter| adapter.kind) {
             Some(AdapterKind::Software) if !workload.suits("cpu") => {
-                eprintln!("skipping {} on {device}: it needs a real GPU, and this is a software adapter", workload.name());
+                eprintln!(
+                    "skipping {} on {device}: it needs a real GPU, and this is a software adapter",
+                    workload.name()
+                );
                 false
             }
             Some(_) => workload.suits("gpu") || !self.only.is_empty(),
@@ -140,7 +161,9 @@ impl Selection {
 /// Normal draws, stored. Images are channels-last, which the peers may choose too.
 fn input(shape: &[usize], device: &Device) -> wgrad::Result<Tensor> {
     let x = match *shape {
-        [images, channels, height, width] => Tensor::randn([images, height, width, channels], device).permute([0, 3, 1, 2]),
+        [images, channels, height, width] => {
+            Tensor::randn([images, height, width, channels], device).permute([0, 3, 1, 2])
+        }
         _ => Tensor::randn(shape, device),
     };
     x.realize().map(|()| x)
@@ -170,7 +193,8 @@ impl<'a> Workload<'a> {
     }
 
     fn suits(self, kind: &str) -> bool {
-        let (Self::Training(Training { devices, .. }) | Self::Kernel(Kernel { devices, .. })) = self;
+        let (Self::Training(Training { devices, .. }) | Self::Kernel(Kernel { devices, .. })) =
+            self;
         devices.iter().any(|listed| listed == kind)
     }
 
@@ -180,10 +204,15 @@ impl<'a> Workload<'a> {
             Self::Training(training) => {
                 // Forward and both gradients; the first layer needs none for its input.
                 let counts = multiply_adds(&training.layers, &training.input)?;
-                2.0 * training.batch as f64 * (3.0 * counts.iter().sum::<f64>() - counts.first().unwrap_or(&0.0))
+                2.0 * training.batch as f64
+                    * (3.0 * counts.iter().sum::<f64>() - counts.first().unwrap_or(&0.0))
             }
-            Self::Kernel(Kernel { op: KernelOp::Matmul, inputs, .. }) => 2.0 * (output.numel() * inputs[0].last().unwrap_or(&0)) as f64,
-            Self::Kernel(Kernel { op: KernelOp::Conv2d { .. }, inputs, .. }) => 2.0 * (output.numel() * inputs[1][1..].iter().product::<usize>()) as f64,
+            Self::Kernel(Kernel { op: KernelOp::Matmul, inputs, .. }) => {
+                2.0 * (output.numel() * inputs[0].last().unwrap_or(&0)) as f64
+            }
+            Self::Kernel(Kernel { op: KernelOp::Conv2d { .. }, inputs, .. }) => {
+                2.0 * (output.numel() * inputs[1][1..].iter().product::<usize>()) as f64
+            }
             Self::Kernel(_) => 0.0,
         })
     }
@@ -213,11 +242,15 @@ impl Training {
         let model = self.layers.build(&self.input, device)?;
         let batch = |_| {
             let labels = Tensor::randint([self.batch], 0, self.classes, device);
-            labels.realize().and_then(|()| Ok((input(&[&[self.batch], &self.input[..]].concat(), device)?, labels)))
+            labels.realize().and_then(|()| {
+                Ok((input(&[&[self.batch], &self.input[..]].concat(), device)?, labels))
+            })
         };
         let batches = (0..BATCHES).map(batch).collect::<wgrad::Result<Vec<_>>>()?;
         let mut optimizer: Box<dyn Optimizer> = match self.optimizer {
-            OptimizerSpec::Sgd { lr, momentum } => Box::new(SGD::new(&model, lr).momentum(momentum)),
+            OptimizerSpec::Sgd { lr, momentum } => {
+                Box::new(SGD::new(&model, lr).momentum(momentum))
+            }
             OptimizerSpec::Adam { lr } => Box::new(Adam::new(&model, lr)),
         };
         let scaler = mixed_precision.then(|| GradScaler::new(device));
@@ -225,14 +258,26 @@ impl Training {
             let (x, y) = &batches[number];
             let forward = || cross_entropy(&model.forward(x), y);
             let loss = if scaler.is_some() { x.device().autocast(forward) } else { forward() };
-            optimizer.step(scaler.as_ref().map_or_else(|| loss.backward(), |scaler| scaler.backward(&loss))).map(|()| loss)
+            optimizer
+                .step(
+                    scaler
+                        .as_ref()
+                        .map_or_else(|| loss.backward(), |scaler| scaler.backward(&loss)),
+                )
+                .map(|()| loss)
         }))
     }
 }
 
 impl Kernel {
     fn prepare(&self, device: &Device) -> wgrad::Result<Step> {
-        let (op, inputs) = (self.op, self.inputs.iter().map(|shape| input(shape, device)).collect::<wgrad::Result<Vec<_>>>()?);
+        let (op, inputs) = (
+            self.op,
+            self.inputs
+                .iter()
+                .map(|shape| input(shape, device))
+                .collect::<wgrad::Result<Vec<_>>>()?,
+        );
         Ok(Box::new(move |_| {
             let output = match (op, &inputs[..]) {
                 (KernelOp::Matmul, [a, b]) => a.matmul(b),
@@ -240,8 +285,14 @@ impl Kernel {
                 (KernelOp::GeluChain, [a, b, c]) => (a * b + c).gelu(),
                 (KernelOp::Dropout { p }, [x]) => x.dropout(p),
                 (KernelOp::Sum { axis }, [x]) => x.sum(axis),
-                (KernelOp::Conv2d { stride, padding }, [x, weight]) => x.conv2d(weight, ConvOptions::default().stride(stride).padding(padding)),
-                _ => return Err(Error::Invalid { message: format!("this kernel does not take {} inputs", inputs.len()) }),
+                (KernelOp::Conv2d { stride, padding }, [x, weight]) => {
+                    x.conv2d(weight, ConvOptions::default().stride(stride).padding(padding))
+                }
+                _ => {
+                    return Err(Error::Invalid {
+                        message: format!("this kernel does not take {} inputs", inputs.len()),
+                    });
+                }
             };
             output.realize().map(|()| output)
         }))

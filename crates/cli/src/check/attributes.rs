@@ -20,7 +20,8 @@ enum Sizes {
 
 impl Attributes {
     pub fn optional<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>> {
-        serde_json::from_value(self.0.remove(name).unwrap_or_default()).with_context(|| format!("the attribute {name}"))
+        serde_json::from_value(self.0.remove(name).unwrap_or_default())
+            .with_context(|| format!("the attribute {name}"))
     }
 
     pub fn get<T: DeserializeOwned>(&mut self, name: &str) -> Result<T> {
@@ -53,7 +54,11 @@ impl Attributes {
     pub fn reduction(&mut self) -> Result<Reduction> {
         let name = self.or("reduction", "mean".to_owned())?;
         let known = [("mean", Reduction::Mean), ("sum", Reduction::Sum), ("none", Reduction::None)];
-        known.into_iter().find(|known| known.0 == name).map(|known| known.1).with_context(|| format!("unknown reduction {name}"))
+        known
+            .into_iter()
+            .find(|known| known.0 == name)
+            .map(|known| known.1)
+            .with_context(|| format!("unknown reduction {name}"))
     }
 
     pub fn finish(&self) -> Result<()> {

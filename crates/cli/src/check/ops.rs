@@ -14,7 +14,10 @@ pub enum Argument {
 
 impl Argument {
     pub fn number(value: &Value, device: &Device) -> Result<Self> {
-        let number = value.as_f64().or(value.as_bool().map(f64::from)).with_context(|| format!("{value} is neither a name nor a number"))?;
+        let number = value
+            .as_f64()
+            .or(value.as_bool().map(f64::from))
+            .with_context(|| format!("{value} is neither a name nor a number"))?;
         let tensor = match value {
             Value::Bool(flag) => Tensor::scalar(*flag, device),
             _ if value.is_i64() => Tensor::scalar(number as i32, device),
@@ -24,10 +27,18 @@ impl Argument {
     }
 }
 
-pub fn apply(op: &str, arguments: &[Argument], attrs: &mut Attributes, device: &Device) -> Result<Tensor> {
-    let tensors: Vec<_> = arguments.iter().map(|(Argument::Tensor(x) | Argument::Number(_, x))| x).collect();
+pub fn apply(
+    op: &str,
+    arguments: &[Argument],
+    attrs: &mut Attributes,
+    device: &Device,
+) -> Result<Tensor> {
+    let tensors: Vec<_> =
+        arguments.iter().map(|(Argument::Tensor(x) | Argument::Number(_, x))| x).collect();
     Ok(match (op, &tensors[..]) {
-        ("full", []) => Tensor::full(attrs.get::<Vec<usize>>("shape")?, attrs.get::<f32>("value")?, device),
+        ("full", []) => {
+            Tensor::full(attrs.get::<Vec<usize>>("shape")?, attrs.get::<f32>("value")?, device)
+        }
         ("arange", []) => Tensor::arange(attrs.get("count")?, device),
         ("concat", parts) => Tensor::cat(parts, attrs.axis()?),
         ("stack", parts) => Tensor::stack(parts, attrs.axis()?),
@@ -66,13 +77,20 @@ fn unary(op: &str, x: &Tensor, attrs: &mut Attributes) -> Result<Option<Tensor>>
         "neg" => -x,
         "clamp" => {
             let bounds = [attrs.optional::<Value>("min")?, attrs.optional("max")?];
-            let [min, max] = bounds.map(|bound| bound.map(|bound| Argument::number(&bound, x.device())).transpose());
-            let x = if let Some(Argument::Number(_, min)) = min? { x.clamp_min(min) } else { x.clone() };
+            let [min, max] = bounds
+                .map(|bound| bound.map(|bound| Argument::number(&bound, x.device())).transpose());
+            let x = if let Some(Argument::Number(_, min)) = min? {
+                x.clamp_min(min)
+            } else {
+                x.clone()
+            };
             if let Some(Argument::Number(_, max)) = max? { x.clamp_max(max) } else { x }
         }
         "leaky_relu" => x.leaky_relu(attrs.or("negative_slope", 0.01)?),
         "elu" => x.elu(attrs.or("alpha", 1.0)?),
-        "softplus" => attrs.optional::<f32>("beta")?.map_or_else(|| x.softplus(), |beta| (x * beta).softplus() / beta),
+        "softplus" => attrs
+            .optional::<f32>("beta")?
+            .map_or_else(|| x.softplus(), |beta| (x * beta).softplus() / beta),
         "gelu" if attrs.or("approximate", "none".to_owned())? == "tanh" => x.gelu_tanh(),
         "gelu" => x.gelu(),
         "cast" => x.cast(match attrs.get::<String>("dtype")?.as_str() {
@@ -90,10 +108,20 @@ fn unary(op: &str, x: &Tensor, attrs: &mut Attributes) -> Result<Option<Tensor>>
         "topk" => x.topk(attrs.get("k")?, attrs.axis()?).0,
         "topk_indices" => x.topk(attrs.get("k")?, attrs.axis()?).1,
         "permute" => x.permute(attrs.get::<Vec<i64>>("axes")?),
-        "transpose" => attrs.get::<[i64; 2]>("axes").map(|[first, second]| x.transpose(first, second))?,
-        "slice" => x.slice_step(attrs.axis()?, attrs.or("start", 0)?..attrs.or("end", i64::MAX)?, attrs.or("step", 1)?),
+        "transpose" => {
+            attrs.get::<[i64; 2]>("axes").map(|[first, second]| x.transpose(first, second))?
+        }
+        "slice" => x.slice_step(
+            attrs.axis()?,
+            attrs.or("start", 0)?..attrs.or("end", i64::MAX)?,
+            attrs.or("step", 1)?,
+        ),
         "select" => x.select(attrs.axis()?, attrs.get::<i64>("index")?),
-        "split" => x.split(attrs.get("size")?, attrs.axis()?).into_iter().nth(attrs.get("part")?).context("there is no such part")?,
+        "split" => x
+            .split(attrs.get("size")?, attrs.axis()?)
+            .into_iter()
+            .nth(attrs.get("part")?)
+            .context("there is no such part")?,
         "unfold" => x.unfold(attrs.axis()?, attrs.get("size")?, attrs.get("step")?),
         "pad" => x.pad(&attrs.get::<Vec<_>>("widths")?, attrs.or("value", 0.0)?),
         "pad_reflect" => x.pad_reflect(&attrs.get::<Vec<_>>("widths")?),

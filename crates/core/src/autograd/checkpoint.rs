@@ -29,7 +29,8 @@ pub fn checkpoint(input: &Tensor, f: impl FnOnce(&Tensor) -> Tensor) -> Tensor {
     let start = input.device().tick(0);
     let output = f(input);
     let is_inside = |x: &Tensor| {
-        let local = x.device() == input.device() && x.0.inputs.lock().iter().all(|from| from.device() == x.device());
+        let local = x.device() == input.device()
+            && x.0.inputs.lock().iter().all(|from| from.device() == x.device());
         x.is_taped() && x.0.leaf.is_none() && x.0.serial >= start && local
     };
     if !is_inside(&output) {
@@ -42,7 +43,11 @@ pub fn checkpoint(input: &Tensor, f: impl FnOnce(&Tensor) -> Tensor) -> Tensor {
         let inputs = tensor.0.inputs.lock().clone();
         if ready {
             sources.insert(tensor.address(), Source::Step(steps.len()));
-            steps.push((Record::like(&tensor.0), tensor.0.origin, inputs.iter().map(|x| sources[&x.address()]).collect()));
+            steps.push((
+                Record::like(&tensor.0),
+                tensor.0.origin,
+                inputs.iter().map(|x| sources[&x.address()]).collect(),
+            ));
         } else if sources.contains_key(&tensor.address()) {
         } else if is_inside(&tensor) {
             stack.push((tensor, true));
@@ -74,6 +79,9 @@ impl Recipe {
         }
         drop(scope);
         let grads = pull_back(&values[values.len() - 1], &ends.iter().collect::<Vec<_>>(), grad);
-        grads.into_iter().map(|grad| grad.map(|grad| if differentiable { grad } else { grad.detach() })).collect()
+        grads
+            .into_iter()
+            .map(|grad| grad.map(|grad| if differentiable { grad } else { grad.detach() }))
+            .collect()
     }
 }

@@ -60,7 +60,11 @@ impl Gradients {
     #[track_caller]
     pub fn insert(&mut self, param: &Param, gradient: &Tensor) {
         let (value, shape) = (param.value(), gradient.shape());
-        assert!(value.shape() == shape, "insert: a gradient of shape {shape:?} does not fit a parameter of shape {:?}", value.shape());
+        assert!(
+            value.shape() == shape,
+            "insert: a gradient of shape {shape:?} does not fit a parameter of shape {:?}",
+            value.shape()
+        );
         self.by_leaf.insert(param.leaf(), gradient.detach());
     }
 }
@@ -71,15 +75,24 @@ impl Tensor {
     /// Like every operation it only records: the work runs with the optimizer's step.
     #[track_caller]
     pub fn backward(&self) -> Gradients {
-        assert!(self.numel() == 1, "backward: the loss has shape {:?}, but must be one number", self.shape());
+        assert!(
+            self.numel() == 1,
+            "backward: the loss has shape {:?}, but must be one number",
+            self.shape()
+        );
         let tape = Tape::behind(self, |tensor| tensor.0.leaf.is_some(), |_| false);
-        assert!(!tape.links.is_empty(), "backward: the loss is not on the tape: it depends on no trainable `Param` or `requires_grad` tensor, or was computed under `no_grad`");
+        assert!(
+            !tape.links.is_empty(),
+            "backward: the loss is not on the tape: it depends on no trainable `Param` or `requires_grad` tensor, or was computed under `no_grad`"
+        );
         self.join_next_run();
         let mut gradients = FxHashMap::with_capacity_and_hasher(16, Default::default());
         tape.propagate(self.ones_like(), Some(Location::caller()), |leaf, gradient| {
             let Some(id) = leaf.0.leaf else { return };
             // A parameter has one leaf for each of its values that the loss used.
-            let sum = gradients.remove(&id).map_or_else(|| gradient.clone(), |earlier| earlier + &gradient);
+            let sum = gradients
+                .remove(&id)
+                .map_or_else(|| gradient.clone(), |earlier| earlier + &gradient);
             gradients.insert(id, sum);
         });
         Gradients { by_leaf: gradients, skip_if: None }

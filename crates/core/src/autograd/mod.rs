@@ -28,7 +28,8 @@ impl LeafId {
 }
 
 /// From the gradient, the inputs and the output, to each input's gradient.
-pub(crate) type CustomRule = Arc<dyn Fn(&Tensor, &[Tensor], &Tensor) -> Vec<Option<Tensor>> + Send + Sync>;
+pub(crate) type CustomRule =
+    Arc<dyn Fn(&Tensor, &[Tensor], &Tensor) -> Vec<Option<Tensor>> + Send + Sync>;
 
 /// Its value is its last input; its rule gives the gradients of the others.
 static CUSTOM: Operation = Operation {

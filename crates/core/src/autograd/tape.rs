@@ -32,9 +32,14 @@ pub(super) struct Tape {
 impl Tape {
     /// `is_target` picks where gradients are wanted; nothing behind a node that `is_past` matters.
     #[track_caller]
-    pub fn behind(result: &Tensor, is_target: impl Fn(&Tensor) -> bool, is_past: impl Fn(&Tensor) -> bool) -> Self {
+    pub fn behind(
+        result: &Tensor,
+        is_target: impl Fn(&Tensor) -> bool,
+        is_past: impl Fn(&Tensor) -> bool,
+    ) -> Self {
         let mut links: Vec<Link> = Vec::with_capacity(32);
-        let mut numbers: FxHashMap<_, Option<usize>> = FxHashMap::with_capacity_and_hasher(64, Default::default());
+        let mut numbers: FxHashMap<_, Option<usize>> =
+            FxHashMap::with_capacity_and_hasher(64, Default::default());
         let mut stack: Vec<(Tensor, Option<Inputs>)> = Vec::with_capacity(32);
         stack.push((result.clone(), None));
         while let Some((tensor, inputs)) = stack.pop() {
@@ -44,13 +49,15 @@ impl Tape {
                 }
                 let is_end = tensor.0.leaf.is_some() || is_past(&tensor);
                 let inputs = if is_end { Inputs::new() } else { taped_inputs(&tensor) };
-                let relevant = |input: &&Tensor| input.is_taped() || input.0.freed_at.get().is_some();
+                let relevant =
+                    |input: &&Tensor| input.is_taped() || input.0.freed_at.get().is_some();
                 let next: Inputs = inputs.iter().filter(relevant).cloned().collect();
                 stack.push((tensor, Some(inputs)));
                 stack.extend(next.into_iter().map(|input| (input, None)));
                 continue;
             };
-            let sources: SmallVec<_> = inputs.iter().map(|x| numbers.get(&x.address()).copied().flatten()).collect();
+            let sources: SmallVec<_> =
+                inputs.iter().map(|x| numbers.get(&x.address()).copied().flatten()).collect();
             let is_target = is_target(&tensor);
             let needed = is_target || sources.iter().any(Option::is_some);
             numbers.insert(tensor.address(), needed.then_some(links.len()));
@@ -65,7 +72,12 @@ impl Tape {
     /// Sends `seed` down from the result, and hands each target's gradient to `found`.
     ///
     /// With `free`, the line of a `backward`, each node leaves the tape once its rule has run.
-    pub fn propagate(mut self, seed: Tensor, free: Option<&'static Location<'static>>, mut found: impl FnMut(&Tensor, Tensor)) {
+    pub fn propagate(
+        mut self,
+        seed: Tensor,
+        free: Option<&'static Location<'static>>,
+        mut found: impl FnMut(&Tensor, Tensor),
+    ) {
         let Some(last) = self.links.last_mut() else { return };
         last.grad = Some(seed);
         // Latest first: the reverse of the forward pass frees its values soonest.
@@ -78,7 +90,11 @@ impl Tape {
                 context.origin = Some(Origin { backward: true, ..node.origin });
                 context.taping = free.is_none();
             });
-            let mut grads = grad.as_ref().map(|grad| link.input_gradients(grad)).unwrap_or_default().into_iter();
+            let mut grads = grad
+                .as_ref()
+                .map(|grad| link.input_gradients(grad))
+                .unwrap_or_default()
+                .into_iter();
             for &source in &link.sources {
                 let (share, Some(source)) = (grads.next().flatten(), source) else { continue };
                 let input = &mut earlier[source];
@@ -127,10 +143,21 @@ impl Link {
             _ if self.sources.iter().all(Option::is_none) => SmallVec::new(),
             (Some(Extra::Rule(rule)), _) => rule(grad, &inputs[..inputs.len() - 1], output).into(),
             (_, Some(rule)) => {
-                let call = Call { inputs, settings: &node.settings, words: &node.words, shape: &node.shape, device: &node.device };
+                let call = Call {
+                    inputs,
+                    settings: &node.settings,
+                    words: &node.words,
+                    shape: &node.shape,
+                    device: &node.device,
+                };
                 let backward = Backward { call, output, grad };
-                let gradient = |input: usize| rule(&backward, input).fitted_to(inputs[input].shape());
-                self.sources.iter().enumerate().map(|(input, source)| source.map(|_| gradient(input))).collect()
+                let gradient =
+                    |input: usize| rule(&backward, input).fitted_to(inputs[input].shape());
+                self.sources
+                    .iter()
+                    .enumerate()
+                    .map(|(input, source)| source.map(|_| gradient(input)))
+                    .collect()
             }
             (_, None) => unreachable!("only operations with a rule are taped"),
         }
@@ -143,10 +170,12 @@ impl Tensor {
         if self.shape() == shape {
             return self;
         }
-        let full = crate::shape::broadcast(self.shape(), shape).expect("gradients broadcast with their inputs");
+        let full = crate::shape::broadcast(self.shape(), shape)
+            .expect("gradients broadcast with their inputs");
         let grad = if self.shape() == &full[..] { self } else { self.expand(&full) };
         let added = full.len() - shape.len();
-        let repeated = (0..full.len()).filter(|&axis| axis < added || shape[axis - added] != full[axis]);
+        let repeated =
+            (0..full.len()).filter(|&axis| axis < added || shape[axis - added] != full[axis]);
         match repeated.fold(0, |mask, axis| mask | 1 << axis) {
             0 => grad,
             mask => grad.sum_to(mask, shape),

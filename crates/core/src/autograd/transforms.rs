@@ -8,11 +8,16 @@ use crate::tensor::Tensor;
 #[track_caller]
 pub(super) fn pull_back(y: &Tensor, inputs: &[&Tensor], seed: &Tensor) -> Vec<Option<Tensor>> {
     // Serials only order the nodes of one device, and a path may cross to another and back.
-    let is_past = |x: &Tensor| inputs.iter().all(|input| input.device() == x.device() && x.0.serial <= input.0.serial);
-    let is_target = |x: &Tensor| x.is_taped() && inputs.iter().any(|input| input.address() == x.address());
+    let is_past = |x: &Tensor| {
+        inputs.iter().all(|input| input.device() == x.device() && x.0.serial <= input.0.serial)
+    };
+    let is_target =
+        |x: &Tensor| x.is_taped() && inputs.iter().any(|input| input.address() == x.address());
     let mut grads = vec![None; inputs.len()];
     Tape::behind(y, is_target, is_past).propagate(seed.clone(), None, |target, grad| {
-        for (slot, _) in grads.iter_mut().zip(inputs).filter(|(_, x)| x.address() == target.address()) {
+        for (slot, _) in
+            grads.iter_mut().zip(inputs).filter(|(_, x)| x.address() == target.address())
+        {
             *slot = Some(grad.clone());
         }
     });
@@ -25,14 +30,22 @@ fn or_zeros(grads: Vec<Option<Tensor>>, inputs: &[&Tensor]) -> Vec<Tensor> {
 
 #[track_caller]
 fn unit_seed(operation: &str, y: &Tensor) -> Tensor {
-    assert!(y.numel() == 1, "{operation}: the result has shape {:?}, but must be one number", y.shape());
+    assert!(
+        y.numel() == 1,
+        "{operation}: the result has shape {:?}, but must be one number",
+        y.shape()
+    );
     y.ones_like()
 }
 
 #[track_caller]
 fn expect_shapes(operation: &str, directions: &[&Tensor], of: &[&Tensor]) {
-    let [given, needed] = [directions, of].map(|all| all.iter().map(|x| x.shape()).collect::<Vec<_>>());
-    assert!(given == needed, "{operation}: vectors of shapes {given:?} were given for tensors of shapes {needed:?}: they must be equal");
+    let [given, needed] =
+        [directions, of].map(|all| all.iter().map(|x| x.shape()).collect::<Vec<_>>());
+    assert!(
+        given == needed,
+        "{operation}: vectors of shapes {given:?} were given for tensors of shapes {needed:?}: they must be equal"
+    );
 }
 
 /// The gradient of the scalar `y` for each of `inputs`. It keeps the tape and is differentiable.
@@ -100,7 +113,11 @@ pub fn jacobian(y: &Tensor, x: &Tensor) -> Tensor {
     for position in 0..y.numel() {
         rows.extend(vjp(y, &[x], &positions.eq(position as i32).float()));
     }
-    if rows.is_empty() { Tensor::zeros(shape, x.device()) } else { Tensor::stack(&rows, 0).reshape(shape) }
+    if rows.is_empty() {
+        Tensor::zeros(shape, x.device())
+    } else {
+        Tensor::stack(&rows, 0).reshape(shape)
+    }
 }
 
 #[track_caller]

@@ -14,8 +14,11 @@ fn normal_cdf(x: &Tensor) -> Tensor {
 }
 
 /// Of `[value, gate]`: the value where the gate is positive.
-static GATE: Operation = Operation::composite("relu", |c| c.inputs[1].le(0).if_else(0, &c.inputs[0]))
-    .gradient(Reads::Inputs, |b, input| if input == 0 { gate(b.grad, &b.inputs[1]) } else { b.grad.zeros_like() });
+static GATE: Operation =
+    Operation::composite("relu", |c| c.inputs[1].le(0).if_else(0, &c.inputs[0]))
+        .gradient(Reads::Inputs, |b, input| {
+            if input == 0 { gate(b.grad, &b.inputs[1]) } else { b.grad.zeros_like() }
+        });
 
 fn gate(value: &Tensor, gate: &Tensor) -> Tensor {
     Record::new(&GATE, value.shape()).of(&[value, gate])
@@ -57,7 +60,9 @@ static SOFTMAX: Operation = Operation::composite("softmax", |c| {
     let weights = shifted(c).exp();
     &weights * weights.sum(keepdim(c.settings[0])).reciprocal()
 })
-.gradient(Reads::Output, |b, _| b.output * (b.grad - (b.grad * b.output).sum(keepdim(b.settings[0]))));
+.gradient(Reads::Output, |b, _| {
+    b.output * (b.grad - (b.grad * b.output).sum(keepdim(b.settings[0])))
+});
 
 static LOG_SOFTMAX: Operation = Operation::composite("log_softmax", |c| {
     let shifted = shifted(c);
@@ -69,7 +74,8 @@ impl Tensor {
     /// GELU with the tanh approximation of `Φ`.
     #[track_caller]
     pub fn gelu_tanh(&self) -> Self {
-        let twice_argument = self * (self.square() * 0.044715 + 1) * (2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2);
+        let twice_argument =
+            self * (self.square() * 0.044715 + 1) * (2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2);
         self * twice_argument.sigmoid()
     }
 
@@ -88,12 +94,16 @@ impl Tensor {
     /// `eˣ`, scaled to sum to 1 along `axis`.
     #[track_caller]
     pub fn softmax(&self, axis: impl Int) -> Self {
-        Record::new(&SOFTMAX, self.shape()).settings([self.axis("softmax", axis)]).of(&[&self.float()])
+        Record::new(&SOFTMAX, self.shape())
+            .settings([self.axis("softmax", axis)])
+            .of(&[&self.float()])
     }
 
     /// The logarithm of [`Self::softmax`].
     #[track_caller]
     pub fn log_softmax(&self, axis: impl Int) -> Self {
-        Record::new(&LOG_SOFTMAX, self.shape()).settings([self.axis("log_softmax", axis)]).of(&[&self.float()])
+        Record::new(&LOG_SOFTMAX, self.shape())
+            .settings([self.axis("log_softmax", axis)])
+            .of(&[&self.float()])
     }
 }

@@ -29,7 +29,14 @@ pub struct ConvOptions {
 
 impl Default for ConvOptions {
     fn default() -> Self {
-        Self { stride: [1; 2], padding: [0; 2], dilation: [1; 2], groups: 1, output_padding: [0; 2], mixed_precision: 0 }
+        Self {
+            stride: [1; 2],
+            padding: [0; 2],
+            dilation: [1; 2],
+            groups: 1,
+            output_padding: [0; 2],
+            mixed_precision: 0,
+        }
     }
 }
 
@@ -61,12 +68,24 @@ impl ConvOptions {
 
     fn from_settings(s: &[usize]) -> Self {
         let (stride, padding, dilation) = ([s[0], s[1]], [s[2] as i64, s[3] as i64], [s[4], s[5]]);
-        Self { stride, padding, dilation, groups: s[6], output_padding: [0; 2], mixed_precision: s[7] }
+        Self {
+            stride,
+            padding,
+            dilation,
+            groups: s[6],
+            output_padding: [0; 2],
+            mixed_precision: s[7],
+        }
     }
 
     #[track_caller]
     fn record(self, form: &'static Operation, shape: &[usize], inputs: [&Tensor; 2]) -> Tensor {
-        let pairs = [self.stride, self.padding.map(|width| width as usize), self.dilation, [self.groups, self.mixed_precision]];
+        let pairs = [
+            self.stride,
+            self.padding.map(|width| width as usize),
+            self.dilation,
+            [self.groups, self.mixed_precision],
+        ];
         let is_depthwise = self.groups > 1 && self.groups == inputs[0].shape()[1];
         let form = match form {
             _ if is_depthwise && std::ptr::eq(form, &FORWARD) => &DEPTHWISE,
@@ -89,45 +108,80 @@ impl ConvOptions {
     /// The `[images, height, width, kernel height, kernel width, channels, 1]` windows of `x`.
     fn windows(&self, x: &Tensor, weight: &[usize], result: &[usize]) -> Tensor {
         let (mut x, mut widths) = (x.permute(TO_CHANNELS_LAST), [[0; 2]; 3]);
-        let spans = [0, 1].map(|axis| (result[axis + 2] - 1) * self.stride[axis] + self.reach(axis, weight[axis + 2]) as usize);
+        let spans = [0, 1].map(|axis| {
+            (result[axis + 2] - 1) * self.stride[axis] + self.reach(axis, weight[axis + 2]) as usize
+        });
         for axis in 0..2 {
-            widths[axis] = [self.padding[axis], spans[axis] as i64 - self.padding[axis] - x.size(axis + 1) as i64].map(|width| width.max(0) as usize);
+            widths[axis] = [
+                self.padding[axis],
+                spans[axis] as i64 - self.padding[axis] - x.size(axis + 1) as i64,
+            ]
+            .map(|width| width.max(0) as usize);
         }
         x = x.pad(&widths, 0.0).contiguous();
         for axis in 0..2 {
             x = x.narrow(axis + 1, (-self.padding[axis]).max(0) as usize, spans[axis]);
-            x = x.unfold(axis + 1, self.reach(axis, weight[axis + 2]) as usize, self.stride[axis]).slice_step(-1, 0.., self.dilation[axis]);
+            x = x
+                .unfold(axis + 1, self.reach(axis, weight[axis + 2]) as usize, self.stride[axis])
+                .slice_step(-1, 0.., self.dilation[axis]);
         }
         x.permute([0, 1, 2, 4, 5, 3]).unsqueeze(-1)
     }
 
     /// The patches of `images`, for a weight and a result of these shapes.
-    fn patches(self, builder: &mut Builder, images: &Array, weight: &[usize], result: &[usize], sums_pixels: bool) -> Operand {
+    fn patches(
+        self,
+        builder: &mut Builder,
+        images: &Array,
+        weight: &[usize],
+        result: &[usize],
+        sums_pixels: bool,
+    ) -> Operand {
         let mut x = builder.permute(images, &TO_CHANNELS_LAST);
         if !builder.base(&x).1.is_contiguous() {
             x = builder.dense(&x);
         }
         let (source, start) = builder.base(&x);
         let Self { stride, padding, dilation, groups, .. } = self;
-        let (size, kernel, output) = ([x.shape[1], x.shape[2]], [weight[2], weight[3]], [result[2], result[3]]);
+        let (size, kernel, output) =
+            ([x.shape[1], x.shape[2]], [weight[2], weight[3]], [result[2], result[3]]);
         let (images, channels) = (x.shape[0], x.shape[3]);
-        Patches { images, size, channels, groups, kernel, stride, dilation, padding, output, sums_pixels }.operand(source, &start)
+        Patches {
+            images,
+            size,
+            channels,
+            groups,
+            kernel,
+            stride,
+            dilation,
+            padding,
+            output,
+            sums_pixels,
+        }
+        .operand(source, &start)
     }
 }
 
 /// Of `[input, weight]`.
 static FORWARD: Operation = Operation::primitive("conv2d", |builder, step| {
-    let (options, [x, weight]) = (ConvOptions::from_settings(step.settings), [&step.inputs[0], &step.inputs[1]]);
+    let (options, [x, weight]) =
+        (ConvOptions::from_settings(step.settings), [&step.inputs[0], &step.inputs[1]]);
     if x.shape.contains(&0) {
         return builder.zeros(step.shape, Kind::Float);
     }
     if let Some(winograd) = options.winograd(builder, &weight.shape, step.shape) {
         return winograd.forward(builder, x, weight, step.shape);
     }
-    let &[images, channels, height, width] = step.shape else { unreachable!("results have four axes") };
+    let &[images, channels, height, width] = step.shape else {
+        unreachable!("results have four axes")
+    };
     let patches = options.patches(builder, x, &weight.shape, step.shape, false);
     let filters = builder.permute(weight, &TO_CHANNELS_LAST);
-    let filters = builder.operand(&filters, [channels / options.groups, patches.inner.count()], |_, filters| filters.clone());
+    let filters = builder.operand(
+        &filters,
+        [channels / options.groups, patches.inner.count()],
+        |_, filters| filters.clone(),
+    );
     let grouped = [options.groups, images, height * width, channels / options.groups];
     let result = product(builder, [patches, filters], options.mixed_precision, &grouped);
     builder.permute(&result, &[1, 0, 3, 2]).reshape(step.shape)
@@ -139,7 +193,8 @@ static FORWARD: Operation = Operation::primitive("conv2d", |builder, step| {
 
 /// Of `[input, output gradient]`.
 static WEIGHT_GRADIENT: Operation = Operation::primitive("conv2d", |builder, step| {
-    let (options, [x, grad]) = (ConvOptions::from_settings(step.settings), [&step.inputs[0], &step.inputs[1]]);
+    let (options, [x, grad]) =
+        (ConvOptions::from_settings(step.settings), [&step.inputs[0], &step.inputs[1]]);
     if x.shape.contains(&0) {
         return builder.zeros(step.shape, Kind::Float);
     }
@@ -151,8 +206,14 @@ static WEIGHT_GRADIENT: Operation = Operation::primitive("conv2d", |builder, ste
     // The same copy, if one is needed, serves the input gradient.
     let grad = builder.permute(grad, &TO_CHANNELS_LAST);
     let grad = builder.dense(&grad).reshape(&[pixels, options.groups, filters]);
-    let grad = builder.operand(&grad, [filters, pixels], |builder, grad| builder.permute(grad, &[1, 2, 0]));
-    let result = product(builder, [grad, patches], options.mixed_precision, &TO_CHANNELS_LAST.map(|axis| step.shape[axis]));
+    let grad = builder
+        .operand(&grad, [filters, pixels], |builder, grad| builder.permute(grad, &[1, 2, 0]));
+    let result = product(
+        builder,
+        [grad, patches],
+        options.mixed_precision,
+        &TO_CHANNELS_LAST.map(|axis| step.shape[axis]),
+    );
     builder.permute(&result, &FROM_CHANNELS_LAST)
 })
 .gradient(Reads::Inputs, |b, input| match input {
@@ -164,8 +225,16 @@ static WEIGHT_GRADIENT: Operation = Operation::primitive("conv2d", |builder, ste
 static DEPTHWISE: Operation = Operation {
     lowering: Lowering::Composite(|c| {
         let (options, weight) = (ConvOptions::from_settings(c.settings), &c.inputs[1]);
-        let filters = weight.permute([2, 3, 0, 1]).contiguous().reshape([weight.size(2), weight.size(3), options.groups, c.shape[1] / options.groups]);
-        (options.windows(&c.inputs[0], weight.shape(), c.shape) * filters).sum([3, 4]).flatten(3).permute(FROM_CHANNELS_LAST)
+        let filters = weight.permute([2, 3, 0, 1]).contiguous().reshape([
+            weight.size(2),
+            weight.size(3),
+            options.groups,
+            c.shape[1] / options.groups,
+        ]);
+        (options.windows(&c.inputs[0], weight.shape(), c.shape) * filters)
+            .sum([3, 4])
+            .flatten(3)
+            .permute(FROM_CHANNELS_LAST)
     }),
     ..FORWARD
 };
@@ -173,48 +242,76 @@ static DEPTHWISE: Operation = Operation {
 static DEPTHWISE_WEIGHT_GRADIENT: Operation = Operation {
     lowering: Lowering::Composite(|c| {
         let (options, grad) = (ConvOptions::from_settings(c.settings), &c.inputs[1]);
-        let spread = [grad.size(0), grad.size(2), grad.size(3), 1, 1, options.groups, c.shape[0] / options.groups];
-        let terms = options.windows(&c.inputs[0], c.shape, grad.shape()) * grad.permute(TO_CHANNELS_LAST).contiguous().reshape(spread);
+        let spread = [
+            grad.size(0),
+            grad.size(2),
+            grad.size(3),
+            1,
+            1,
+            options.groups,
+            c.shape[0] / options.groups,
+        ];
+        let terms = options.windows(&c.inputs[0], c.shape, grad.shape())
+            * grad.permute(TO_CHANNELS_LAST).contiguous().reshape(spread);
         terms.sum([0, 1, 2]).flatten(2).permute([2, 0, 1]).unsqueeze(1)
     }),
     ..WEIGHT_GRADIENT
 };
 
 /// Of `[output gradient, weight]`.
-static INPUT_GRADIENT: Operation = Operation::composite("conv_transpose2d", input_gradient).gradient(Reads::Inputs, |b, input| match input {
-    0 => other_form(b, 0, &FORWARD, [b.grad, &b.inputs[1]]),
-    _ => other_form(b, 1, &WEIGHT_GRADIENT, [b.grad, &b.inputs[0]]),
-});
+static INPUT_GRADIENT: Operation = Operation::composite("conv_transpose2d", input_gradient)
+    .gradient(Reads::Inputs, |b, input| match input {
+        0 => other_form(b, 0, &FORWARD, [b.grad, &b.inputs[1]]),
+        _ => other_form(b, 1, &WEIGHT_GRADIENT, [b.grad, &b.inputs[0]]),
+    });
 
-fn other_form(b: &Backward, input: usize, form: &'static Operation, inputs: [&Tensor; 2]) -> Tensor {
+fn other_form(
+    b: &Backward,
+    input: usize,
+    form: &'static Operation,
+    inputs: [&Tensor; 2],
+) -> Tensor {
     ConvOptions::from_settings(b.settings).record(form, b.inputs[input].shape(), inputs)
 }
 
 /// A forward convolution with flipped filters. With a stride, each position within the stride
 /// becomes a channel of its own, so that no time goes into the zeros between gradients.
 fn input_gradient(c: &Call) -> Tensor {
-    let (options, grad, mut weight) = (ConvOptions::from_settings(c.settings), &c.inputs[0], c.inputs[1].clone());
+    let (options, grad, mut weight) =
+        (ConvOptions::from_settings(c.settings), &c.inputs[0], c.inputs[1].clone());
     let (groups, [rows, columns]) = (options.groups, options.stride);
     let mut plain = ConvOptions { stride: [1; 2], ..options };
     let mut taps = [weight.shape()[2], weight.shape()[3]];
     for axis in 0..2 {
-        let (stride, padding, reach) = (options.stride[axis] as i64, options.padding[axis], options.reach(axis, taps[axis]));
+        let (stride, padding, reach) =
+            (options.stride[axis] as i64, options.padding[axis], options.reach(axis, taps[axis]));
         plain.padding[axis] = (reach - 1 - padding).div_euclid(stride);
         if stride > 1 {
             let first = -(stride - 1 + padding).div_euclid(stride);
             let before = -(first * stride + padding);
             let length = (plain.padding[axis] - first + 1) * stride;
             let spread = weight.spaced(axis + 2, options.dilation[axis]).transpose(axis + 2, 3);
-            weight = spread.pad(&[[before as usize, (length - before - reach) as usize]], 0.0).transpose(axis + 2, 3);
+            weight = spread
+                .pad(&[[before as usize, (length - before - reach) as usize]], 0.0)
+                .transpose(axis + 2, 3);
             (taps[axis], plain.dilation[axis]) = ((length / stride) as usize, 1);
         }
     }
     let (outs, ins) = (weight.shape()[0] / groups, weight.shape()[1]);
     let weight = weight.reshape([groups, outs, ins, taps[0], rows, taps[1], columns]).flip([3, 5]);
-    let filters = weight.permute([0, 4, 6, 2, 1, 3, 5]).reshape([groups * rows * columns * ins, outs, taps[0], taps[1]]);
-    let (images, height, width) = (c.shape[0], c.shape[2].div_ceil(rows), c.shape[3].div_ceil(columns));
-    let phases = plain.record(&FORWARD, &[images, filters.shape()[0], height, width], [grad, &filters]);
-    let woven = phases.reshape([images, groups, rows, columns, ins, height, width]).permute([0, 5, 2, 6, 3, 1, 4]);
+    let filters = weight.permute([0, 4, 6, 2, 1, 3, 5]).reshape([
+        groups * rows * columns * ins,
+        outs,
+        taps[0],
+        taps[1],
+    ]);
+    let (images, height, width) =
+        (c.shape[0], c.shape[2].div_ceil(rows), c.shape[3].div_ceil(columns));
+    let phases =
+        plain.record(&FORWARD, &[images, filters.shape()[0], height, width], [grad, &filters]);
+    let woven = phases
+        .reshape([images, groups, rows, columns, ins, height, width])
+        .permute([0, 5, 2, 6, 3, 1, 4]);
     let woven = woven.reshape([images, height * rows, width * columns, groups * ins]);
     let woven = if rows * columns > 1 { woven.contiguous() } else { woven };
     woven.narrow(1, 0, c.shape[2]).narrow(2, 0, c.shape[3]).permute(FROM_CHANNELS_LAST)
@@ -234,9 +331,19 @@ impl Tensor {
     pub fn conv2d(&self, weight: &Self, options: ConvOptions) -> Self {
         let options = self.checked_conv("conv2d", weight, options);
         let (x, w) = (self.shape(), weight.shape());
-        assert!(x[1] == w[1] * options.groups, "conv2d: an input of shape {x:?} does not fit a weight of shape {w:?}: its channels must be the weight's second extent times the groups ({})", options.groups);
-        let room = [0, 1].map(|axis| x[axis + 2] as i64 + 2 * options.padding[axis] - options.reach(axis, w[axis + 2]));
-        assert!(room.iter().all(|&room| room >= 0), "conv2d: an input of shape {x:?} with padding {:?} is smaller than the kernel of a weight of shape {w:?}", options.padding);
+        assert!(
+            x[1] == w[1] * options.groups,
+            "conv2d: an input of shape {x:?} does not fit a weight of shape {w:?}: its channels must be the weight's second extent times the groups ({})",
+            options.groups
+        );
+        let room = [0, 1].map(|axis| {
+            x[axis + 2] as i64 + 2 * options.padding[axis] - options.reach(axis, w[axis + 2])
+        });
+        assert!(
+            room.iter().all(|&room| room >= 0),
+            "conv2d: an input of shape {x:?} with padding {:?} is smaller than the kernel of a weight of shape {w:?}",
+            options.padding
+        );
         let [height, width] = [0, 1].map(|axis| room[axis] as usize / options.stride[axis] + 1);
         options.record(&FORWARD, &[x[0], w[0], height, width], [self, weight])
     }
@@ -247,20 +354,38 @@ impl Tensor {
     pub fn conv_transpose2d(&self, weight: &Self, options: ConvOptions) -> Self {
         let options = self.checked_conv("conv_transpose2d", weight, options);
         let (x, w) = (self.shape(), weight.shape());
-        assert!(x[1] == w[0], "conv_transpose2d: an input of shape {x:?} does not fit a weight of shape {w:?}: its channels must be the weight's first extent");
+        assert!(
+            x[1] == w[0],
+            "conv_transpose2d: an input of shape {x:?} does not fit a weight of shape {w:?}: its channels must be the weight's first extent"
+        );
         let size = [0, 1].map(|axis| {
-            let spanned = (x[axis + 2] as i64 - 1) * options.stride[axis] as i64 + options.reach(axis, w[axis + 2]);
+            let spanned = (x[axis + 2] as i64 - 1) * options.stride[axis] as i64
+                + options.reach(axis, w[axis + 2]);
             spanned - 2 * options.padding[axis] + options.output_padding[axis] as i64
         });
-        let modest = (0..2).all(|axis| options.output_padding[axis] < options.stride[axis].max(options.dilation[axis]));
-        assert!(modest && size.iter().all(|&n| n > 0), "conv_transpose2d: shapes {x:?} and {w:?} give size {size:?}: it must be positive, and the output padding below the stride or the dilation");
-        options.record(&INPUT_GRADIENT, &[x[0], w[1] * options.groups, size[0] as usize, size[1] as usize], [self, weight])
+        let modest = (0..2).all(|axis| {
+            options.output_padding[axis] < options.stride[axis].max(options.dilation[axis])
+        });
+        assert!(
+            modest && size.iter().all(|&n| n > 0),
+            "conv_transpose2d: shapes {x:?} and {w:?} give size {size:?}: it must be positive, and the output padding below the stride or the dilation"
+        );
+        options.record(
+            &INPUT_GRADIENT,
+            &[x[0], w[1] * options.groups, size[0] as usize, size[1] as usize],
+            [self, weight],
+        )
     }
 
     /// Convolves `[batch, channels, length]` with a `weight` of shape `[out_channels, channels / groups, taps]`.
     #[track_caller]
     pub fn conv1d(&self, weight: &Self, mut options: ConvOptions) -> Self {
-        assert!(self.ndim() == 3 && weight.ndim() == 3, "conv1d: shapes {:?} and {:?} must both have three axes", self.shape(), weight.shape());
+        assert!(
+            self.ndim() == 3 && weight.ndim() == 3,
+            "conv1d: shapes {:?} and {:?} must both have three axes",
+            self.shape(),
+            weight.shape()
+        );
         (options.stride[0], options.padding[0], options.dilation[0]) = (1, 0, 1);
         self.unsqueeze(2).conv2d(&weight.unsqueeze(2), options).squeeze(2)
     }
@@ -269,10 +394,20 @@ impl Tensor {
     fn checked_conv(&self, name: &str, weight: &Self, options: ConvOptions) -> ConvOptions {
         self.expect_float(name);
         weight.expect_float(name);
-        let (x, w, ConvOptions { stride, dilation, groups, .. }) = (self.shape(), weight.shape(), options);
-        assert!(x.len() == 4 && w.len() == 4 && !w[2..].contains(&0), "{name}: shapes {x:?} and {w:?} must both have four axes, and the kernel must not be empty");
-        assert!(!stride.contains(&0) && !dilation.contains(&0), "{name}: stride {stride:?} and dilation {dilation:?} must be positive");
-        assert!(groups > 0 && w[0] % groups == 0, "{name}: {groups} groups do not divide the first extent of a weight of shape {w:?}");
+        let (x, w, ConvOptions { stride, dilation, groups, .. }) =
+            (self.shape(), weight.shape(), options);
+        assert!(
+            x.len() == 4 && w.len() == 4 && !w[2..].contains(&0),
+            "{name}: shapes {x:?} and {w:?} must both have four axes, and the kernel must not be empty"
+        );
+        assert!(
+            !stride.contains(&0) && !dilation.contains(&0),
+            "{name}: stride {stride:?} and dilation {dilation:?} must be positive"
+        );
+        assert!(
+            groups > 0 && w[0] % groups == 0,
+            "{name}: {groups} groups do not divide the first extent of a weight of shape {w:?}"
+        );
         ConvOptions { mixed_precision: usize::from(context::current().mixed_precision), ..options }
     }
 }

@@ -7,8 +7,11 @@ use crate::operation::{Operation, Word};
 use crate::plan::Primitive;
 use crate::tensor::Tensor;
 
-static FULL: Operation = Operation::view("full", |builder, step| builder.fill(step.words[0], step.shape, step.kind));
-static IOTA: Operation = Operation::view("arange", |builder, step| builder.add(Primitive::Iota, &[], step.shape, Kind::Int));
+static FULL: Operation =
+    Operation::view("full", |builder, step| builder.fill(step.words[0], step.shape, step.kind));
+static IOTA: Operation = Operation::view("arange", |builder, step| {
+    builder.add(Primitive::Iota, &[], step.shape, Kind::Int)
+});
 
 impl Tensor {
     #[track_caller]

@@ -83,7 +83,13 @@ static WIDEN: Operation = Operation::view("cast", |_, step| step.inputs[0].clone
 
 /// Records an elementwise operation on two operands, after promoting them to at least `least`.
 #[track_caller]
-pub(crate) fn binary(operation: &'static Operation, a: impl Operand, b: impl Operand, least: DType, device: &Device) -> Tensor {
+pub(crate) fn binary(
+    operation: &'static Operation,
+    a: impl Operand,
+    b: impl Operand,
+    least: DType,
+    device: &Device,
+) -> Tensor {
     let dtype = a.own_dtype().max(b.own_dtype()).max(least);
     broadcast(operation, &[&a.as_tensor(dtype, device), &b.as_tensor(dtype, device)], dtype)
 }
@@ -129,6 +135,7 @@ impl Tensor {
     /// Records a function of each element, after promoting it to at least `least`.
     #[track_caller]
     pub(crate) fn map(&self, operation: &'static Operation, least: DType) -> Self {
-        Record::new(operation, self.shape()).of(&[&self.as_tensor(self.dtype().max(least), self.device())])
+        Record::new(operation, self.shape())
+            .of(&[&self.as_tensor(self.dtype().max(least), self.device())])
     }
 }

@@ -9,7 +9,8 @@ use crate::tensor::Tensor;
 
 /// Of the source and one index for each axis in the settings. The indices must be in range.
 static TAKE: Operation = Operation::primitive("take", |builder, step| {
-    let indices: Vec<_> = step.settings.iter().copied().zip(step.inputs[1..].iter().cloned()).collect();
+    let indices: Vec<_> =
+        step.settings.iter().copied().zip(step.inputs[1..].iter().cloned()).collect();
     builder.take(&step.inputs[0], &indices, step.shape)
 });
 
@@ -33,7 +34,9 @@ static ADD_AT: Operation = Operation::primitive("scatter_add", |builder, step| {
 
 /// The gradient of gathering is scattering with the same index, and the other way round.
 fn with_same_index(operation: &'static Operation, b: &Backward) -> Tensor {
-    Record::new(operation, b.inputs[0].shape()).settings([b.settings[0]]).of(&[b.grad, &b.inputs[1]])
+    Record::new(operation, b.inputs[0].shape())
+        .settings([b.settings[0]])
+        .of(&[b.grad, &b.inputs[1]])
 }
 
 static GATHER: Operation = Operation::composite("gather", |c| {
@@ -59,14 +62,19 @@ static ONE_HOT: Operation = Operation::composite("one_hot", |c| {
 impl Tensor {
     #[track_caller]
     pub(crate) fn take(&self, indices: &[(usize, Self)], shape: &[usize]) -> Self {
-        let inputs: Vec<_> = [self].into_iter().chain(indices.iter().map(|(_, index)| index)).collect();
+        let inputs: Vec<_> =
+            [self].into_iter().chain(indices.iter().map(|(_, index)| index)).collect();
         Record::new(&TAKE, shape).settings(indices.iter().map(|(axis, _)| *axis)).of(&inputs)
     }
 
     /// These indices. One outside `0..size` raises a fault, and reads as the nearest inside. For composites.
     #[doc(hidden)]
     pub fn checked_index(&self, size: usize) -> Self {
-        let nearest = if size == 0 { self + 1 } else { self.clamp(0, Self::from_size(size - 1, self.device())) };
+        let nearest = if size == 0 {
+            self + 1
+        } else {
+            self.clamp(0, Self::from_size(size - 1, self.device()))
+        };
         Record::new(&TRAP, self.shape()).dtype(DType::I32).settings([size]).of(&[self, &nearest])
     }
 
@@ -75,7 +83,10 @@ impl Tensor {
     #[track_caller]
     pub fn expect_index(&self, operation: &str) {
         let (shape, dtype) = (self.shape(), self.dtype());
-        assert!(matches!(dtype, DType::I32 | DType::U8), "{operation}: the indices of shape {shape:?} hold {dtype}, but must hold i32");
+        assert!(
+            matches!(dtype, DType::I32 | DType::U8),
+            "{operation}: the indices of shape {shape:?} hold {dtype}, but must hold i32"
+        );
     }
 
     /// The slices along `axis` that the vector `index` names, in its order.
@@ -83,8 +94,17 @@ impl Tensor {
     pub fn index_select(&self, axis: impl Int, index: &Self) -> Self {
         let axis = self.axis("index_select", axis);
         index.expect_index("index_select");
-        assert!(index.ndim() <= 1, "index_select: the index has shape {:?}, but must be a vector to pick from {:?}", index.shape(), self.shape());
-        let index = index.reshape(shape::with_extent(&Shape::from_elem(1, self.ndim()), axis, index.numel()));
+        assert!(
+            index.ndim() <= 1,
+            "index_select: the index has shape {:?}, but must be a vector to pick from {:?}",
+            index.shape(),
+            self.shape()
+        );
+        let index = index.reshape(shape::with_extent(
+            &Shape::from_elem(1, self.ndim()),
+            axis,
+            index.numel(),
+        ));
         let shape = shape::with_extent(self.shape(), axis, index.numel());
         Record::new(&INDEX_SELECT, &shape).settings([axis]).of(&[self, &index])
     }
@@ -102,10 +122,13 @@ impl Tensor {
     #[track_caller]
     pub fn scatter_add(&self, axis: impl Int, index: &Self, values: &Self) -> Self {
         let axis = self.axis("scatter_add", axis);
-        let values = values.cropped_to("scatter_add", index, None).cast(self.dtype().max(values.dtype()).max(DType::I32));
+        let values = values
+            .cropped_to("scatter_add", index, None)
+            .cast(self.dtype().max(values.dtype()).max(DType::I32));
         let reached = self.cropped_to("scatter_add", index, Some(axis));
         let sums = Record::new(&SCATTER, reached.shape()).settings([axis]).of(&[&values, index]);
-        let widths: Vec<_> = self.shape().iter().zip(sums.shape()).map(|(full, part)| [0, full - part]).collect();
+        let widths: Vec<_> =
+            self.shape().iter().zip(sums.shape()).map(|(full, part)| [0, full - part]).collect();
         self + sums.pad(&widths, 0.0)
     }
 
@@ -114,8 +137,14 @@ impl Tensor {
     fn cropped_to(&self, operation: &str, index: &Self, free: Option<usize>) -> Self {
         index.expect_index(operation);
         let bound = (0..self.ndim()).filter(|&axis| Some(axis) != free);
-        let fits = index.ndim() == self.ndim() && bound.clone().all(|axis| index.shape()[axis] <= self.shape()[axis]);
-        assert!(fits, "{operation}: an index of shape {:?} does not fit shape {:?}: the ranks must be equal, and no other axis of the index longer", index.shape(), self.shape());
+        let fits = index.ndim() == self.ndim()
+            && bound.clone().all(|axis| index.shape()[axis] <= self.shape()[axis]);
+        assert!(
+            fits,
+            "{operation}: an index of shape {:?} does not fit shape {:?}: the ranks must be equal, and no other axis of the index longer",
+            index.shape(),
+            self.shape()
+        );
         let mut part = self.clone();
         for axis in bound.filter(|&axis| index.shape()[axis] < self.shape()[axis]) {
             part = part.narrow(axis, 0, index.shape()[axis]);

@@ -16,9 +16,14 @@ fn placed(x: &Tensor, before: &[usize], shape: &[usize]) -> (Tensor, Tensor) {
     }
     let mut indices = Vec::new();
     for axis in (0..shape.len()).filter(|&axis| shape[axis] != x.shape()[axis]) {
-        let wanted = Tensor::coordinate(shape, axis, x.device()) - Tensor::from_size(before[axis], x.device());
+        let wanted = Tensor::coordinate(shape, axis, x.device())
+            - Tensor::from_size(before[axis], x.device());
         let nearest = wanted.clamp(0, Tensor::from_size(x.shape()[axis] - 1, x.device()));
-        inside = if indices.is_empty() { nearest.eq(wanted) } else { inside.logical_and(nearest.eq(wanted)) };
+        inside = if indices.is_empty() {
+            nearest.eq(wanted)
+        } else {
+            inside.logical_and(nearest.eq(wanted))
+        };
         indices.push((axis, nearest));
     }
     (inside, if indices.is_empty() { x.clone() } else { x.take(&indices, shape) })
@@ -64,14 +69,22 @@ impl Tensor {
             return self.clone();
         }
         let widths = || std::iter::repeat_n(&[0, 0], first).chain(widths);
-        let shape: Shape = self.shape().iter().zip(widths()).map(|(n, [before, after])| before + n + after).collect();
+        let shape: Shape = self
+            .shape()
+            .iter()
+            .zip(widths())
+            .map(|(n, [before, after])| before + n + after)
+            .collect();
         let bits = match self.dtype() {
             DType::F32 => value.to_bits(),
             DType::I32 => (value as i32).cast_unsigned(),
             DType::U8 => u32::from(value as u8),
             DType::Bool => u32::from(value != 0.0),
         };
-        Record::new(&PAD, &shape).settings(widths().map(|width| width[0])).words([Word::Value(bits)]).of(&[self])
+        Record::new(&PAD, &shape)
+            .settings(widths().map(|width| width[0]))
+            .words([Word::Value(bits)])
+            .of(&[self])
     }
 
     /// As [`Self::pad`], with the mirror image of the tensor about its edge elements.
@@ -81,8 +94,14 @@ impl Tensor {
         for (axis, &[before, after]) in (self.first_padded("pad_reflect", widths)..).zip(widths) {
             let (shape, extent) = (self.shape(), self.shape()[axis]);
             if before + after > 0 {
-                assert!(before.max(after) < extent, "pad_reflect: widths {widths:?} must be less than the extents of shape {shape:?}");
-                let mirrored = [padded.narrow(axis, 1, before), padded.narrow(axis, extent - 1 - after, after)];
+                assert!(
+                    before.max(after) < extent,
+                    "pad_reflect: widths {widths:?} must be less than the extents of shape {shape:?}"
+                );
+                let mirrored = [
+                    padded.narrow(axis, 1, before),
+                    padded.narrow(axis, extent - 1 - after, after),
+                ];
                 padded = Self::cat(&[mirrored[0].flip(axis), padded, mirrored[1].flip(axis)], axis);
             }
         }
@@ -91,7 +110,11 @@ impl Tensor {
 
     #[track_caller]
     fn first_padded(&self, operation: &str, widths: &[[usize; 2]]) -> usize {
-        assert!(widths.len() <= self.ndim(), "{operation}: widths {widths:?} name more axes than shape {:?} has", self.shape());
+        assert!(
+            widths.len() <= self.ndim(),
+            "{operation}: widths {widths:?} name more axes than shape {:?} has",
+            self.shape()
+        );
         self.ndim() - widths.len()
     }
 
@@ -104,14 +127,29 @@ impl Tensor {
         let dtype = parts.iter().fold(DType::Bool, |dtype, part| dtype.max(part.borrow().dtype()));
         let mut level = Vec::with_capacity(parts.len());
         for part in parts.iter().map(Borrow::borrow) {
-            let fits = part.ndim() == first.ndim() && shape::with_extent(part.shape(), axis, first.shape()[axis])[..] == *first.shape();
-            assert!(fits, "cat: shapes {:?} and {:?} may differ only along axis {axis}", first.shape(), part.shape());
+            let fits = part.ndim() == first.ndim()
+                && shape::with_extent(part.shape(), axis, first.shape()[axis])[..]
+                    == *first.shape();
+            assert!(
+                fits,
+                "cat: shapes {:?} and {:?} may differ only along axis {axis}",
+                first.shape(),
+                part.shape()
+            );
             level.push(part.cast(dtype));
         }
         while level.len() > 1 {
             for group in std::mem::take(&mut level).chunks(MAX_PARTS) {
-                let shape = shape::with_extent(first.shape(), axis, group.iter().map(|x| x.shape()[axis]).sum());
-                level.push(Record::new(&CAT, &shape).settings([axis]).of(&group.iter().collect::<Vec<_>>()));
+                let shape = shape::with_extent(
+                    first.shape(),
+                    axis,
+                    group.iter().map(|x| x.shape()[axis]).sum(),
+                );
+                level.push(
+                    Record::new(&CAT, &shape)
+                        .settings([axis])
+                        .of(&group.iter().collect::<Vec<_>>()),
+                );
             }
         }
         level.remove(0)
@@ -123,7 +161,11 @@ impl Tensor {
         let mut widened = Vec::with_capacity(parts.len());
         for part in parts.iter().map(Borrow::borrow) {
             let first = parts[0].borrow().shape();
-            assert!(part.shape() == first, "stack: shapes {first:?} and {:?} must be equal", part.shape());
+            assert!(
+                part.shape() == first,
+                "stack: shapes {first:?} and {:?} must be equal",
+                part.shape()
+            );
             widened.push(part.unsqueeze(axis));
         }
         Self::cat(&widened, axis)

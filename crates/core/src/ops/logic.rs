@@ -7,9 +7,12 @@ use crate::plan::{Binary, Primitive, Unary};
 use crate::tensor::Tensor;
 
 static IS_NAN: Operation = Operation::unary("isnan", Unary::IsNan);
-static IF_ELSE: Operation =
-    Operation::primitive("if_else", |builder, step| builder.map(Primitive::Select, step.inputs, step.shape, step.kind))
-        .gradient(Reads::Inputs, |b, input| if input == 1 { b.inputs[0].if_else(b.grad, 0) } else { b.inputs[0].if_else(0, b.grad) });
+static IF_ELSE: Operation = Operation::primitive("if_else", |builder, step| {
+    builder.map(Primitive::Select, step.inputs, step.shape, step.kind)
+})
+.gradient(Reads::Inputs, |b, input| {
+    if input == 1 { b.inputs[0].if_else(b.grad, 0) } else { b.inputs[0].if_else(0, b.grad) }
+});
 
 macro_rules! predicates {
     ($($(#[$doc:meta])* $name:ident = $op:ident($a:literal, $b:literal) $(on $dtype:ident)?;)*) => {
@@ -69,16 +72,29 @@ impl Tensor {
     /// `yes` where this bool tensor is true, and `no` elsewhere: PyTorch's `where`.
     #[track_caller]
     pub fn if_else(&self, yes: impl Operand, no: impl Operand) -> Self {
-        assert!(self.dtype() == DType::Bool, "if_else: the condition of shape {:?} holds {}, but must hold bool", self.shape(), self.dtype());
+        assert!(
+            self.dtype() == DType::Bool,
+            "if_else: the condition of shape {:?} holds {}, but must hold bool",
+            self.shape(),
+            self.dtype()
+        );
         let (dtype, device) = (yes.own_dtype().max(no.own_dtype()), self.device());
-        broadcast(&IF_ELSE, &[self, &yes.as_tensor(dtype, device), &no.as_tensor(dtype, device)], dtype)
+        broadcast(
+            &IF_ELSE,
+            &[self, &yes.as_tensor(dtype, device), &no.as_tensor(dtype, device)],
+            dtype,
+        )
     }
 
     /// `value` where `mask` is true.
     #[track_caller]
     pub fn masked_fill(&self, mask: &Self, value: impl Operand) -> Self {
         let (shape, filled) = (self.shape(), mask.if_else(value, self));
-        assert!(filled.shape() == shape, "masked_fill: a mask of shape {:?} does not broadcast to {shape:?}", mask.shape());
+        assert!(
+            filled.shape() == shape,
+            "masked_fill: a mask of shape {:?} does not broadcast to {shape:?}",
+            mask.shape()
+        );
         filled
     }
 
@@ -97,6 +113,7 @@ impl Tensor {
     #[track_caller]
     fn diagonals(&self, operation: &str) -> Self {
         let rows = self.axis(operation, -2);
-        Self::coordinate(self.shape(), rows + 1, self.device()) - Self::coordinate(self.shape(), rows, self.device())
+        Self::coordinate(self.shape(), rows + 1, self.device())
+            - Self::coordinate(self.shape(), rows, self.device())
     }
 }

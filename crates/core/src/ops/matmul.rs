@@ -10,7 +10,12 @@ use crate::shape::{self, Shape};
 use crate::tensor::Tensor;
 
 /// Adds the product of two operands to the graph, as an array of `shape`.
-pub(super) fn product(builder: &mut Builder, [left, right]: [Operand; 2], mixed_precision: usize, shape: &[usize]) -> Array {
+pub(super) fn product(
+    builder: &mut Builder,
+    [left, right]: [Operand; 2],
+    mixed_precision: usize,
+    shape: &[usize],
+) -> Array {
     let sources = [left.source, right.source];
     let product = Product { left, right, mixed_precision: mixed_precision == 1 };
     builder.add(Primitive::Product(product.into()), &sources, shape, Kind::Float)
@@ -40,7 +45,8 @@ static MATMUL: Operation = Operation::primitive("matmul", |builder, step| {
 })
 .gradient(Reads::Inputs, |b, input| {
     let ([left, right], g) = ([&b.inputs[0], &b.inputs[1]], b.grad);
-    let (left_flipped, right_flipped, precision) = (b.settings[0] == 1, b.settings[1] == 1, b.settings[2] == 1);
+    let (left_flipped, right_flipped, precision) =
+        (b.settings[0] == 1, b.settings[1] == 1, b.settings[2] == 1);
     match (input, left_flipped, right_flipped) {
         (0, false, _) => multiply([g, right], [false, !right_flipped], precision),
         (0, true, _) => multiply([right, g], [right_flipped, true], precision),
@@ -55,7 +61,9 @@ fn multiply([left, right]: [&Tensor; 2], transposed: [bool; 2], mixed_precision:
     let (a, b) = (left.shape().split_at(left.ndim() - 2), right.shape().split_at(right.ndim() - 2));
     let mut shape = shape::broadcast(a.0, b.0).expect("the batches were checked");
     shape.extend([a.1[usize::from(transposed[0])], b.1[usize::from(!transposed[1])]]);
-    Record::new(&MATMUL, &shape).settings([transposed[0], transposed[1], mixed_precision].map(usize::from)).of(&[left, right])
+    Record::new(&MATMUL, &shape)
+        .settings([transposed[0], transposed[1], mixed_precision].map(usize::from))
+        .of(&[left, right])
 }
 
 impl Tensor {
@@ -66,8 +74,13 @@ impl Tensor {
         other.expect_float("matmul");
         let (a, b) = (self.shape(), other.shape());
         let (a_batch, b_batch) = (&a[..a.len().saturating_sub(2)], &b[..b.len().saturating_sub(2)]);
-        let fits = !a.is_empty() && a.last() == b.get(b_batch.len()) && shape::broadcast(a_batch, b_batch).is_some();
-        assert!(fits, "matmul: shapes {a:?} and {b:?} do not fit: the left's last extent must be the right's second last, and leading axes must broadcast");
+        let fits = !a.is_empty()
+            && a.last() == b.get(b_batch.len())
+            && shape::broadcast(a_batch, b_batch).is_some();
+        assert!(
+            fits,
+            "matmul: shapes {a:?} and {b:?} do not fit: the left's last extent must be the right's second last, and leading axes must broadcast"
+        );
         match (a.len(), b.len()) {
             (_, 1) => self.times_matrix(&other.unsqueeze(0), true).squeeze(-1),
             (_, 2) => self.times_matrix(other, false),
@@ -82,7 +95,10 @@ impl Tensor {
         self.expect_float("linear");
         weight.expect_float("linear");
         let (x, w) = (self.shape(), weight.shape());
-        assert!(w.len() == 2 && x.last() == w.last(), "linear: an input of shape {x:?} does not fit a weight of shape {w:?}: the input's last extent must be the weight's second");
+        assert!(
+            w.len() == 2 && x.last() == w.last(),
+            "linear: an input of shape {x:?} does not fit a weight of shape {w:?}: the input's last extent must be the weight's second"
+        );
         self.times_matrix(weight, true)
     }
 
@@ -94,7 +110,11 @@ impl Tensor {
         if leading.len() == 1 {
             return multiply([self, matrix], [false, transposed], precision);
         }
-        let rows = multiply([&self.reshape([shape::count(leading), depth[0]]), matrix], [false, transposed], precision);
+        let rows = multiply(
+            [&self.reshape([shape::count(leading), depth[0]]), matrix],
+            [false, transposed],
+            precision,
+        );
         rows.reshape([leading, &rows.shape()[1..]].concat())
     }
 }

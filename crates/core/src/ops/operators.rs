@@ -8,15 +8,19 @@ use crate::operation::{Operation, Reads};
 use crate::plan::{Binary, Unary};
 use crate::tensor::Tensor;
 
-static NEG: Operation = Operation::unary("neg", Unary::Neg).gradient(Reads::Nothing, |b, _| -b.grad);
-static ADD: Operation = Operation::binary("add", Binary::Add).gradient(Reads::Nothing, |b, _| b.grad.clone());
+static NEG: Operation =
+    Operation::unary("neg", Unary::Neg).gradient(Reads::Nothing, |b, _| -b.grad);
+static ADD: Operation =
+    Operation::binary("add", Binary::Add).gradient(Reads::Nothing, |b, _| b.grad.clone());
 static SUB: Operation = Operation::binary("sub", Binary::Sub)
     .gradient(Reads::Nothing, |b, input| if input == 0 { b.grad.clone() } else { -b.grad });
-static MUL: Operation = Operation::binary("mul", Binary::Mul).gradient(Reads::Inputs, |b, input| b.grad * &b.inputs[1 - input]);
-static DIV: Operation = Operation::binary("div", Binary::Div).gradient(Reads::Inputs, |b, input| {
-    let share = b.grad / &b.inputs[1];
-    if input == 0 { share } else { -share * (&b.inputs[0] / &b.inputs[1]) }
-});
+static MUL: Operation = Operation::binary("mul", Binary::Mul)
+    .gradient(Reads::Inputs, |b, input| b.grad * &b.inputs[1 - input]);
+static DIV: Operation =
+    Operation::binary("div", Binary::Div).gradient(Reads::Inputs, |b, input| {
+        let share = b.grad / &b.inputs[1];
+        if input == 0 { share } else { -share * (&b.inputs[0] / &b.inputs[1]) }
+    });
 
 macro_rules! operator {
     ($trait:ident $method:ident, $assign_trait:ident $assign:ident, $operation:ident, $least:ident) => {

@@ -21,7 +21,8 @@ static UNFOLD: Operation = Operation::view("unfold", |builder, step| {
 /// Adds windows back where they came from: each is cut into pieces of one step, which tile.
 static FOLD: Operation = Operation::composite("fold", |c| {
     let (x, axis, step) = (&c.inputs[0], c.settings[0], c.settings[1]);
-    let (Lines { outer, length, inner }, windows, size) = (Lines::along(c.shape, axis), x.size(axis), x.size(-1));
+    let (Lines { outer, length, inner }, windows, size) =
+        (Lines::along(c.shape, axis), x.size(axis), x.size(-1));
     let x = x.reshape([outer, windows, inner, size]).transpose(2, 3);
     let tiles = (windows - 1 + size.div_ceil(step)).max(length.div_ceil(step));
     let pieces = x.split(step, 2).into_iter().enumerate().map(|(shift, piece)| {
@@ -33,10 +34,11 @@ static FOLD: Operation = Operation::composite("fold", |c| {
 .gradient(Reads::Nothing, |b, _| adjoint(&UNFOLD, b, b.grad));
 
 /// The largest of the last axis. Unlike `amax`, the first of several takes the whole gradient.
-static MAX_POOL: Operation = Operation::composite("max_pool2d", |c| c.inputs[0].amax(-1)).gradient(Reads::Inputs, |b, _| {
-    let taps = Tensor::arange(b.inputs[0].size(-1), b.device);
-    b.inputs[0].argmax(-1).unsqueeze(-1).eq(taps).if_else(b.grad.unsqueeze(-1), 0)
-});
+static MAX_POOL: Operation =
+    Operation::composite("max_pool2d", |c| c.inputs[0].amax(-1)).gradient(Reads::Inputs, |b, _| {
+        let taps = Tensor::arange(b.inputs[0].size(-1), b.device);
+        b.inputs[0].argmax(-1).unsqueeze(-1).eq(taps).if_else(b.grad.unsqueeze(-1), 0)
+    });
 
 /// A pool's window, and its optional settings. A plain kernel size converts into this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,7 +62,14 @@ impl PoolOptions {
     /// Windows of this size, side by side.
     pub fn new(kernel: impl Pair) -> Self {
         let kernel = kernel.pair();
-        Self { kernel, stride: kernel, padding: [0; 2], dilation: [1; 2], ceil_mode: false, count_include_pad: true }
+        Self {
+            kernel,
+            stride: kernel,
+            padding: [0; 2],
+            dilation: [1; 2],
+            ceil_mode: false,
+            count_include_pad: true,
+        }
     }
 
     /// The step between windows. Default: the kernel's size.
@@ -94,20 +103,34 @@ impl PoolOptions {
     fn windows(&self, name: &str, x: &Tensor, fill: f32, beyond: f32) -> Tensor {
         let (shape, Self { kernel, stride, padding, dilation, .. }) = (x.shape(), self);
         x.expect_float(name);
-        assert!(shape.len() == 4, "{name}: the input has shape {shape:?}, but must be [images, channels, height, width]");
-        assert!(![kernel, stride, dilation].iter().any(|pair| pair.contains(&0)), "{name}: kernel {kernel:?}, stride {stride:?} and dilation {dilation:?} must be positive");
+        assert!(
+            shape.len() == 4,
+            "{name}: the input has shape {shape:?}, but must be [images, channels, height, width]"
+        );
+        assert!(
+            ![kernel, stride, dilation].iter().any(|pair| pair.contains(&0)),
+            "{name}: kernel {kernel:?}, stride {stride:?} and dilation {dilation:?} must be positive"
+        );
         let reach = [0, 1].map(|axis| (kernel[axis] - 1) * dilation[axis] + 1);
         let mut overhang = [[0; 2]; 2];
         for axis in 0..2 {
             let (size, padded) = (shape[axis + 2], shape[axis + 2] + 2 * padding[axis]);
             let slack = if self.ceil_mode { stride[axis] - 1 } else { 0 };
-            let fits = size > 0 && reach[axis] <= padded + slack && 2 * padding[axis] <= reach[axis];
-            assert!(fits, "{name}: a window of {reach:?} does not fit shape {shape:?} with padding {padding:?}: the input must hold a window, and the padding be at most half of one");
+            let fits =
+                size > 0 && reach[axis] <= padded + slack && 2 * padding[axis] <= reach[axis];
+            assert!(
+                fits,
+                "{name}: a window of {reach:?} does not fit shape {shape:?} with padding {padding:?}: the input must hold a window, and the padding be at most half of one"
+            );
             // The last window must start before the far padding.
-            let last = ((padded + slack - reach[axis]) / stride[axis]).min((size + padding[axis] - 1) / stride[axis]);
+            let last = ((padded + slack - reach[axis]) / stride[axis])
+                .min((size + padding[axis] - 1) / stride[axis]);
             overhang[axis][1] = (last * stride[axis] + reach[axis]).saturating_sub(padded);
         }
-        let mut windows = x.pad(&padding.map(|width| [width; 2]), fill).pad(&overhang, beyond).permute(TO_CHANNELS_LAST);
+        let mut windows = x
+            .pad(&padding.map(|width| [width; 2]), fill)
+            .pad(&overhang, beyond)
+            .permute(TO_CHANNELS_LAST);
         for axis in 0..2 {
             windows = windows.unfold(axis + 1, reach[axis], stride[axis]);
             if dilation[axis] > 1 {
@@ -123,7 +146,10 @@ impl Tensor {
     #[track_caller]
     pub fn unfold(&self, axis: impl Int, size: usize, step: usize) -> Self {
         let (axis, shape) = (self.axis("unfold", axis), self.shape());
-        assert!(step > 0 && (1..=shape[axis]).contains(&size), "unfold: windows of {size} at step {step} do not fit axis {axis} of shape {shape:?}");
+        assert!(
+            step > 0 && (1..=shape[axis]).contains(&size),
+            "unfold: windows of {size} at step {step} do not fit axis {axis} of shape {shape:?}"
+        );
         let mut shape = shape::with_extent(shape, axis, (shape[axis] - size) / step + 1);
         shape.push(size);
         Record::new(&UNFOLD, &shape).settings([axis, step]).of(&[self])
@@ -132,8 +158,12 @@ impl Tensor {
     /// The largest element of each window. The first of equal ones takes the gradient.
     #[track_caller]
     pub fn max_pool2d(&self, options: impl Into<PoolOptions>) -> Self {
-        let windows = options.into().windows("max_pool2d", self, f32::NEG_INFINITY, f32::NEG_INFINITY);
-        Record::new(&MAX_POOL, &windows.shape()[..4]).of(&[&windows]).contiguous().permute(FROM_CHANNELS_LAST)
+        let windows =
+            options.into().windows("max_pool2d", self, f32::NEG_INFINITY, f32::NEG_INFINITY);
+        Record::new(&MAX_POOL, &windows.shape()[..4])
+            .of(&[&windows])
+            .contiguous()
+            .permute(FROM_CHANNELS_LAST)
     }
 
     /// The mean of each window.
@@ -143,7 +173,10 @@ impl Tensor {
         let windows = options.windows("avg_pool2d", self, 0.0, 0.0);
         let means = if options.ceil_mode || !options.count_include_pad {
             let ones = Self::ones([1, 1, self.size(2), self.size(3)], self.device());
-            windows.sum(-1) / options.windows("avg_pool2d", &ones, options.count_include_pad.into(), 0.0).sum(-1)
+            windows.sum(-1)
+                / options
+                    .windows("avg_pool2d", &ones, options.count_include_pad.into(), 0.0)
+                    .sum(-1)
         } else {
             windows.mean(-1)
         };
@@ -155,7 +188,10 @@ impl Tensor {
     pub fn adaptive_avg_pool2d(&self, output_size: impl Pair) -> Self {
         let (shape, size) = (self.shape(), output_size.pair());
         let fits = shape.len() == 4 && !shape[2..].contains(&0) && !size.contains(&0);
-        assert!(fits, "adaptive_avg_pool2d: shape {shape:?} must be [images, channels, height, width], and neither that size nor {size:?} empty");
+        assert!(
+            fits,
+            "adaptive_avg_pool2d: shape {shape:?} must be [images, channels, height, width], and neither that size nor {size:?} empty"
+        );
         if shape[2] % size[0] == 0 && shape[3] % size[1] == 0 {
             return self.avg_pool2d([shape[2] / size[0], shape[3] / size[1]]);
         }
@@ -167,7 +203,10 @@ impl Tensor {
     fn averaged_to(&self, count: usize) -> Self {
         let (length, widest) = (self.size(3) as i32, self.size(3).div_ceil(count) + 1);
         let window = Self::iota(&[count, 1], self.device()) * length;
-        let (start, end) = (window.quotient(count as i32), (window + (length + count as i32 - 1)).quotient(count as i32));
+        let (start, end) = (
+            window.quotient(count as i32),
+            (window + (length + count as i32 - 1)).quotient(count as i32),
+        );
         let positions = &start + Self::arange(widest, self.device());
         let taps = self.index_select(3, &positions.clamp_max(length - 1).flatten(0));
         let taps = taps.reshape([&self.shape()[..3], &[count, widest]].concat());

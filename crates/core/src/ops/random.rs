@@ -35,7 +35,8 @@ static SHR: Operation = Operation::binary("random", Binary::Shr);
 /// The top `count` bits of each element's hash. The first two words are the key.
 fn bits(c: &Call, stream: i32, count: i32) -> Tensor {
     let mix = |x: Tensor, key: Tensor| binary(&MIX, x, key, DType::I32, c.device);
-    let second_key = if stream == 0 { c.int(1) } else { mix(c.int(1), Tensor::scalar(stream, c.device)) };
+    let second_key =
+        if stream == 0 { c.int(1) } else { mix(c.int(1), Tensor::scalar(stream, c.device)) };
     let hash = mix(mix(Tensor::iota(c.shape, c.device), c.int(0)), second_key);
     if count == 32 { hash } else { binary(&SHR, hash, 32 - count, DType::I32, c.device) }
 }
@@ -53,16 +54,22 @@ const PROBABILITY_BITS: i32 = 24;
 
 #[track_caller]
 fn threshold(operation: &str, p: f32) -> Word {
-    assert!((0.0..=1.0).contains(&p), "{operation}: the probability is {p}, but must be from 0 to 1");
+    assert!(
+        (0.0..=1.0).contains(&p),
+        "{operation}: the probability is {p}, but must be from 0 to 1"
+    );
     Word::Value((p * 2f32.powi(PROBABILITY_BITS)).round() as u32)
 }
 
 static RAND: Operation = Operation::composite("rand", |c| bits(c, 0, 24) * 2f32.powi(-24));
-static UNIFORM: Operation = Operation::composite("uniform", |c| symmetric(c, 0) * c.float(2) + c.float(3));
-static RANDN: Operation =
-    Operation::composite("randn", |c| (open_unit(c, 0).log() * -2).sqrt() * (symmetric(c, 1) * (TAU / 2.0)).cos());
+static UNIFORM: Operation =
+    Operation::composite("uniform", |c| symmetric(c, 0) * c.float(2) + c.float(3));
+static RANDN: Operation = Operation::composite("randn", |c| {
+    (open_unit(c, 0).log() * -2).sqrt() * (symmetric(c, 1) * (TAU / 2.0)).cos()
+});
 static GUMBEL: Operation = Operation::composite("categorical", |c| -(-open_unit(c, 0).log()).log());
-static BERNOULLI: Operation = Operation::composite("bernoulli", |c| bits(c, 0, PROBABILITY_BITS).lt(c.int(2)));
+static BERNOULLI: Operation =
+    Operation::composite("bernoulli", |c| bits(c, 0, PROBABILITY_BITS).lt(c.int(2)));
 /// The hash is a bijection of the index, so these keys have no ties.
 static SHUFFLE_KEYS: Operation = Operation::composite("randperm", |c| bits(c, 0, 32));
 
@@ -70,7 +77,8 @@ static SHUFFLE_KEYS: Operation = Operation::composite("randperm", |c| bits(c, 0,
 static RANDINT: Operation = Operation::composite("randint", |c| {
     // One remainder favours low values when the range is huge. A sum of four all but does not.
     let range = c.int(3);
-    let remainders = (0..4).map(|stream| bits(c, stream, 31)).map(|x| &x - x.quotient(&range) * &range);
+    let remainders =
+        (0..4).map(|stream| bits(c, stream, 31)).map(|x| &x - x.quotient(&range) * &range);
     let wrapping_sum = |a: Tensor, b: Tensor| {
         let excess = a - (&range - b);
         excess.lt(0).if_else(&excess + &range, &excess)
@@ -79,16 +87,25 @@ static RANDINT: Operation = Operation::composite("randint", |c| {
 });
 
 /// Words: the key, the threshold and the scale. The gradient makes the mask again from the key.
-static DROPOUT: Operation =
-    Operation::composite("dropout", |c| &c.inputs[0] * bits(c, 0, PROBABILITY_BITS).lt(c.int(2)).if_else(0, c.float(3)))
-        .gradient(Reads::Nothing, |b, _| Record::new(&DROPOUT, b.shape).words(b.words.iter().copied()).of(&[b.grad]));
+static DROPOUT: Operation = Operation::composite("dropout", |c| {
+    &c.inputs[0] * bits(c, 0, PROBABILITY_BITS).lt(c.int(2)).if_else(0, c.float(3))
+})
+.gradient(Reads::Nothing, |b, _| {
+    Record::new(&DROPOUT, b.shape).words(b.words.iter().copied()).of(&[b.grad])
+});
 
 fn keyed(operation: &'static Operation, shape: &[usize], key: u64) -> Record {
     Record::new(operation, shape).words([key as u32, (key >> 32) as u32].map(Word::Value))
 }
 
 #[track_caller]
-fn draw(operation: &'static Operation, shape: &[usize], dtype: DType, words: &[Word], mut source: impl RandomSource) -> Tensor {
+fn draw(
+    operation: &'static Operation,
+    shape: &[usize],
+    dtype: DType,
+    words: &[Word],
+    mut source: impl RandomSource,
+) -> Tensor {
     let (device, key) = source.draw();
     keyed(operation, shape, key).words(words.iter().copied()).dtype(dtype).source(device)
 }
@@ -102,7 +119,12 @@ impl Tensor {
 
     /// Uniform draws between `low` and `high`.
     #[track_caller]
-    pub fn uniform(shape: impl AsRef<[usize]>, low: f32, high: f32, source: impl RandomSource) -> Self {
+    pub fn uniform(
+        shape: impl AsRef<[usize]>,
+        low: f32,
+        high: f32,
+        source: impl RandomSource,
+    ) -> Self {
         assert!(low <= high, "uniform: the lower end {low} must not be above the upper end {high}");
         let (radius, centre) = (high / 2.0 - low / 2.0, high / 2.0 + low / 2.0);
         draw(&UNIFORM, shape.as_ref(), DType::F32, &[radius.into(), centre.into()], source)
@@ -122,11 +144,22 @@ impl Tensor {
 
     /// Uniform i32 draws from `low..high`.
     #[track_caller]
-    pub fn randint(shape: impl AsRef<[usize]>, low: i32, high: i32, source: impl RandomSource) -> Self {
+    pub fn randint(
+        shape: impl AsRef<[usize]>,
+        low: i32,
+        high: i32,
+        source: impl RandomSource,
+    ) -> Self {
         let Some(range) = high.checked_sub(low).filter(|&range| range > 0) else {
             panic!("randint: {low}..{high} must hold from 1 to {} values", i32::MAX);
         };
-        draw(&RANDINT, shape.as_ref(), DType::I32, &[low, range].map(|n| Word::Value(n.cast_unsigned())), source)
+        draw(
+            &RANDINT,
+            shape.as_ref(),
+            DType::I32,
+            &[low, range].map(|n| Word::Value(n.cast_unsigned())),
+            source,
+        )
     }
 
     /// The i32 values `0..count` in random order.

@@ -11,7 +11,9 @@ use crate::tensor::Tensor;
 /// `shape` without the axes in `mask`, or with those at extent 1.
 fn reduced(shape: &[usize], mask: usize, keepdim: bool) -> Shape {
     let extents = shape.iter().enumerate();
-    extents.filter_map(|(axis, &n)| if mask >> axis & 1 == 0 { Some(n) } else { keepdim.then_some(1) }).collect()
+    extents
+        .filter_map(|(axis, &n)| if mask >> axis & 1 == 0 { Some(n) } else { keepdim.then_some(1) })
+        .collect()
 }
 
 /// The number of elements behind each result.
@@ -25,7 +27,11 @@ fn axes(c: &Call) -> Axes {
 
 /// A tensor of the result's shape, made to broadcast with the input.
 fn spread(b: &Backward, x: &Tensor) -> Tensor {
-    if x.ndim() == 0 { x.clone() } else { x.reshape(reduced(b.inputs[0].shape(), b.settings[0], true)) }
+    if x.ndim() == 0 {
+        x.clone()
+    } else {
+        x.reshape(reduced(b.inputs[0].shape(), b.settings[0], true))
+    }
 }
 
 fn fold(op: Binary, builder: &mut Builder, step: &Step) -> Array {
@@ -38,21 +44,26 @@ fn extreme_gradient(b: &Backward, _: usize) -> Tensor {
     is_extreme.float() * (spread(b, b.grad) / is_extreme.sum(axes(b)))
 }
 
-static SUM: Operation = Operation::primitive("sum", |builder, step| fold(Binary::Add, builder, step))
-    .gradient(Reads::Nothing, |b, _| spread(b, b.grad));
+static SUM: Operation =
+    Operation::primitive("sum", |builder, step| fold(Binary::Add, builder, step))
+        .gradient(Reads::Nothing, |b, _| spread(b, b.grad));
 static AMAX: Operation =
-    Operation::primitive("amax", |builder, step| fold(Binary::Max, builder, step)).gradient(Reads::Both, extreme_gradient);
+    Operation::primitive("amax", |builder, step| fold(Binary::Max, builder, step))
+        .gradient(Reads::Both, extreme_gradient);
 static AMIN: Operation =
-    Operation::primitive("amin", |builder, step| fold(Binary::Min, builder, step)).gradient(Reads::Both, extreme_gradient);
-static PIN: Operation = Operation::primitive("pin", |builder, step| builder.pinned(&step.inputs[0]))
-    .gradient(Reads::Nothing, |b, _| b.grad.clone());
+    Operation::primitive("amin", |builder, step| fold(Binary::Min, builder, step))
+        .gradient(Reads::Both, extreme_gradient);
+static PIN: Operation =
+    Operation::primitive("pin", |builder, step| builder.pinned(&step.inputs[0]))
+        .gradient(Reads::Nothing, |b, _| b.grad.clone());
 
 fn size(c: &Call) -> Tensor {
     c.size(length(c.inputs[0].shape(), c.settings[0]))
 }
 
-static MEAN: Operation = Operation::composite("mean", |c| (c.inputs[0].sum(axes(c)) / size(c)).reshape(c.shape))
-    .gradient(Reads::Nothing, |b, _| spread(b, &(b.grad / size(b))));
+static MEAN: Operation =
+    Operation::composite("mean", |c| (c.inputs[0].sum(axes(c)) / size(c)).reshape(c.shape))
+        .gradient(Reads::Nothing, |b, _| spread(b, &(b.grad / size(b))));
 
 static LOGSUMEXP: Operation = Operation::composite("logsumexp", |c| {
     let x = &c.inputs[0];
@@ -67,7 +78,10 @@ static ARGMAX: Operation = Operation::composite("argmax", |c| {
     let length = x.shape()[axis];
     let position = if length <= UNROLLED_LENGTH {
         // A chain of comparisons fuses with the maximum itself, as in pooling.
-        let (mut best, mut position) = (x.narrow(axis, 0, 1), Tensor::full(reduced(x.shape(), c.settings[0], true), 0, c.device));
+        let (mut best, mut position) = (
+            x.narrow(axis, 0, 1),
+            Tensor::full(reduced(x.shape(), c.settings[0], true), 0, c.device),
+        );
         for next in 1..length {
             let rival = x.narrow(axis, next, 1);
             position = rival.le(&best).logical_or(best.isnan()).if_else(position, next as i32);
@@ -92,7 +106,10 @@ impl Tensor {
     #[track_caller]
     fn nonempty_reduction(&self, operation: &'static Operation, axes: &Axes) -> Record {
         let (name, shape) = (operation.name, self.shape());
-        assert!(length(shape, axes.mask(name, shape)) > 0, "{name}: shape {shape:?} has no elements along the reduced axes");
+        assert!(
+            length(shape, axes.mask(name, shape)) > 0,
+            "{name}: shape {shape:?} has no elements along the reduced axes"
+        );
         self.reduction(operation, axes)
     }
 
@@ -170,7 +187,8 @@ impl Tensor {
     #[track_caller]
     pub fn var_with_correction(&self, axes: impl Into<Axes>, correction: usize) -> Self {
         let axes = axes.into();
-        let freedom = length(self.shape(), axes.mask("var", self.shape())).saturating_sub(correction);
+        let freedom =
+            length(self.shape(), axes.mask("var", self.shape())).saturating_sub(correction);
         (self - self.mean(keepdim(axes.clone()))).square().sum(axes) / freedom as f32
     }
 

@@ -34,15 +34,24 @@ impl Tensor {
     #[track_caller]
     fn image_shape(&self, operation: &str) -> [usize; 4] {
         let shape = self.shape();
-        assert!(shape.len() == 4 && !shape[2..].contains(&0), "{operation}: shape {shape:?} must be [images, channels, height, width], with at least one pixel");
+        assert!(
+            shape.len() == 4 && !shape[2..].contains(&0),
+            "{operation}: shape {shape:?} must be [images, channels, height, width], with at least one pixel"
+        );
         [shape[0], shape[1], shape[2], shape[3]]
     }
 
     /// Repeats each pixel `scale` times along the height and the width.
     #[track_caller]
     pub fn upsample_nearest2d(&self, scale: impl Pair) -> Self {
-        let ([n, c, h, w], [rows, columns]) = (self.image_shape("upsample_nearest2d"), scale.pair());
-        self.reshape([n, c, h, 1, w, 1]).expand([n, c, h, rows, w, columns]).reshape([n, c, h * rows, w * columns])
+        let ([n, c, h, w], [rows, columns]) =
+            (self.image_shape("upsample_nearest2d"), scale.pair());
+        self.reshape([n, c, h, 1, w, 1]).expand([n, c, h, rows, w, columns]).reshape([
+            n,
+            c,
+            h * rows,
+            w * columns,
+        ])
     }
 
     /// Resizes to `size` by bilinear interpolation, without antialiasing.
@@ -69,7 +78,10 @@ impl Tensor {
     #[track_caller]
     pub fn affine_grid(&self, size: impl Pair, options: SampleOptions) -> Self {
         let (shape, [height, width]) = (self.shape(), size.pair());
-        assert!(shape.len() == 3 && shape[1..] == [2, 3], "affine_grid: the maps have shape {shape:?}, but must be [images, 2, 3]");
+        assert!(
+            shape.len() == 3 && shape[1..] == [2, 3],
+            "affine_grid: the maps have shape {shape:?}, but must be [images, 2, 3]"
+        );
         let maps = self.reshape([shape[0], 1, 1, 2, 3]);
         let x = options.centres(width, self.device()).reshape([width, 1]);
         let y = options.centres(height, self.device()).reshape([height, 1, 1]);
@@ -83,15 +95,21 @@ impl Tensor {
     pub fn grid_sample(&self, grid: &Self, options: SampleOptions) -> Self {
         let ([n, c, h, w], points) = (self.image_shape("grid_sample"), grid.shape());
         let fits = points.len() == 4 && points[0] == n && points[3] == 2;
-        assert!(fits, "grid_sample: a grid of shape {points:?} does not fit shape {:?}: it must be [images, height, width, 2]", self.shape());
+        assert!(
+            fits,
+            "grid_sample: a grid of shape {points:?} does not fit shape {:?}: it must be [images, height, width, 2]",
+            self.shape()
+        );
         let (pixels, count) = (self.float().flatten(2), points[1] * points[2]);
         let neighbours = |component: usize, extent: usize| {
             let at = options.pixels(&grid.select(-1, component).reshape([n, 1, count]), extent);
             let below = at.detach().floor().pinned();
-            [(below.clone(), 1 - (&at - &below)), (&below + 1, at - &below)].map(|(position, weight)| {
-                let inside = position.ge(0).logical_and(position.lt(extent as f32));
-                (inside.if_else(position, 0).cast(DType::I32), weight, inside)
-            })
+            [(below.clone(), 1 - (&at - &below)), (&below + 1, at - &below)].map(
+                |(position, weight)| {
+                    let inside = position.ge(0).logical_and(position.lt(extent as f32));
+                    (inside.if_else(position, 0).cast(DType::I32), weight, inside)
+                },
+            )
         };
         let (mut sum, columns) = (Self::zeros([], self.device()), neighbours(0, w));
         for (row, row_weight, row_inside) in neighbours(1, h) {

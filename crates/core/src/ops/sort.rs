@@ -11,7 +11,12 @@ use crate::tensor::Tensor;
 const SCAN_BLOCK: usize = 256;
 
 static SCAN: Operation = Operation::primitive("cumsum", |builder, step| {
-    builder.opaque(Opaque::Scan(Lines::along(step.shape, step.settings[0])), step.inputs, step.shape, step.kind)
+    builder.opaque(
+        Opaque::Scan(Lines::along(step.shape, step.settings[0])),
+        step.inputs,
+        step.shape,
+        step.kind,
+    )
 });
 
 static CUMSUM: Operation = Operation::composite("cumsum", |c| {
@@ -20,17 +25,29 @@ static CUMSUM: Operation = Operation::composite("cumsum", |c| {
         return Record::new(&SCAN, c.shape).settings([c.settings[0]]).of(&[&c.inputs[0]]);
     }
     let blocks = length.div_ceil(SCAN_BLOCK);
-    let padded = c.inputs[0].reshape([outer, length, inner]).pad(&[[0, blocks * SCAN_BLOCK - length], [0, 0]], 0.0);
+    let padded = c.inputs[0]
+        .reshape([outer, length, inner])
+        .pad(&[[0, blocks * SCAN_BLOCK - length], [0, 0]], 0.0);
     let within = padded.reshape([outer, blocks, SCAN_BLOCK, inner]).cumsum(2);
     let totals = within.narrow(2, SCAN_BLOCK - 1, 1).narrow(1, 0, blocks - 1);
     let carried = totals.pad(&[[1, 0], [0, 0], [0, 0]], 0.0).cumsum(1);
-    (within + carried).reshape([outer, blocks * SCAN_BLOCK, inner]).narrow(1, 0, length).reshape(c.shape)
+    (within + carried)
+        .reshape([outer, blocks * SCAN_BLOCK, inner])
+        .narrow(1, 0, length)
+        .reshape(c.shape)
 })
-.gradient(Reads::Nothing, |b, _| b.grad.flip(b.settings[0]).cumsum(b.settings[0]).flip(b.settings[0]));
+.gradient(Reads::Nothing, |b, _| {
+    b.grad.flip(b.settings[0]).cumsum(b.settings[0]).flip(b.settings[0])
+});
 
 static SORT_KEY: Operation = Operation::unary("sort", Unary::SortKey);
 static SORT_ROWS: Operation = Operation::primitive("sort", |builder, step| {
-    builder.opaque(Opaque::Sort(Lines::along(step.shape, step.shape.len() - 1)), step.inputs, step.shape, Kind::Int)
+    builder.opaque(
+        Opaque::Sort(Lines::along(step.shape, step.shape.len() - 1)),
+        step.inputs,
+        step.shape,
+        Kind::Int,
+    )
 });
 
 impl Tensor {
@@ -50,7 +67,11 @@ impl Tensor {
 
     #[track_caller]
     fn sort_keys(&self) -> Self {
-        if self.dtype() == DType::F32 { Record::new(&SORT_KEY, self.shape()).dtype(DType::I32).of(&[self]) } else { self.clone() }
+        if self.dtype() == DType::F32 {
+            Record::new(&SORT_KEY, self.shape()).dtype(DType::I32).of(&[self])
+        } else {
+            self.clone()
+        }
     }
 
     /// The elements in the order of [`Self::argsort`], and those positions.
@@ -64,7 +85,10 @@ impl Tensor {
     #[track_caller]
     pub fn topk(&self, k: usize, axis: impl Int) -> (Self, Self) {
         let (axis, shape) = (self.axis("topk", axis), self.shape());
-        assert!(k <= shape[axis], "topk: axis {axis} of shape {shape:?} has fewer than {k} elements");
+        assert!(
+            k <= shape[axis],
+            "topk: axis {axis} of shape {shape:?} has fewer than {k} elements"
+        );
         let positions = self.sort_keys().reversed_order().argsort(axis).narrow(axis, 0, k);
         (self.gather(axis, &positions), positions)
     }

@@ -8,14 +8,17 @@ use crate::plan::{Dim, Pattern, Shift};
 use crate::shape::{self, Axes, Int, Shape};
 use crate::tensor::Tensor;
 
-static RESHAPE: Operation = Operation::view("reshape", |_, step| step.inputs[0].reshape(step.shape))
-    .gradient(Reads::Nothing, |b, _| b.grad.reshape(b.inputs[0].shape()));
+static RESHAPE: Operation =
+    Operation::view("reshape", |_, step| step.inputs[0].reshape(step.shape))
+        .gradient(Reads::Nothing, |b, _| b.grad.reshape(b.inputs[0].shape()));
 
-static PERMUTE: Operation = Operation::view("permute", |builder, step| builder.permute(&step.inputs[0], step.settings))
-    .gradient(Reads::Nothing, |b, _| b.grad.permute(shape::inverse(b.settings)));
+static PERMUTE: Operation =
+    Operation::view("permute", |builder, step| builder.permute(&step.inputs[0], step.settings))
+        .gradient(Reads::Nothing, |b, _| b.grad.permute(shape::inverse(b.settings)));
 
-static EXPAND: Operation = Operation::view("expand", |builder, step| builder.broadcast(&step.inputs[0], step.shape))
-    .gradient(Reads::Nothing, |b, _| b.grad.clone());
+static EXPAND: Operation =
+    Operation::view("expand", |builder, step| builder.broadcast(&step.inputs[0], step.shape))
+        .gradient(Reads::Nothing, |b, _| b.grad.clone());
 
 static FLIP: Operation = Operation::view("flip", |builder, step| {
     let (mut strides, mut offset) = (shape::row_major(step.shape), 0);
@@ -23,7 +26,11 @@ static FLIP: Operation = Operation::view("flip", |builder, step| {
         offset += (step.shape[axis] as i64 - 1) * strides[axis];
         strides[axis] *= -1;
     }
-    builder.view(&step.inputs[0], Pattern::new(step.shape.iter().copied().zip(strides)).moved(offset), step.shape)
+    builder.view(
+        &step.inputs[0],
+        Pattern::new(step.shape.iter().copied().zip(strides)).moved(offset),
+        step.shape,
+    )
 })
 .gradient(Reads::Nothing, |b, _| b.grad.flip(Axes::from_mask(b.settings[0])));
 
@@ -31,12 +38,15 @@ static FLIP: Operation = Operation::view("flip", |builder, step| {
 static SLICE: Operation = Operation::view("slice", |builder, step| {
     let (x, axis, every) = (&step.inputs[0], step.settings[0], step.settings[1]);
     let mut strides = shape::row_major(&x.shape);
-    let starts = Dim { extent: x.shape[axis] - (step.shape[axis] - 1) * every, stride: strides[axis] };
+    let starts =
+        Dim { extent: x.shape[axis] - (step.shape[axis] - 1) * every, stride: strides[axis] };
     strides[axis] *= every as i64;
     let mut pattern = Pattern::new(step.shape.iter().copied().zip(strides));
     match step.words[0] {
         Word::Value(start) | Word::Size(start) => pattern.offset = i64::from(start) * starts.stride,
-        Word::Slot(word) if starts.extent > 1 => pattern.shifts.push(Shift { word: word as usize, dim: starts }),
+        Word::Slot(word) if starts.extent > 1 => {
+            pattern.shifts.push(Shift { word: word as usize, dim: starts })
+        }
         Word::Slot(_) => {}
     }
     builder.view(x, pattern, step.shape)
@@ -62,8 +72,9 @@ pub(super) fn adjoint(operation: &'static Operation, call: &Call, grad: &Tensor)
     record.settings(call.settings.iter().copied()).words(call.words.iter().copied()).of(&[grad])
 }
 
-static CONTIGUOUS: Operation = Operation::primitive("contiguous", |builder, step| builder.dense(&step.inputs[0]))
-    .gradient(Reads::Nothing, |b, _| b.grad.contiguous());
+static CONTIGUOUS: Operation =
+    Operation::primitive("contiguous", |builder, step| builder.dense(&step.inputs[0]))
+        .gradient(Reads::Nothing, |b, _| b.grad.contiguous());
 
 impl Tensor {
     /// The same elements in row-major order under another shape. One extent may be -1.
@@ -71,16 +82,23 @@ impl Tensor {
     pub fn reshape<I: Int>(&self, shape: impl AsRef<[I]>) -> Self {
         let given = || shape.as_ref().iter().map(|extent| extent.signed());
         let known = given().filter_map(|n| usize::try_from(n).ok()).fold(1, usize::saturating_mul);
-        let shape: Shape = given().map(|n| usize::try_from(n).unwrap_or(self.numel() / known.max(1))).collect();
+        let shape: Shape =
+            given().map(|n| usize::try_from(n).unwrap_or(self.numel() / known.max(1))).collect();
         let open = given().filter(|&n| n < 0).count();
         assert!(
-            given().all(|n| n >= -1) && (open == 0 || open == 1 && known > 0) && shape::count(&shape) == self.numel(),
+            given().all(|n| n >= -1)
+                && (open == 0 || open == 1 && known > 0)
+                && shape::count(&shape) == self.numel(),
             "reshape: shape {:?} cannot become {:?}: the {} elements must remain, and one extent at most may be -1",
             self.shape(),
             given().collect::<Vec<_>>(),
             self.numel()
         );
-        if shape[..] == *self.shape() { self.clone() } else { Record::new(&RESHAPE, &shape).of(&[self]) }
+        if shape[..] == *self.shape() {
+            self.clone()
+        } else {
+            Record::new(&RESHAPE, &shape).of(&[self])
+        }
     }
 
     /// A new node with the same value and gradient.
@@ -123,8 +141,13 @@ impl Tensor {
         for &axis in axes.as_ref() {
             order.push(self.axis("permute", axis));
         }
-        let complete = order.len() == self.ndim() && (0..order.len()).all(|axis| order.contains(&axis));
-        assert!(complete, "permute: {order:?} must name each axis of shape {:?} once", self.shape());
+        let complete =
+            order.len() == self.ndim() && (0..order.len()).all(|axis| order.contains(&axis));
+        assert!(
+            complete,
+            "permute: {order:?} must name each axis of shape {:?} once",
+            self.shape()
+        );
         let shape: Shape = order.iter().map(|&axis| self.shape()[axis]).collect();
         Record::new(&PERMUTE, &shape).settings(order).of(&[self])
     }
@@ -140,7 +163,11 @@ impl Tensor {
     /// The transpose of a matrix. A vector or a scalar stays as it is.
     #[track_caller]
     pub fn t(&self) -> Self {
-        assert!(self.ndim() <= 2, "t: shape {:?} has more than two axes: use `transpose`", self.shape());
+        assert!(
+            self.ndim() <= 2,
+            "t: shape {:?} has more than two axes: use `transpose`",
+            self.shape()
+        );
         if self.ndim() == 2 { self.transpose(0, 1) } else { self.clone() }
     }
 
@@ -148,10 +175,21 @@ impl Tensor {
     #[track_caller]
     pub fn expand<I: Int>(&self, shape: impl AsRef<[I]>) -> Self {
         let given = || shape.as_ref().iter().map(|extent| extent.signed());
-        let kept = |axis: usize| (axis + self.ndim()).checked_sub(given().len()).map(|axis| self.shape()[axis]);
-        let shape: Option<Shape> = given().enumerate().map(|(axis, n)| if n == -1 { kept(axis) } else { n.try_into().ok() }).collect();
-        let Some(shape) = shape.filter(|shape| shape::broadcast(self.shape(), shape).as_ref() == Some(shape)) else {
-            panic!("expand: shape {:?} cannot become {:?}: only extents of 1 and new leading axes grow", self.shape(), given().collect::<Vec<_>>());
+        let kept = |axis: usize| {
+            (axis + self.ndim()).checked_sub(given().len()).map(|axis| self.shape()[axis])
+        };
+        let shape: Option<Shape> = given()
+            .enumerate()
+            .map(|(axis, n)| if n == -1 { kept(axis) } else { n.try_into().ok() })
+            .collect();
+        let Some(shape) =
+            shape.filter(|shape| shape::broadcast(self.shape(), shape).as_ref() == Some(shape))
+        else {
+            panic!(
+                "expand: shape {:?} cannot become {:?}: only extents of 1 and new leading axes grow",
+                self.shape(),
+                given().collect::<Vec<_>>()
+            );
         };
         Record::new(&EXPAND, &shape).of(&[self])
     }
@@ -159,7 +197,9 @@ impl Tensor {
     /// Reverses the order along `axes`.
     #[track_caller]
     pub fn flip(&self, axes: impl Into<Axes>) -> Self {
-        Record::new(&FLIP, self.shape()).settings([axes.into().mask("flip", self.shape())]).of(&[self])
+        Record::new(&FLIP, self.shape())
+            .settings([axes.into().mask("flip", self.shape())])
+            .of(&[self])
     }
 
     /// `length` positions along `axis`, from `start`. Another start is the same plan.
@@ -167,7 +207,10 @@ impl Tensor {
     pub fn narrow(&self, axis: impl Int, start: usize, length: usize) -> Self {
         let (axis, shape) = (self.axis("narrow", axis), self.shape());
         let fits = start.saturating_add(length) <= shape[axis];
-        assert!(fits, "narrow: {length} positions from {start} do not fit axis {axis} of shape {shape:?}");
+        assert!(
+            fits,
+            "narrow: {length} positions from {start} do not fit axis {axis} of shape {shape:?}"
+        );
         self.sliced(axis, start, length, 1)
     }
 
@@ -179,7 +222,12 @@ impl Tensor {
 
     /// Every `step`th position of [`Self::slice`].
     #[track_caller]
-    pub fn slice_step<I: Int>(&self, axis: impl Int, range: impl RangeBounds<I>, step: usize) -> Self {
+    pub fn slice_step<I: Int>(
+        &self,
+        axis: impl Int,
+        range: impl RangeBounds<I>,
+        step: usize,
+    ) -> Self {
         assert!(step > 0, "slice: the step must be positive");
         let axis = self.axis("slice", axis);
         let extent = self.shape()[axis] as i64;
@@ -187,11 +235,13 @@ impl Tensor {
             let at = if at.signed() < 0 { at.signed() + extent } else { at.signed() };
             at.saturating_add(after).clamp(0, extent) as usize
         };
-        let [start, end] = [(range.start_bound(), 0, 0), (range.end_bound(), 1, extent)].map(|(bound, is_end, open)| match bound {
-            Bound::Included(at) => position(at, is_end),
-            Bound::Excluded(at) => position(at, 1 - is_end),
-            Bound::Unbounded => open as usize,
-        });
+        let [start, end] = [(range.start_bound(), 0, 0), (range.end_bound(), 1, extent)].map(
+            |(bound, is_end, open)| match bound {
+                Bound::Included(at) => position(at, is_end),
+                Bound::Excluded(at) => position(at, 1 - is_end),
+                Bound::Unbounded => open as usize,
+            },
+        );
         let length = end.saturating_sub(start).div_ceil(step);
         self.sliced(axis, start, length, if length > 1 { step } else { 1 })
     }
@@ -207,7 +257,10 @@ impl Tensor {
     pub fn select(&self, axis: impl Int, index: impl Int) -> Self {
         let (axis, index, shape) = (self.axis("select", axis), index.signed(), self.shape());
         let extent = shape[axis] as i64;
-        assert!((-extent..extent).contains(&index), "select: index {index} is out of range for axis {axis} of shape {shape:?}");
+        assert!(
+            (-extent..extent).contains(&index),
+            "select: index {index} is out of range for axis {axis} of shape {shape:?}"
+        );
         self.narrow(axis, index.rem_euclid(extent) as usize, 1).squeeze(axis)
     }
 

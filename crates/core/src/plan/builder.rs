@@ -3,7 +3,9 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Binary, Check, Id, Limits, Lines, Opaque, Operand, Pattern, Primitive, Scalar, Site, Value};
+use super::{
+    Binary, Check, Id, Limits, Lines, Opaque, Operand, Pattern, Primitive, Scalar, Site, Value,
+};
 use crate::dtype::Kind;
 use crate::operation::Word;
 use crate::shape::{self, Shape};
@@ -54,7 +56,13 @@ impl Builder {
     }
 
     /// Adds a value whose inputs need no rearranging.
-    pub(crate) fn add(&mut self, primitive: Primitive, inputs: &[Id], shape: &[usize], kind: Kind) -> Array {
+    pub(crate) fn add(
+        &mut self,
+        primitive: Primitive,
+        inputs: &[Id],
+        shape: &[usize],
+        kind: Kind,
+    ) -> Array {
         let count = shape::count(shape);
         let anchored = match &primitive {
             Primitive::Fill(_) | Primitive::Iota | Primitive::Faulted => 0,
@@ -114,7 +122,9 @@ impl Builder {
         let value = &self.values[base];
         match value.primitive {
             Primitive::Fill(scalar) => self.add(Primitive::Fill(scalar), &[], shape, value.kind),
-            _ if pattern == Pattern::identity(value.count) => Array { id: base, shape: shape.into() },
+            _ if pattern == Pattern::identity(value.count) => {
+                Array { id: base, shape: shape.into() }
+            }
             _ => self.add(Primitive::View(pattern), &[base], shape, value.kind.loaded()),
         }
     }
@@ -159,7 +169,13 @@ impl Builder {
     }
 
     /// An elementwise primitive. It broadcasts its operands and inherits their layout.
-    pub(crate) fn map(&mut self, primitive: Primitive, operands: &[Array], shape: &[usize], kind: Kind) -> Array {
+    pub(crate) fn map(
+        &mut self,
+        primitive: Primitive,
+        operands: &[Array],
+        shape: &[usize],
+        kind: Kind,
+    ) -> Array {
         let operands: Vec<_> = operands.iter().map(|x| self.broadcast(x, shape)).collect();
         let order = self.order(&operands);
         let operands: Vec<_> = operands.iter().map(|x| self.permute(x, &order)).collect();
@@ -187,16 +203,26 @@ impl Builder {
     pub(crate) fn reduce(&mut self, op: Binary, x: &Array, mask: usize) -> Array {
         let folded = |axis: usize| mask >> axis & 1 == 1;
         if x.shape.contains(&0) {
-            let kept: Shape = x.shape.iter().enumerate().map(|(axis, &n)| if folded(axis) { 1 } else { n }).collect();
+            let kept: Shape = x
+                .shape
+                .iter()
+                .enumerate()
+                .map(|(axis, &n)| if folded(axis) { 1 } else { n })
+                .collect();
             return self.zeros(&kept, self.kind(x));
         }
         let mut order = self.order(std::slice::from_ref(x));
         // The kept axes that follow the last folded one in memory are the lines' inner side.
-        let end = order.iter().rposition(|&axis| folded(axis) && x.shape[axis] > 1).map_or(0, |at| at + 1);
+        let end = order
+            .iter()
+            .rposition(|&axis| folded(axis) && x.shape[axis] > 1)
+            .map_or(0, |at| at + 1);
         let inner = order[end..].iter().map(|&axis| x.shape[axis]).product();
         order[..end].sort_by_key(|&axis| folded(axis));
-        let kept: Shape = order.iter().map(|&axis| if folded(axis) { 1 } else { x.shape[axis] }).collect();
-        let length = (0..x.shape.len()).filter(|&axis| folded(axis)).map(|axis| x.shape[axis]).product();
+        let kept: Shape =
+            order.iter().map(|&axis| if folded(axis) { 1 } else { x.shape[axis] }).collect();
+        let length =
+            (0..x.shape.len()).filter(|&axis| folded(axis)).map(|axis| x.shape[axis]).product();
         let lines = Lines { outer: shape::count(&kept) / inner, length, inner };
         let kind = self.kind(x);
         let result = if length <= UNROLLED_LENGTH {
@@ -218,7 +244,8 @@ impl Builder {
     /// `x`, with the coordinate along each listed axis given by an array that broadcasts to `shape`.
     pub(crate) fn take(&mut self, x: &Array, indices: &[(usize, Array)], shape: &[usize]) -> Array {
         let strides_of = |pattern: &Pattern| {
-            let axes = pattern.per_axis(&x.shape).filter(|axes| axes.iter().all(|a| a.dims.len() <= 1))?;
+            let axes =
+                pattern.per_axis(&x.shape).filter(|axes| axes.iter().all(|a| a.dims.len() <= 1))?;
             Some(axes.iter().map(|axis| axis.last().stride).collect::<Vec<_>>())
         };
         let (source, pattern) = self.base(x);
@@ -229,7 +256,8 @@ impl Builder {
         let order = pattern.axis_order(&x.shape).unwrap_or_else(|| (0..shape.len()).collect());
         let ordered: Shape = order.iter().map(|&axis| shape[axis]).collect();
         let given = |axis: usize| indices.iter().any(|(indexed, _)| *indexed == axis);
-        let own = order.iter().map(|&axis| (shape[axis], if given(axis) { 0 } else { strides[axis] }));
+        let own =
+            order.iter().map(|&axis| (shape[axis], if given(axis) { 0 } else { strides[axis] }));
         let own = Pattern { offset: pattern.offset, shifts: pattern.shifts, ..Pattern::new(own) };
         let iota = self.add(Primitive::Iota, &[], &[self.values[source].count], Kind::Int);
         let mut address = self.view(&iota, own, &ordered);
@@ -245,14 +273,25 @@ impl Builder {
     }
 
     /// `arrange(x)` as a batch of matrices. `x` is copied unless rows or columns are runs in memory.
-    pub(crate) fn operand(&mut self, x: &Array, [outer, inner]: [usize; 2], arrange: impl Fn(&mut Self, &Array) -> Array) -> Operand {
+    pub(crate) fn operand(
+        &mut self,
+        x: &Array,
+        [outer, inner]: [usize; 2],
+        arrange: impl Fn(&mut Self, &Array) -> Array,
+    ) -> Operand {
         let arranged = arrange(self, x);
         let runs = |side: &Pattern| side.dims.is_empty() || matches!(side.last().stride, 0 | 1);
         let in_place = |builder: &Self, x: &Array| {
             let (source, pattern) = builder.base(x);
             let (rest, inner) = pattern.split(inner)?;
             let (batch, outer) = rest.split(outer)?;
-            (runs(&outer) || runs(&inner)).then_some(Operand { source, batch, outer, inner, patches: None })
+            (runs(&outer) || runs(&inner)).then_some(Operand {
+                source,
+                batch,
+                outer,
+                inner,
+                patches: None,
+            })
         };
         // A copy in `x`'s own order serves the forward product and the gradient's alike.
         let found = in_place(self, &arranged).or_else(|| {
@@ -263,7 +302,13 @@ impl Builder {
         found.expect("a matrix that is stored densely has runs")
     }
 
-    pub(crate) fn opaque(&mut self, opaque: Opaque, inputs: &[Array], shape: &[usize], kind: Kind) -> Array {
+    pub(crate) fn opaque(
+        &mut self,
+        opaque: Opaque,
+        inputs: &[Array],
+        shape: &[usize],
+        kind: Kind,
+    ) -> Array {
         let ids: Vec<_> = inputs.iter().map(|x| self.dense(x).id).collect();
         self.add(Primitive::Opaque(opaque), &ids, shape, kind)
     }

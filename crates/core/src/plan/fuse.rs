@@ -5,7 +5,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::inline::inline;
 use super::program::intern;
 use super::{
-    Code, Id, Instruction, Kernel, Level, Limits, MAX_ROW_LENGTH, Pattern, Primitive, Store, Value, Work,
+    Code, Id, Instruction, Kernel, Level, Limits, MAX_ROW_LENGTH, Pattern, Primitive, Store, Value,
+    Work,
 };
 
 /// Longer programs spill registers and compile slowly.
@@ -34,10 +35,18 @@ struct Fuser<'a> {
 }
 
 /// The kernels that compute `outputs`, in order.
-pub(super) fn fuse(values: &[Value], roots: &[bool], outputs: &[Id], limits: &Limits) -> Vec<Kernel> {
+pub(super) fn fuse(
+    values: &[Value],
+    roots: &[bool],
+    outputs: &[Id],
+    limits: &Limits,
+) -> Vec<Kernel> {
     let computed = |&id: &Id| roots[id] && !matches!(values[id].primitive, Primitive::Input(_));
     let mut sprung = FxHashSet::default();
-    let singles: Vec<_> = (0..values.len()).filter(computed).map(|id| alone(values, roots, &mut sprung, id)).collect();
+    let singles: Vec<_> = (0..values.len())
+        .filter(computed)
+        .map(|id| alone(values, roots, &mut sprung, id))
+        .collect();
     let mut fuser = Fuser {
         values,
         limits,
@@ -78,10 +87,13 @@ fn alone(values: &[Value], roots: &[bool], sprung: &mut FxHashSet<Id>, root: Id)
 impl Fuser<'_> {
     fn place(&mut self, single: Kernel) {
         let (root, sources) = (single.stores[0].value, single.sources());
-        let mut needed: Vec<_> = sources.iter().filter_map(|&source| self.group_of[source]).collect();
+        let mut needed: Vec<_> =
+            sources.iter().filter_map(|&source| self.group_of[source]).collect();
         let loads: Vec<_> = (single.codes())
             .filter_map(|code| match code {
-                Code::Load(source, pattern) if pattern.distinct() == pattern.count() => Some((*source, pattern.clone())),
+                Code::Load(source, pattern) if pattern.distinct() == pattern.count() => {
+                    Some((*source, pattern.clone()))
+                }
                 _ => None,
             })
             .collect();
@@ -109,7 +121,10 @@ impl Fuser<'_> {
             Some(group) => (group.kernel, group.time) = (kernel, self.clock),
             None => self.groups.push(Group { kernel, time: self.clock, awaited: false }),
         }
-        needed.into_iter().filter(|&group| group != index).for_each(|group| self.groups[group].awaited = true);
+        needed
+            .into_iter()
+            .filter(|&group| group != index)
+            .for_each(|group| self.groups[group].awaited = true);
         for source in sources.into_iter().filter(|&source| self.group_of[source] == Some(index)) {
             self.outside_readers[source] -= 1;
         }
@@ -136,17 +151,24 @@ impl Fuser<'_> {
         let mut registers = Vec::with_capacity(guest.program.len());
         for instruction in &guest.program {
             let mut instruction = instruction.clone();
-            instruction.code.operands_mut().into_iter().for_each(|register| *register = registers[*register]);
+            instruction
+                .code
+                .operands_mut()
+                .into_iter()
+                .for_each(|register| *register = registers[*register]);
             if instruction.level == Level::Element {
                 instruction.level = guest_level;
             }
-            let made_here = host.stores.iter().find(|store| Some(store.value) == instruction.code.source());
+            let made_here =
+                host.stores.iter().find(|store| Some(store.value) == instruction.code.source());
             registers.push(match made_here {
                 Some(store) => self.forward(&mut kernel, store, instruction)?,
                 None => intern(&mut kernel.program, instruction),
             });
         }
-        kernel.stores.push(Store { register: registers[guest.stores[0].register], ..guest.stores[0] });
+        kernel
+            .stores
+            .push(Store { register: registers[guest.stores[0].register], ..guest.stores[0] });
 
         let is_stored = |store: &&Store| {
             self.outside_readers[store.value] > usize::from(guest_sources.contains(&store.value))
@@ -170,7 +192,9 @@ impl Fuser<'_> {
         }
         match (kernel.program[store.register].level, load.level, &kernel.work) {
             (made, wanted, _) if made == wanted => pattern.is_identity().then_some(store.register),
-            (Level::Line, _, Work::Reduce(rows)) if rows.inner == 1 && rows.length <= MAX_ROW_LENGTH => {
+            (Level::Line, _, Work::Reduce(rows))
+                if rows.inner == 1 && rows.length <= MAX_ROW_LENGTH =>
+            {
                 let along_rows = *pattern == Pattern::new([(rows.outer, 1), (rows.length, 0)]);
                 let spread = Instruction { code: Code::Spread(store.register), ..load };
                 along_rows.then(|| intern(&mut kernel.program, spread))

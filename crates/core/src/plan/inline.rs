@@ -3,7 +3,9 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::program::intern;
-use super::{Binary, Code, Id, Instruction, Level, Pattern, Primitive, Program, Register, Scalar, Value};
+use super::{
+    Binary, Code, Id, Instruction, Level, Pattern, Primitive, Program, Register, Scalar, Value,
+};
 use crate::dtype::Kind;
 
 /// Which element of a value is wanted: a pattern of the kernel's index, or of a register.
@@ -23,15 +25,25 @@ struct Inliner<'a> {
 }
 
 /// The program that computes `root`, and the register of its result.
-pub(super) fn inline(values: &[Value], roots: &[bool], sprung: &mut FxHashSet<Id>, root: Id) -> (Program, Register) {
-    let mut inliner = Inliner { values, roots, sprung, program: Program::new(), known: FxHashMap::default() };
+pub(super) fn inline(
+    values: &[Value],
+    roots: &[bool],
+    sprung: &mut FxHashSet<Id>,
+    root: Id,
+) -> (Program, Register) {
+    let mut inliner =
+        Inliner { values, roots, sprung, program: Program::new(), known: FxHashMap::default() };
     let everywhere = |id: Id| Position { from: None, pattern: Pattern::identity(values[id].count) };
     let value = &values[root];
     let result = match value.primitive {
         Primitive::Product(_) => inliner.emit(Code::Product, Kind::Float),
         Primitive::Reduce(op, _) => {
             let element = inliner.read(value.inputs[0], &everywhere(value.inputs[0]));
-            let fold = Instruction { code: Code::Reduce(op, element), kind: value.kind, level: Level::Line };
+            let fold = Instruction {
+                code: Code::Reduce(op, element),
+                kind: value.kind,
+                level: Level::Line,
+            };
             intern(&mut inliner.program, fold)
         }
         _ => inliner.compute(root, &everywhere(root)),
@@ -54,7 +66,9 @@ impl Inliner<'_> {
     }
 
     fn index(&mut self, at: &Position) -> Register {
-        let Some(mut rest) = at.from else { return self.emit(Code::Index(at.pattern.clone()), Kind::Int) };
+        let Some(mut rest) = at.from else {
+            return self.emit(Code::Index(at.pattern.clone()), Kind::Int);
+        };
         let start = Pattern { dims: Default::default(), ..at.pattern.clone() };
         let mut sum = self.emit(Code::Index(start), Kind::Int);
         for (place, dim) in at.pattern.dims.iter().enumerate().rev() {
@@ -92,8 +106,17 @@ impl Inliner<'_> {
         if self.sprung.contains(&id) {
             return self.read(inputs[1], at);
         }
-        let unrepeated = Pattern::new(at.pattern.dims.iter().filter(|dim| dim.stride != 0).map(|dim| (dim.extent, dim.stride)));
-        if matches!(primitive, Primitive::Trap(_)) && at.from.is_none() && unrepeated.is_permutation_of(*count) {
+        let unrepeated = Pattern::new(
+            at.pattern
+                .dims
+                .iter()
+                .filter(|dim| dim.stride != 0)
+                .map(|dim| (dim.extent, dim.stride)),
+        );
+        if matches!(primitive, Primitive::Trap(_))
+            && at.from.is_none()
+            && unrepeated.is_permutation_of(*count)
+        {
             self.sprung.insert(id);
         }
         let mut input = |number: usize| self.read(inputs[number], at);
@@ -114,7 +137,10 @@ impl Inliner<'_> {
                 };
                 return self.read(inputs[0], &behind);
             }
-            Primitive::Input(_) | Primitive::Reduce(..) | Primitive::Product(_) | Primitive::Opaque(_) => {
+            Primitive::Input(_)
+            | Primitive::Reduce(..)
+            | Primitive::Product(_)
+            | Primitive::Opaque(_) => {
                 unreachable!("{primitive:?} is always a root")
             }
         };

@@ -73,7 +73,9 @@ impl Kernel {
     pub fn words(&self) -> Vec<usize> {
         let mut words: Vec<_> = self.codes().flat_map(Code::words).collect();
         if let Work::Product(product) = &self.work {
-            words.extend(product.left.batch.shifts.iter().chain(&product.right.batch.shifts).map(|s| s.word));
+            words.extend(
+                product.left.batch.shifts.iter().chain(&product.right.batch.shifts).map(|s| s.word),
+            );
         }
         distinct(words)
     }

@@ -29,7 +29,13 @@ impl Builder {
     }
 
     /// Lowers `node`, given its inputs as tensors (for their types) and as arrays.
-    pub(super) fn lower(&mut self, node: &Node, tensors: &[Tensor], inputs: &[Array], words: &[Word]) -> Array {
+    pub(super) fn lower(
+        &mut self,
+        node: &Node,
+        tensors: &[Tensor],
+        inputs: &[Array],
+        words: &[Word],
+    ) -> Array {
         let (shape, settings, kind) = (&node.shape[..], &node.settings[..], Kind::of(node.dtype));
         if shape::count(shape) == 0 {
             return self.zeros(shape, kind);
@@ -45,7 +51,10 @@ impl Builder {
                 let device = &node.device;
                 let result = context::expanding(|| {
                     let symbol = |(x, array): (&Tensor, &Array)| {
-                        Record::new(&SYMBOL, x.shape()).dtype(x.dtype()).settings([array.id]).source(device)
+                        Record::new(&SYMBOL, x.shape())
+                            .dtype(x.dtype())
+                            .settings([array.id])
+                            .source(device)
                     };
                     let inputs: Vec<_> = tensors.iter().zip(inputs).map(symbol).collect();
                     expand(&Call { inputs: &inputs, settings, words, shape, device })

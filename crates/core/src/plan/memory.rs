@@ -18,7 +18,12 @@ struct Planner<'a> {
 }
 
 /// The slots, and the slot of each stored value. `overwritable` says which inputs die in this run.
-pub(super) fn assign(values: &[Value], kernels: &[Kernel], outputs: &[Id], overwritable: &[bool]) -> (Vec<Slot>, Vec<usize>) {
+pub(super) fn assign(
+    values: &[Value],
+    kernels: &[Kernel],
+    outputs: &[Id],
+    overwritable: &[bool],
+) -> (Vec<Slot>, Vec<usize>) {
     let mut planner = Planner {
         values,
         slots: Vec::new(),
@@ -46,14 +51,18 @@ impl Planner<'_> {
     fn run(&mut self, time: usize, kernel: &Kernel) {
         let mut dying = kernel.sources();
         dying.retain(|&source| {
-            let ours = self.slots[self.slot_of[source]].input.is_none_or(|number| self.overwritable[number]);
+            let ours = self.slots[self.slot_of[source]]
+                .input
+                .is_none_or(|number| self.overwritable[number]);
             ours && self.last_read[source] == time && !self.is_output[source]
         });
         for store in &kernel.stores {
             // An update lands on the value that it replaces, so each step binds the same buffers.
             let inputs = &self.values[store.value].inputs;
-            let fitting = (0..dying.len()).filter(|&at| self.can_overwrite(kernel, store, dying[at]));
-            self.slot_of[store.value] = match fitting.min_by_key(|&at| !inputs.contains(&dying[at])) {
+            let fitting =
+                (0..dying.len()).filter(|&at| self.can_overwrite(kernel, store, dying[at]));
+            self.slot_of[store.value] = match fitting.min_by_key(|&at| !inputs.contains(&dying[at]))
+            {
                 Some(at) => self.slot_of[dying.remove(at)],
                 None => self.claim(store.value),
             };

@@ -113,21 +113,30 @@ impl Plan {
             if let Some(Extra::Failure(error)) = node.extra.as_deref() {
                 return Err(error.clone());
             }
-            check_size(walk, number, crate::shape::count(&node.shape).saturating_mul(4), 4 * MAX_ELEMENTS)?;
+            check_size(
+                walk,
+                number,
+                crate::shape::count(&node.shape).saturating_mul(4),
+                4 * MAX_ELEMENTS,
+            )?;
             (builder.origin, builder.replayed) = (number, node.replayed);
             arrays[number] = Some(if entry.is_input {
                 builder.input(number, node)
             } else {
                 let edges = walk.inputs(entry).iter();
-                let tensors: Vec<_> = edges.clone().map(|&input| walk.entries[input].tensor.clone()).collect();
+                let tensors: Vec<_> =
+                    edges.clone().map(|&input| walk.entries[input].tensor.clone()).collect();
                 let inputs: Vec<_> = edges.filter_map(|&input| arrays[input].clone()).collect();
-                let words: Vec<_> = (entry.first_word as u32..).take(node.words.len()).map(Word::Slot).collect();
+                let words: Vec<_> =
+                    (entry.first_word as u32..).take(node.words.len()).map(Word::Slot).collect();
                 let array = builder.lower(node, &tensors, &inputs, &words);
                 if trap_nan { builder.trap_nan(node, array) } else { array }
             });
         }
         let mut outputs = Vec::new();
-        for (node, array) in arrays.iter().flatten().enumerate().filter(|(node, _)| walk.entries[*node].store) {
+        for (node, array) in
+            arrays.iter().flatten().enumerate().filter(|(node, _)| walk.entries[*node].store)
+        {
             (builder.origin, builder.replayed) = (node, false);
             let stored = (!array.shape.contains(&0)).then(|| builder.output(array));
             let (value, layout) = stored.unzip();
@@ -141,7 +150,9 @@ impl Plan {
         let kept: Vec<_> = outputs.iter().filter_map(|output| output.value).collect();
         let roots = roots::choose(&values, &kept, limits);
         let kernels = fuse::fuse(&values, &roots, &kept, limits);
-        for value in kernels.iter().flat_map(|kernel| &kernel.stores).map(|store| &values[store.value]) {
+        for value in
+            kernels.iter().flat_map(|kernel| &kernel.stores).map(|store| &values[store.value])
+        {
             check_size(walk, value.origin, value.bytes(), limits.buffer_bytes)?;
         }
         let overwritable: Vec<_> = walk.entries.iter().map(|entry| entry.overwritable).collect();

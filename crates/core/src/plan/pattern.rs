@@ -164,7 +164,9 @@ impl Pattern {
         let mut wide: Shape = (0..shape.len()).filter(|&axis| shape[axis] > 1).collect();
         wide.sort_by_key(|&axis| -axes[axis].dims[0].stride.abs());
         let mut wide = wide.into_iter();
-        (0..shape.len()).map(|axis| if shape[axis] > 1 { wide.next() } else { Some(axis) }).collect()
+        (0..shape.len())
+            .map(|axis| if shape[axis] > 1 { wide.next() } else { Some(axis) })
+            .collect()
     }
 
     /// Applies `self` and then `next`, if one pattern can: no digit of `next` may carry.
@@ -172,7 +174,8 @@ impl Pattern {
         let mut composer = Composer { next: &next.dims, reach: smallvec![0; next.dims.len()] };
         // Flipped digits are measured from their far end, where the result is lowest.
         let all = self.dims.iter().chain(self.shifts.iter().map(|shift| &shift.dim));
-        let lowest = self.offset + all.map(|d| (d.extent as i64 - 1) * d.stride.min(0)).sum::<i64>();
+        let lowest =
+            self.offset + all.map(|d| (d.extent as i64 - 1) * d.stride.min(0)).sum::<i64>();
         let mut result = Self { shifts: next.shifts.clone(), ..Self::default() };
         result.offset = next.offset + composer.advance(lowest, 1);
         let mut place = |result: &mut Self, extent: usize, step: i64| {
@@ -243,12 +246,15 @@ mod tests {
 
     /// A random pattern whose results are all below the returned size.
     fn random_pattern(rng: &mut impl RngExt, word: usize) -> (Pattern, usize) {
-        let mut dim = || (rng.random_range(1..5), [0, 1, 2, 3, 4, 6, 12, -1, -4][rng.random_range(0..9)]);
+        let mut dim =
+            || (rng.random_range(1..5), [0, 1, 2, 3, 4, 6, 12, -1, -4][rng.random_range(0..9)]);
         let mut pattern = Pattern::new([dim(), dim(), dim()]);
         let (extent, stride) = dim();
         pattern.shifts.push(Shift { word, dim: Dim { extent: extent.min(2), stride } });
         let dims = || pattern.dims.iter().chain([&pattern.shifts[0].dim]);
-        let reach = |sign: i64| dims().map(|d| (d.extent as i64 - 1) * (d.stride * sign).max(0)).sum::<i64>();
+        let reach = |sign: i64| {
+            dims().map(|d| (d.extent as i64 - 1) * (d.stride * sign).max(0)).sum::<i64>()
+        };
         let (below, above) = (reach(-1), reach(1));
         (pattern.moved(below), (below + above + 1) as usize)
     }
@@ -258,7 +264,8 @@ mod tests {
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(0);
         let mut composed = 0;
         for _ in 0..50_000 {
-            let ((first, size), (next, _)) = (random_pattern(&mut rng, 0), random_pattern(&mut rng, 1));
+            let ((first, size), (next, _)) =
+                (random_pattern(&mut rng, 0), random_pattern(&mut rng, 1));
             let Some(both) = (size <= next.count()).then(|| first.then(&next)).flatten() else {
                 continue;
             };

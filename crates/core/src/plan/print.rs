@@ -6,12 +6,15 @@ use super::{Code, Level, Lines, Opaque, Pattern, Plan, Work};
 
 impl Display for Pattern {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let dims: Vec<_> = self.dims.iter().map(|dim| format!("{}×{}", dim.extent, dim.stride)).collect();
+        let dims: Vec<_> =
+            self.dims.iter().map(|dim| format!("{}×{}", dim.extent, dim.stride)).collect();
         write!(f, "[{}]", dims.join(", "))?;
         if self.offset != 0 {
             write!(f, "{:+}", self.offset)?;
         }
-        self.shifts.iter().try_for_each(|shift| write!(f, "+word{}×{}", shift.word, shift.dim.stride))
+        self.shifts
+            .iter()
+            .try_for_each(|shift| write!(f, "+word{}×{}", shift.word, shift.dim.stride))
     }
 }
 
@@ -37,7 +40,13 @@ impl Display for Work {
             Self::Opaque(Opaque::Sort(lines), _) => write!(f, "sort {lines}"),
             Self::Opaque(Opaque::Scatter { lines, .. }, _) => write!(f, "scatter {lines}"),
             Self::Opaque(Opaque::Tiles(transform), _) => {
-                write!(f, "{:?} {} tiles {}", transform.role, if transform.to_tiles { "to" } else { "from" }, transform.plane())
+                write!(
+                    f,
+                    "{:?} {} tiles {}",
+                    transform.role,
+                    if transform.to_tiles { "to" } else { "from" },
+                    transform.plane()
+                )
             }
             Self::Opaque(Opaque::Custom(kernel), _) => write!(f, "kernel {}", kernel.name()),
         }
@@ -48,7 +57,11 @@ impl Display for Plan {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         let moved: usize = self.kernels.iter().map(|kernel| self.bytes_moved(kernel)).sum();
         let peak: usize = self.slots.iter().map(|slot| slot.bytes).sum();
-        writeln!(f, "{} kernels, {moved} bytes moved, {peak} bytes at the peak", self.kernels.len())?;
+        writeln!(
+            f,
+            "{} kernels, {moved} bytes moved, {peak} bytes at the peak",
+            self.kernels.len()
+        )?;
         let name = |id: usize| format!("v{id}@{}", self.slot_of[id]);
         for kernel in &self.kernels {
             let operands: Vec<_> = kernel.operands().into_iter().map(name).collect();

@@ -16,7 +16,8 @@ pub struct Product {
 impl Product {
     /// The batch count, rows, columns and depth.
     pub fn sizes(&self) -> [usize; 4] {
-        [&self.left.batch, &self.left.outer, &self.right.outer, &self.left.inner].map(Pattern::count)
+        [&self.left.batch, &self.left.outer, &self.right.outer, &self.left.inner]
+            .map(Pattern::count)
     }
 }
 
@@ -50,11 +51,19 @@ impl Operand {
     /// The address of each element along the inner index, or `None` in the padding.
     ///
     /// `start` is the batch pattern's offset in this run. This is the definition, not a fast path.
-    pub fn addresses(&self, batch: usize, outer: usize, start: i64) -> impl Iterator<Item = Option<usize>> {
-        let (first, bounds) = (start + self.batch.digits_at(batch) + self.outer.digits_at(outer), self.bounds());
+    pub fn addresses(
+        &self,
+        batch: usize,
+        outer: usize,
+        start: i64,
+    ) -> impl Iterator<Item = Option<usize>> {
+        let (first, bounds) =
+            (start + self.batch.digits_at(batch) + self.outer.digits_at(outer), self.bounds());
         (0..self.inner.count()).map(move |inner| {
-            let coordinate = |b: &Bound| b.outer.digits_at(outer) + b.inner.digits_at(inner) + b.inner.offset;
-            let inside = bounds.iter().all(|bound| (0..bound.limit as i64).contains(&coordinate(bound)));
+            let coordinate =
+                |b: &Bound| b.outer.digits_at(outer) + b.inner.digits_at(inner) + b.inner.offset;
+            let inside =
+                bounds.iter().all(|bound| (0..bound.limit as i64).contains(&coordinate(bound)));
             inside.then(|| (first + self.inner.digits_at(inner)) as usize)
         })
     }

@@ -54,7 +54,9 @@ impl Code {
 
     pub(super) fn operands_mut(&mut self) -> SmallVec<[&mut Register; 3]> {
         match self {
-            Self::Gather(_, a) | Self::Unary(_, a) | Self::Reduce(_, a) | Self::Spread(a) => smallvec![a],
+            Self::Gather(_, a) | Self::Unary(_, a) | Self::Reduce(_, a) | Self::Spread(a) => {
+                smallvec![a]
+            }
             Self::Binary(_, a, b) | Self::Trap(_, a, b) => smallvec![a, b],
             Self::Select(a, b, c) => smallvec![a, b, c],
             _ => smallvec![],
@@ -73,7 +75,9 @@ impl Code {
     pub fn words(&self) -> SmallVec<[usize; 3]> {
         match self {
             Self::Scalar(Scalar::Word(word)) | Self::Trap(word, ..) => smallvec![*word],
-            Self::Index(pattern) | Self::Load(_, pattern) => pattern.shifts.iter().map(|s| s.word).collect(),
+            Self::Index(pattern) | Self::Load(_, pattern) => {
+                pattern.shifts.iter().map(|s| s.word).collect()
+            }
             _ => smallvec![],
         }
     }

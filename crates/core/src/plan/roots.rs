@@ -83,9 +83,13 @@ impl Chooser<'_> {
             if !self.is_live(id) {
                 continue;
             }
-            self.root[id] |= matches!(value.primitive, Input(_) | Copy { .. } | Reduce(..) | Product(_) | Opaque(_));
+            self.root[id] |= matches!(
+                value.primitive,
+                Input(_) | Copy { .. } | Reduce(..) | Product(_) | Opaque(_)
+            );
             stored_inputs(value).iter().for_each(|&input| self.root[input] = true);
-            let mut user = if self.users[id] == Users::Many { Users::One(id) } else { self.users[id] };
+            let mut user =
+                if self.users[id] == Users::Many { Users::One(id) } else { self.users[id] };
             if let View(pattern) = &value.primitive {
                 let (input, base) = (value.inputs[0], &self.values[value.inputs[0]]);
                 user = self.users[id];
@@ -114,7 +118,10 @@ impl Chooser<'_> {
             Primitive::View(pattern) => {
                 sum.words.extend(pattern.shifts.iter().map(|shift| shift.word));
                 // Views that did not fold into one cost divisions.
-                sum.cost = 8 * usize::from(matches!(self.values[value.inputs[0]].primitive, Primitive::View(_)));
+                sum.cost = 8 * usize::from(matches!(
+                    self.values[value.inputs[0]].primitive,
+                    Primitive::View(_)
+                ));
             }
             Primitive::Unary(op) => sum.cost = op.cost(),
             Primitive::Binary(op) => sum.cost = op.cost(),
@@ -128,7 +135,11 @@ impl Chooser<'_> {
             } else {
                 let part = &self.footprints[input];
                 // Work on a single element is the same for the whole kernel.
-                sum.cost += if self.values[input].count == 1 && value.count > 1 { part.cost / 8 } else { part.cost };
+                sum.cost += if self.values[input].count == 1 && value.count > 1 {
+                    part.cost / 8
+                } else {
+                    part.cost
+                };
                 extend_distinct(&mut sum.loads, part.loads.iter().copied());
                 extend_distinct(&mut sum.words, part.words.iter().copied());
                 sum.traps |= part.traps;
@@ -168,13 +179,21 @@ impl Chooser<'_> {
         if footprint.loads.is_empty() {
             return self.users[id] == Users::Many && footprint.cost > 3 * REPEATABLE_COST;
         }
-        let loaded: usize = footprint.loads.iter().map(|&load| self.values[load].count.min(value.count)).sum();
+        let loaded: usize =
+            footprint.loads.iter().map(|&load| self.values[load].count.min(value.count)).sum();
         // Storing this value in place of a product that nothing else needs is free.
         let replaces_product = footprint.loads.iter().any(|&load| {
-            matches!(self.values[load].primitive, Primitive::Product(_)) && self.users[load] == Users::One(id)
+            matches!(self.values[load].primitive, Primitive::Product(_))
+                && self.users[load] == Users::One(id)
         });
-        let dear = footprint.cost > REPEATABLE_COST || (value.count > 1 && 4 * loaded > 7 * value.count);
-        let repeated = footprint.cost > TRIVIAL_COST || footprint.loads.len() > 1;
+        let dear =
+            footprint.cost > REPEATABLE_COST || (value.count > 1 && 4 * loaded > 7 * value.count);
+        // What follows a reduction is free in that kernel, once for each line.
+        let ends_reduction =
+            |&load: &Id| matches!(self.values[load].primitive, Primitive::Reduce(..));
+        let repeated = footprint.cost > TRIVIAL_COST
+            || footprint.loads.len() > 1
+            || footprint.loads.iter().any(ends_reduction);
         (self.users[id] == Users::Many && (dear || replaces_product))
             || (self.broadcast[id] && value.count > 1 && repeated)
     }

@@ -34,7 +34,10 @@ impl PlanCache {
     pub fn insert(&mut self, key: &[usize], cached: Cached) -> &mut Cached {
         self.values += cached.plan.values.len();
         while self.plans.len() >= MAX_PLANS || self.values > MAX_VALUES {
-            let Some((stale, _)) = self.plans.iter().min_by_key(|(_, cached)| cached.used_at) else { break };
+            let Some((stale, _)) = self.plans.iter().min_by_key(|(_, cached)| cached.used_at)
+            else {
+                break;
+            };
             self.values -= self.plans.remove(&stale.clone()).map_or(0, |old| old.plan.values.len());
         }
         self.plans.entry(key.into()).or_insert(cached)

@@ -52,7 +52,11 @@ impl Engine {
 
     pub fn stats(&self) -> Stats {
         let counters = self.backend.counters();
-        let mut stats = Stats { shaders_compiled: counters.shaders_compiled, device_time: counters.device_time, ..self.stats };
+        let mut stats = Stats {
+            shaders_compiled: counters.shaders_compiled,
+            device_time: counters.device_time,
+            ..self.stats
+        };
         self.pool.report(&mut stats);
         stats
     }
@@ -68,7 +72,11 @@ impl Engine {
     pub fn upload(&mut self, kind: Kind, bytes: &[u8]) -> Result<Option<Arc<Allocation>>> {
         let limit = self.limits.buffer_bytes;
         if bytes.len() > limit {
-            let origin = Origin { operation: "upload", location: std::panic::Location::caller(), backward: false };
+            let origin = Origin {
+                operation: "upload",
+                location: std::panic::Location::caller(),
+                backward: false,
+            };
             return Err(Error::TooLarge { origin, bytes: bytes.len(), limit });
         }
         if bytes.is_empty() {
@@ -99,7 +107,9 @@ impl Engine {
     pub fn report_fault(&mut self) -> Result<()> {
         let Some(fault) = self.backend.take_fault()? else { return Ok(()) };
         Err(match self.sites.iter().find(|(_, site)| **site == fault.site) {
-            Some((&(origin, Check::IndexBelow(size)), _)) => Error::IndexOutOfRange { origin, index: fault.value.cast_signed(), size },
+            Some((&(origin, Check::IndexBelow(size)), _)) => {
+                Error::IndexOutOfRange { origin, index: fault.value.cast_signed(), size }
+            }
             Some((&(origin, Check::Nan), _)) => Error::NotANumber { origin },
             None => Error::backend(format!("the device reported an unknown fault, {fault:?}")),
         })
@@ -144,22 +154,37 @@ impl Engine {
         walk.words.extend(&plan.own_words);
         for site in &plan.sites {
             let next = self.sites.len() as u32 + 1;
-            walk.words[site.word] = *self.sites.entry((walk.entries[site.origin].tensor.0.origin, site.check)).or_insert(next);
+            walk.words[site.word] = *self
+                .sites
+                .entry((walk.entries[site.origin].tensor.0.origin, site.check))
+                .or_insert(next);
         }
 
-        let mut take = |bytes| self.pool.take(&mut *self.backend, bytes, self.limits.buffer_bytes).map(Arc::new);
+        let mut take = |bytes| {
+            self.pool.take(&mut *self.backend, bytes, self.limits.buffer_bytes).map(Arc::new)
+        };
         let mut allocations = Vec::with_capacity(plan.slots.len() + 1);
         for slot in &plan.slots {
-            let given = slot.input.and_then(|input| walk.entries[input].tensor.0.storage.get()?.allocation.clone());
+            let given = slot
+                .input
+                .and_then(|input| walk.entries[input].tensor.0.storage.get()?.allocation.clone());
             allocations.push(given.map_or_else(|| take(slot.bytes), Ok)?);
         }
         if scratch_bytes > 0 {
             allocations.push(take(scratch_bytes)?);
         }
-        let buffers: Vec<&Memory> = allocations.iter().map(|allocation| allocation.memory()).collect();
+        let buffers: Vec<&Memory> =
+            allocations.iter().map(|allocation| allocation.memory()).collect();
         let origin = |number: usize| walk.entries[number].tensor.0.origin;
         let kernels = 0..plan.kernels.len();
-        let launch = Launch { plan, kernels, buffers: &buffers, words: &walk.words, origin: &origin, timed: start.is_some() };
+        let launch = Launch {
+            plan,
+            kernels,
+            buffers: &buffers,
+            words: &walk.words,
+            origin: &origin,
+            timed: start.is_some(),
+        };
         let seconds = self.backend.run(&mut *cached.compiled.program, &launch)?;
         if let Some((profile, start)) = self.profile.as_mut().zip(start) {
             profile.add_run(start, &launch, &seconds);
@@ -168,19 +193,24 @@ impl Engine {
         for output in &plan.outputs {
             let tensor = &walk.entries[output.node].tensor;
             let allocation = output.value.map(|value| allocations[plan.slot_of[value]].clone());
-            let kind = output.value.map_or(Kind::of(tensor.dtype()), |value| plan.values[value].kind);
-            let _ = tensor.0.storage.set(Storage { allocation, kind, layout: output.layout.clone() });
+            let kind =
+                output.value.map_or(Kind::of(tensor.dtype()), |value| plan.values[value].kind);
+            let _ =
+                tensor.0.storage.set(Storage { allocation, kind, layout: output.layout.clone() });
             // Under the lock, so that a `backward` on another thread sees the node stored or not.
             let mut inputs = tensor.0.inputs.lock();
             if !tensor.is_taped() || tensor.0.leaf.is_some() {
                 inputs.clear();
             }
         }
-        walk.entries.iter().for_each(|entry| entry.tensor.0.pending_since.store(NOTHING_PENDING, Relaxed));
+        walk.entries
+            .iter()
+            .for_each(|entry| entry.tensor.0.pending_since.store(NOTHING_PENDING, Relaxed));
         self.stats.runs += 1;
         self.stats.dispatches += cached.compiled.dispatches as u64;
         self.stats.bytes_moved += cached.bytes_moved as u64;
-        self.stats.peak_bytes = scratch_bytes + plan.slots.iter().map(|slot| slot.bytes).sum::<usize>();
+        self.stats.peak_bytes =
+            scratch_bytes + plan.slots.iter().map(|slot| slot.bytes).sum::<usize>();
         self.last_plan = Some(cached.plan.clone());
         Ok(())
     }

@@ -77,7 +77,12 @@ impl Pool {
     }
 
     /// A buffer of at least `bytes`, which are at most the backend's `limit`.
-    pub fn take(&self, backend: &mut dyn Backend, bytes: usize, limit: usize) -> Result<Allocation> {
+    pub fn take(
+        &self,
+        backend: &mut dyn Backend,
+        bytes: usize,
+        limit: usize,
+    ) -> Result<Allocation> {
         let bytes = size_class(bytes, limit);
         let mut shelves = self.0.lock();
         let (in_use, budget) = (shelves.live_bytes, shelves.budget);
@@ -109,7 +114,9 @@ impl Shelves {
             backend.allocate(bytes)
         });
         let memory = memory.map_err(|error| match error {
-            Error::OutOfMemory { .. } => Error::OutOfMemory { requested: bytes, in_use, budget: self.budget },
+            Error::OutOfMemory { .. } => {
+                Error::OutOfMemory { requested: bytes, in_use, budget: self.budget }
+            }
             other => other,
         })?;
         self.created += 1;
@@ -123,7 +130,9 @@ impl Shelves {
         }
         let mut blocks: Vec<_> = self.free.drain().flat_map(|(_, shelf)| shelf).collect();
         blocks.sort_by_key(|block| std::cmp::Reverse(block.returned_at));
-        while self.cached_bytes > keep && let Some(block) = blocks.pop() {
+        while self.cached_bytes > keep
+            && let Some(block) = blocks.pop()
+        {
             self.cached_bytes -= block.bytes;
             backend.free(block.memory);
         }

@@ -69,7 +69,11 @@ impl Walk {
             let mut rest = inputs[self.finished.len() - first_input..].iter();
             let is_complete = rest.all(|input| self.visit(input));
             drop(inputs);
-            if is_complete { self.finish(tensor, first_input) } else { self.stack.insert(depth, (tensor, first_input)) }
+            if is_complete {
+                self.finish(tensor, first_input)
+            } else {
+                self.stack.insert(depth, (tensor, first_input))
+            }
         }
         let root = &mut self.entries[self.finished.pop().expect("the root was visited")];
         root.store = !root.is_input;
@@ -79,7 +83,9 @@ impl Walk {
     fn visit(&mut self, tensor: &Tensor) -> bool {
         if let Some(&number) = self.numbers.get(&(tensor.address() as usize)) {
             self.finished.push(number);
-        } else if tensor.0.storage.get().is_some() || matches!(tensor.0.extra.as_deref(), Some(Extra::Failure(_))) {
+        } else if tensor.0.storage.get().is_some()
+            || matches!(tensor.0.extra.as_deref(), Some(Extra::Failure(_)))
+        {
             self.finish(tensor.clone(), self.finished.len());
         } else {
             self.stack.push((tensor.clone(), self.finished.len()));
@@ -130,7 +136,8 @@ impl Walk {
             fence(Acquire);
             entry.survives |= held;
             if let Some(storage) = node.storage.get() {
-                let sole_owner = storage.allocation.as_ref().is_some_and(|a| Arc::strong_count(a) == 1);
+                let sole_owner =
+                    storage.allocation.as_ref().is_some_and(|a| Arc::strong_count(a) == 1);
                 entry.overwritable = !entry.survives && sole_owner;
                 continue;
             }
@@ -139,7 +146,8 @@ impl Walk {
             let wanted = held || entry.wanted || matches!(reads, Reads::Output | Reads::Both);
             entry.store |= wanted && !node.operation.is_view;
             let keeps_inputs = entry.survives && (taped || !entry.store);
-            let wants_inputs = matches!(reads, Reads::Inputs | Reads::Both) || (wanted && !entry.store);
+            let wants_inputs =
+                matches!(reads, Reads::Inputs | Reads::Both) || (wanted && !entry.store);
             for &input in &self.edges[entry.edges.clone()] {
                 earlier[input].survives |= keeps_inputs;
                 earlier[input].wanted |= wants_inputs;
@@ -153,12 +161,15 @@ impl Walk {
             entry.key_start = key.len();
             let node = &*entry.tensor.0;
             let flags = [entry.is_input, entry.store, entry.overwritable, node.replayed];
-            let flags = flags.iter().fold(node.dtype as usize, |bits, &flag| bits << 1 | usize::from(flag));
+            let flags =
+                flags.iter().fold(node.dtype as usize, |bits, &flag| bits << 1 | usize::from(flag));
             key.push(flags | node.shape.len() << 8);
             key.extend_from_slice(&node.shape);
             if let Some(storage) = node.storage.get() {
                 key.push(storage.kind as usize | storage.layout.dims.len() << 8);
-                key.extend(storage.layout.dims.iter().flat_map(|dim| [dim.extent, dim.stride as usize]));
+                key.extend(
+                    storage.layout.dims.iter().flat_map(|dim| [dim.extent, dim.stride as usize]),
+                );
                 continue;
             }
             let lengths = node.words.len() | node.settings.len() << 8 | entry.edges.len() << 16;

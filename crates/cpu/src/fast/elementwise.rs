@@ -31,7 +31,13 @@ pub(super) enum Operation {
 }
 
 #[inline(always)]
-unsafe fn each<S: Simd, const N: usize>(simd: S, out: *mut f32, sources: &[Source; 4], count: usize, f: impl Fn([Floats<S>; N]) -> Floats<S>) {
+unsafe fn each<S: Simd, const N: usize>(
+    simd: S,
+    out: *mut f32,
+    sources: &[Source; 4],
+    count: usize,
+    f: impl Fn([Floats<S>; N]) -> Floats<S>,
+) {
     let mut sources: [Source; N] = std::array::from_fn(|i| sources[i]);
     let (turn, mut done) = (UNROLL * lanes::<S>(), 0);
     while done < count {
@@ -49,7 +55,9 @@ unsafe fn each<S: Simd, const N: usize>(simd: S, out: *mut f32, sources: &[Sourc
                 store::<S>(out.add(done + part * lanes::<S>()), result);
             }
         }
-        sources.iter_mut().for_each(|source| source.at = source.at.wrapping_add(source.step * turn));
+        sources
+            .iter_mut()
+            .for_each(|source| source.at = source.at.wrapping_add(source.step * turn));
         done += turn;
     }
 }
@@ -74,7 +82,8 @@ fn hash<S: Simd>(x: S::u32s) -> S::u32s {
 #[inline(always)]
 fn sort_key<S: Simd>(x: Floats<S>) -> S::i32s {
     let size = int::<S>(x) & i32::MAX;
-    x.is_nan().select(S::i32s::splat(x.token(), i32::MAX), int::<S>(x).simd_lt(0).select(-size, size))
+    x.is_nan()
+        .select(S::i32s::splat(x.token(), i32::MAX), int::<S>(x).simd_lt(0).select(-size, size))
 }
 
 /// The fold of a reduction, on vectors.
@@ -95,7 +104,13 @@ pub(super) fn combine<S: Simd>(op: Binary, float: bool, a: Floats<S>, b: Floats<
 /// # Safety
 /// That many must be writable at `out`, and readable at each source that the operation takes.
 #[inline(always)]
-pub(super) unsafe fn apply<S: Simd>(simd: S, operation: Operation, out: *mut f32, sources: &[Source; 4], count: usize) {
+pub(super) unsafe fn apply<S: Simd>(
+    simd: S,
+    operation: Operation,
+    out: *mut f32,
+    sources: &[Source; 4],
+    count: usize,
+) {
     use {Binary as B, Operation as O, Unary as U};
     macro_rules! each {
         (|$($operand:ident),*| $result:expr) => {
@@ -118,7 +133,9 @@ pub(super) unsafe fn apply<S: Simd>(simd: S, operation: Operation, out: *mut f32
         O::Unary(U::Log, _) => each!(|x| math::log::<S>(x)),
         O::Unary(U::Log1p, _) => each!(|x| math::log1p::<S>(x)),
         O::Unary(U::Sqrt, _) => each!(|x| x.sqrt()),
-        O::Unary(op @ (U::Sin | U::Cos), _) => each!(|x| math::turned_sine::<S>(x, (op == U::Cos).into())),
+        O::Unary(op @ (U::Sin | U::Cos), _) => {
+            each!(|x| math::turned_sine::<S>(x, (op == U::Cos).into()))
+        }
         O::Unary(U::Tanh, _) => each!(|x| math::tanh::<S>(x)),
         O::Unary(U::Erf, _) => each!(|x| math::erf::<S>(x)),
         O::Unary(U::Floor, _) => each!(|x| x.floor()),
@@ -141,7 +158,9 @@ pub(super) unsafe fn apply<S: Simd>(simd: S, operation: Operation, out: *mut f32
         O::Binary(B::Add, _) => ints!(|a, b| a + b),
         O::Binary(B::Sub, _) => ints!(|a, b| a - b),
         O::Binary(B::Mul, _) => ints!(|a, b| a * b),
-        O::Binary(B::Div, _) => ints!(|a, b| S::i32s::from_fn(simd, |lane| (f64::from(a[lane]) / f64::from(b[lane])) as i32)),
+        O::Binary(B::Div, _) => ints!(|a, b| S::i32s::from_fn(simd, |lane| (f64::from(a[lane])
+            / f64::from(b[lane]))
+            as i32)),
         O::Binary(B::Max, _) => ints!(|a, b| a.max(b)),
         O::Binary(B::Min, _) => ints!(|a, b| a.min(b)),
         O::Binary(B::Eq, _) => ints!(|a, b| flag::<S>(a.simd_eq(b))),
@@ -159,17 +178,23 @@ pub(super) unsafe fn apply<S: Simd>(simd: S, operation: Operation, out: *mut f32
         O::Choose(B::Lt, true) => each!(|a, b, yes, no| a.simd_lt(b).select(yes, no)),
         O::Choose(B::Le, true) => each!(|a, b, yes, no| a.simd_le(b).select(yes, no)),
         O::Choose(_, true) => each!(|a, b, yes, no| a.simd_eq(b).select(yes, no)),
-        O::Choose(B::Lt, _) => each!(|a, b, yes, no| int::<S>(a).simd_lt(int::<S>(b)).select(yes, no)),
-        O::Choose(B::Le, _) => each!(|a, b, yes, no| int::<S>(a).simd_le(int::<S>(b)).select(yes, no)),
+        O::Choose(B::Lt, _) => {
+            each!(|a, b, yes, no| int::<S>(a).simd_lt(int::<S>(b)).select(yes, no))
+        }
+        O::Choose(B::Le, _) => {
+            each!(|a, b, yes, no| int::<S>(a).simd_le(int::<S>(b)).select(yes, no))
+        }
         O::Choose(_, _) => each!(|a, b, yes, no| int::<S>(a).simd_eq(int::<S>(b)).select(yes, no)),
     }
 }
 
 /// One reduction: its fold, and whether it is of floats.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Fold(pub Binary, pub bool);
 
 impl Fold {
+    pub const SUM: Self = Self(Binary::Add, true);
+
     pub fn identity(self) -> f32 {
         match self {
             Self(Binary::Max, true) => f32::NEG_INFINITY,
@@ -194,15 +219,38 @@ impl Fold {
     /// Both must have room for `count` elements rounded up to a vector.
     #[inline(always)]
     pub unsafe fn accumulate<S: Simd>(self, simd: S, sums: *mut f32, terms: Source, count: usize) {
+        // SAFETY: by the caller's promise. The usual fold gets a loop without a branch.
+        unsafe {
+            if self == Self::SUM {
+                Self::SUM.accumulate_as(simd, sums, terms, count)
+            } else {
+                self.accumulate_as(simd, sums, terms, count)
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn accumulate_as<S: Simd>(self, simd: S, sums: *mut f32, terms: Source, count: usize) {
         let whole = count / lanes::<S>() * lanes::<S>();
         // SAFETY: by the caller's promise.
         unsafe {
             for at in (0..whole).step_by(lanes::<S>()) {
-                store::<S>(sums.add(at), combine::<S>(self.0, self.1, load(simd, sums.add(at)), load(simd, terms.at.add(at * terms.step))));
+                store::<S>(
+                    sums.add(at),
+                    combine::<S>(
+                        self.0,
+                        self.1,
+                        load(simd, sums.add(at)),
+                        load(simd, terms.at.add(at * terms.step)),
+                    ),
+                );
             }
             if whole < count {
                 let rest = self.partial(simd, terms.at.add(whole * terms.step), count - whole);
-                store::<S>(sums.add(whole), combine::<S>(self.0, self.1, load(simd, sums.add(whole)), rest));
+                store::<S>(
+                    sums.add(whole),
+                    combine::<S>(self.0, self.1, load(simd, sums.add(whole)), rest),
+                );
             }
         }
     }
@@ -213,21 +261,44 @@ impl Fold {
     /// `count` elements, rounded up to a vector, must be readable.
     #[inline(always)]
     pub unsafe fn total<S: Simd>(self, simd: S, terms: Source, count: usize) -> f32 {
+        // SAFETY: by the caller's promise. The usual folds get loops without a branch.
+        unsafe {
+            match self {
+                Self(Binary::Add, true) => Self::SUM.total_as(simd, terms, count),
+                Self(Binary::Max, true) => Self(Binary::Max, true).total_as(simd, terms, count),
+                _ => self.total_as(simd, terms, count),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn total_as<S: Simd>(self, simd: S, terms: Source, count: usize) -> f32 {
         let (Self(op, float), mut done) = (self, 0);
         let mut sums = [Floats::<S>::splat(simd, self.identity()); UNROLL];
         // SAFETY: by the caller's promise.
         unsafe {
             while done + UNROLL * lanes::<S>() <= count {
                 for sum in &mut sums {
-                    *sum = combine::<S>(op, float, *sum, load(simd, terms.at.add(done * terms.step)));
+                    *sum =
+                        combine::<S>(op, float, *sum, load(simd, terms.at.add(done * terms.step)));
                     done += lanes::<S>();
                 }
             }
             if done > 0 {
-                sums[0] = combine::<S>(op, float, combine::<S>(op, float, sums[0], sums[1]), combine::<S>(op, float, sums[2], sums[3]));
+                sums[0] = combine::<S>(
+                    op,
+                    float,
+                    combine::<S>(op, float, sums[0], sums[1]),
+                    combine::<S>(op, float, sums[2], sums[3]),
+                );
             }
             while done < count {
-                sums[0] = combine::<S>(op, float, sums[0], self.partial(simd, terms.at.add(done * terms.step), count - done));
+                sums[0] = combine::<S>(
+                    op,
+                    float,
+                    sums[0],
+                    self.partial(simd, terms.at.add(done * terms.step), count - done),
+                );
                 done += lanes::<S>();
             }
         }

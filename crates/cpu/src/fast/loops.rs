@@ -63,22 +63,43 @@ impl Map {
 
 impl Runnable for Map {
     unsafe fn run(&self, context: &Context) {
-        in_parallel!(context, self.count.div_ceil(BLOCK), self.routine.cycles(self.count), |simd, machine, _, block| {
-            // SAFETY: blocks do not overlap.
-            unsafe { machine.run(simd, &self.routine, context, &Block::flat(piece(block, BLOCK, self.count), &[])) }
-        });
+        in_parallel!(
+            context,
+            self.count.div_ceil(BLOCK),
+            self.routine.cycles(self.count),
+            |simd, machine, _, block| {
+                // SAFETY: blocks do not overlap.
+                unsafe {
+                    machine.run(
+                        simd,
+                        &self.routine,
+                        context,
+                        &Block::flat(piece(block, BLOCK, self.count), &[]),
+                    )
+                }
+            }
+        );
     }
 }
 
 pub(super) fn reduction(plan: &Plan, kernel: &Kernel, lines: Lines) -> Box<dyn Runnable> {
     if lines.inner == 1 && lines.length <= MAX_ROW_LENGTH {
         let per_block = (BLOCK / lines.length).max(1);
-        return Box::new(Rows { routine: Routine::new(plan, kernel, None, per_block * lines.length), rows: lines, per_block });
+        return Box::new(Rows {
+            routine: Routine::new(plan, kernel, None, per_block * lines.length),
+            rows: lines,
+            per_block,
+        });
     }
-    let [elements, totals] = [Level::Element, Level::Line].map(|level| Routine::new(plan, kernel, Some(level), BLOCK));
+    let [elements, totals] =
+        [Level::Element, Level::Line].map(|level| Routine::new(plan, kernel, Some(level), BLOCK));
     let (width, fitting) = (lines.inner.min(BLOCK), (BLOCK / lines.inner).max(1));
     // Whole turns let results go straight to memory.
-    let per_block = (1..=fitting).rev().find(|rows| (rows * width).is_multiple_of(SLACK)).unwrap_or(fitting).min(lines.length);
+    let per_block = (1..=fitting)
+        .rev()
+        .find(|rows| (rows * width).is_multiple_of(SLACK))
+        .unwrap_or(fitting)
+        .min(lines.length);
     Box::new(Columns { elements, totals, lines, width, per_block })
 }
 
@@ -92,11 +113,27 @@ struct Rows {
 impl Runnable for Rows {
     unsafe fn run(&self, context: &Context) {
         let Lines { outer, length, .. } = self.rows;
-        in_parallel!(context, outer.div_ceil(self.per_block), self.routine.cycles(outer * (length + 16)), |simd, machine, _, block| {
-            let lines = piece(block, self.per_block, outer);
-            // SAFETY: blocks do not overlap.
-            unsafe { machine.run(simd, &self.routine, context, &Block { elements: lines.start * length..lines.end * length, lines, given: &[] }) }
-        });
+        in_parallel!(
+            context,
+            outer.div_ceil(self.per_block),
+            self.routine.cycles(outer * (length + 16)),
+            |simd, machine, _, block| {
+                let lines = piece(block, self.per_block, outer);
+                // SAFETY: blocks do not overlap.
+                unsafe {
+                    machine.run(
+                        simd,
+                        &self.routine,
+                        context,
+                        &Block {
+                            elements: lines.start * length..lines.end * length,
+                            lines,
+                            given: &[],
+                        },
+                    )
+                }
+            }
+        );
     }
 }
 
@@ -118,13 +155,26 @@ impl Columns {
     }
 
     #[inline(always)]
-    unsafe fn add_up<S: Simd>(&self, simd: S, context: &Context, machine: &mut Machine, arena: &mut Arena, task: usize) {
+    unsafe fn add_up<S: Simd>(
+        &self,
+        simd: S,
+        context: &Context,
+        machine: &mut Machine,
+        arena: &mut Arena,
+        task: usize,
+    ) {
         let (Lines { length, inner, .. }, folds) = (self.lines, &self.elements.folds);
         let (strips, chunks) = (inner.div_ceil(self.width), self.chunks());
-        let (outer, chunk, columns) = (task / strips / chunks, task / strips % chunks, piece(task % strips, self.width, inner));
-        let (steps, width, room) = (piece(chunk, self.per_block * CHUNK_BLOCKS, length), columns.len(), BLOCK + SLACK);
+        let (outer, chunk, columns) = (
+            task / strips / chunks,
+            task / strips % chunks,
+            piece(task % strips, self.width, inner),
+        );
+        let (steps, width, room) =
+            (piece(chunk, self.per_block * CHUNK_BLOCKS, length), columns.len(), BLOCK + SLACK);
         let start = arena.reserve((folds.len() + 1) * room);
-        let sums: SmallVec<[_; 4]> = (0..folds.len()).map(|number| start.wrapping_add(number * room).cast_const()).collect();
+        let sums: SmallVec<[_; 4]> =
+            (0..folds.len()).map(|number| start.wrapping_add(number * room).cast_const()).collect();
         // SAFETY: tasks have disjoint elements and disjoint partial results, and each fold has
         // `room` in the arena.
         unsafe {
@@ -132,16 +182,30 @@ impl Columns {
                 fill_over(simd, fold.identity(), sums.cast_mut(), self.per_block * width);
             }
             for step in steps.clone().step_by(self.per_block) {
-                let (first, count) = ((outer * length + step) * inner + columns.start, self.per_block.min(steps.end - step) * width);
-                machine.run(simd, &self.elements, context, &Block::flat(first..first + count, &sums));
+                let (first, count) = (
+                    (outer * length + step) * inner + columns.start,
+                    self.per_block.min(steps.end - step) * width,
+                );
+                machine.run(
+                    simd,
+                    &self.elements,
+                    context,
+                    &Block::flat(first..first + count, &sums),
+                );
             }
             for (number, fold) in folds.iter().enumerate() {
                 let (sums, mut rows) = (sums[number].cast_mut(), self.per_block);
                 while rows > 1 {
-                    fold.accumulate(simd, sums, Source { at: sums.add(rows.div_ceil(2) * width), step: 1 }, rows / 2 * width);
+                    fold.accumulate(
+                        simd,
+                        sums,
+                        Source { at: sums.add(rows.div_ceil(2) * width), step: 1 },
+                        rows / 2 * width,
+                    );
                     rows = rows.div_ceil(2);
                 }
-                let place = (number * chunks + chunk) * self.lines.count() + outer * inner + columns.start;
+                let place =
+                    (number * chunks + chunk) * self.lines.count() + outer * inner + columns.start;
                 sums.copy_to_nonoverlapping(context.scratch().add(place), width);
             }
         }
@@ -155,12 +219,25 @@ impl Runnable for Columns {
 
     unsafe fn run(&self, context: &Context) {
         let tasks = self.lines.outer * self.chunks() * self.lines.inner.div_ceil(self.width);
-        in_parallel!(context, tasks, self.elements.cycles(self.lines.count() * self.lines.length), |simd, machine, arena, task| {
-            // SAFETY: by the caller's promise.
-            unsafe { self.add_up(simd, context, machine, arena, task) }
-        });
+        in_parallel!(
+            context,
+            tasks,
+            self.elements.cycles(self.lines.count() * self.lines.length),
+            |simd, machine, arena, task| {
+                // SAFETY: by the caller's promise.
+                unsafe { self.add_up(simd, context, machine, arena, task) }
+            }
+        );
         // SAFETY: the pass above has filled scratch memory.
-        unsafe { finish_partials(context, &self.totals, &self.elements.folds, 0, [self.chunks(), self.lines.count()]) };
+        unsafe {
+            finish_partials(
+                context,
+                &self.totals,
+                &self.elements.folds,
+                0,
+                [self.chunks(), self.lines.count()],
+            )
+        };
     }
 }
 
@@ -169,7 +246,13 @@ impl Runnable for Columns {
 ///
 /// # Safety
 /// As for [`Runnable::run`].
-pub(super) unsafe fn finish_partials(context: &Context, routine: &Routine, folds: &[Fold], offset: usize, [parts, count]: [usize; 2]) {
+pub(super) unsafe fn finish_partials(
+    context: &Context,
+    routine: &Routine,
+    folds: &[Fold],
+    offset: usize,
+    [parts, count]: [usize; 2],
+) {
     /// Parts are added in groups of this many, so that rounding does not pile up.
     const GROUP: usize = 64;
     let (cycles, room) = (routine.cycles(count) + folds.len() * parts * count / 4, BLOCK + SLACK);
@@ -179,13 +262,21 @@ pub(super) unsafe fn finish_partials(context: &Context, routine: &Routine, folds
         // SAFETY: scratch memory is only read, and blocks do not overlap.
         unsafe {
             for (number, fold) in folds.iter().enumerate() {
-                let (total, first) = (group.add((number + 1) * room), context.scratch().add(offset + number * parts * count + range.start));
+                let (total, first) = (
+                    group.add((number + 1) * room),
+                    context.scratch().add(offset + number * parts * count + range.start),
+                );
                 for part in 0..parts {
                     let sums = if part < GROUP { total } else { group };
                     if part % GROUP == 0 {
                         fill_over(simd, fold.identity(), sums, range.len());
                     }
-                    fold.accumulate(simd, sums, Source { at: first.add(part * count), step: 1 }, range.len());
+                    fold.accumulate(
+                        simd,
+                        sums,
+                        Source { at: first.add(part * count), step: 1 },
+                        range.len(),
+                    );
                     if part >= GROUP && (part % GROUP == GROUP - 1 || part + 1 == parts) {
                         fold.accumulate(simd, total, Source { at: group, step: 1 }, range.len());
                     }

@@ -35,18 +35,25 @@ pub(super) fn min<S: Simd>(a: Floats<S>, b: Floats<S>) -> Floats<S> {
 pub(super) fn exp<S: Simd>(x: Floats<S>) -> Floats<S> {
     // Results below the normal range become zero: many processors are slow on subnormals.
     let underflows = x.simd_lt(-86.9);
-    let x = underflows.select(constant::<S>(x, 0.0), x.simd_gt(89.0).select(constant::<S>(x, 89.0), x));
+    let x =
+        underflows.select(constant::<S>(x, 0.0), x.simd_gt(89.0).select(constant::<S>(x, 89.0), x));
     let twos = (x * LOG2_E).round_ties_even();
     let rest = twos.mul_add(2.121_944_4e-4, twos.mul_add(-355.0 / 512.0, x));
     // Twice the series and half the power, since the power itself may be just out of range.
-    let series = horner::<S, 8>(rest, [2.0, 2.0, 1.0, 2.0 / 6.0, 2.0 / 24.0, 2.0 / 120.0, 2.0 / 720.0, 2.0 / 5040.0]);
+    let series = horner::<S, 8>(
+        rest,
+        [2.0, 2.0, 1.0, 2.0 / 6.0, 2.0 / 24.0, 2.0 / 120.0, 2.0 / 720.0, 2.0 / 5040.0],
+    );
     let power: Floats<S> = ((twos.to_int::<S::i32s>() + 126) << 23).bitcast();
     underflows.select(constant::<S>(x, 0.0), series * power)
 }
 
 #[inline(always)]
 pub(super) fn expm1<S: Simd>(x: Floats<S>) -> Floats<S> {
-    let series = x * horner::<S, 7>(x, [1.0, 1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0]);
+    let series = x * horner::<S, 7>(
+        x,
+        [1.0, 1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0],
+    );
     x.abs().simd_lt(0.35).select(series, exp::<S>(x) - 1.0)
 }
 
@@ -61,7 +68,8 @@ pub(super) fn log<S: Simd>(x: Floats<S>) -> Floats<S> {
     let series = s * horner::<S, 5>(s * s, [2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0]);
     let exponent: Floats<S> = exponent.to_float();
     let ordinary = subnormal.select(exponent - 24.0, exponent).mul_add(LN_2, series);
-    let outside = x.simd_eq(0.0).select(constant::<S>(x, f32::NEG_INFINITY), constant::<S>(x, f32::NAN));
+    let outside =
+        x.simd_eq(0.0).select(constant::<S>(x, f32::NEG_INFINITY), constant::<S>(x, f32::NAN));
     x.simd_gt(0.0).select(x.simd_lt(f32::INFINITY).select(ordinary, x), outside)
 }
 
@@ -78,7 +86,9 @@ pub(super) fn log1p<S: Simd>(x: Floats<S>) -> Floats<S> {
 pub(super) fn turned_sine<S: Simd>(x: Floats<S>, quarters: i32) -> Floats<S> {
     if x.abs().simd_gt(8192.0).any_true() {
         // Three parts of π/2 no longer leave an accurate remainder.
-        let far = Floats::<S>::from_fn(x.token(), |lane| if quarters == 0 { x[lane].sin() } else { x[lane].cos() });
+        let far = Floats::<S>::from_fn(x.token(), |lane| {
+            if quarters == 0 { x[lane].sin() } else { x[lane].cos() }
+        });
         return x.abs().simd_gt(8192.0).select(far, near_sine::<S>(x, quarters));
     }
     near_sine::<S>(x, quarters)
@@ -87,9 +97,14 @@ pub(super) fn turned_sine<S: Simd>(x: Floats<S>, quarters: i32) -> Floats<S> {
 #[inline(always)]
 fn near_sine<S: Simd>(x: Floats<S>, quarters: i32) -> Floats<S> {
     let turns = (x * FRAC_2_PI).round_ties_even();
-    let r = turns.mul_add(-7.549_79e-8, turns.mul_add(-4.837_513e-4, turns.mul_add(-201.0 / 128.0, x)));
-    let sine = r * horner::<S, 5>(r * r, [1.0, -1.0 / 6.0, 1.0 / 120.0, -1.0 / 5040.0, 1.0 / 362_880.0]);
-    let cosine = horner::<S, 6>(r * r, [1.0, -1.0 / 2.0, 1.0 / 24.0, -1.0 / 720.0, 1.0 / 40320.0, -1.0 / 3_628_800.0]);
+    let r =
+        turns.mul_add(-7.549_79e-8, turns.mul_add(-4.837_513e-4, turns.mul_add(-201.0 / 128.0, x)));
+    let sine =
+        r * horner::<S, 5>(r * r, [1.0, -1.0 / 6.0, 1.0 / 120.0, -1.0 / 5040.0, 1.0 / 362_880.0]);
+    let cosine = horner::<S, 6>(
+        r * r,
+        [1.0, -1.0 / 2.0, 1.0 / 24.0, -1.0 / 720.0, 1.0 / 40320.0, -1.0 / 3_628_800.0],
+    );
     let quadrant = turns.to_int::<S::i32s>() + quarters;
     let size = (quadrant & 1).simd_eq(0).select(sine, cosine);
     (quadrant & 2).simd_eq(0).select(size, -size)
@@ -97,17 +112,24 @@ fn near_sine<S: Simd>(x: Floats<S>, quarters: i32) -> Floats<S> {
 
 #[inline(always)]
 pub(super) fn tanh<S: Simd>(x: Floats<S>) -> Floats<S> {
-    let series = x * horner::<S, 5>(x * x, [1.0, -1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0, 62.0 / 2835.0]);
+    let series =
+        x * horner::<S, 5>(x * x, [1.0, -1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0, 62.0 / 2835.0]);
     let far = (constant::<S>(x, -2.0) / (exp::<S>(x.abs() * 2.0) + 1.0) + 1.0).copysign(x);
     x.abs().simd_lt(0.25).select(series, far)
 }
 
 #[inline(always)]
 pub(super) fn erf<S: Simd>(x: Floats<S>) -> Floats<S> {
-    let series = x * FRAC_2_SQRT_PI * horner::<S, 6>(x * x, [1.0, -1.0 / 3.0, 1.0 / 10.0, -1.0 / 42.0, 1.0 / 216.0, -1.0 / 1320.0]);
+    let series = x
+        * FRAC_2_SQRT_PI
+        * horner::<S, 6>(
+            x * x,
+            [1.0, -1.0 / 3.0, 1.0 / 10.0, -1.0 / 42.0, 1.0 / 216.0, -1.0 / 1320.0],
+        );
     // Formula 7.1.26 of Abramowitz and Stegun.
     let t = constant::<S>(x, 1.0) / x.abs().mul_add(0.327_591_1, 1.0);
-    let tail = t * horner::<S, 5>(t, [0.254_829_6, -0.284_496_72, 1.421_413_8, -1.453_152_1, 1.061_405_4]);
+    let tail =
+        t * horner::<S, 5>(t, [0.254_829_6, -0.284_496_72, 1.421_413_8, -1.453_152_1, 1.061_405_4]);
     x.abs().simd_lt(0.5).select(series, (-tail).mul_add(exp::<S>(-(x * x)), 1.0).copysign(x))
 }
 
@@ -117,6 +139,7 @@ pub(super) fn pow<S: Simd>(x: Floats<S>, y: Floats<S>) -> Floats<S> {
     let size = (x.abs().simd_eq(1.0) & !y.is_nan()).select(one, exp::<S>(y * log::<S>(x.abs())));
     let whole = y.floor().simd_eq(y);
     let odd = whole & ((y * 0.5).floor() * 2.0).simd_lt(y);
-    let real = (x.simd_lt(0.0) & x.is_finite() & !whole).select(constant::<S>(x, f32::NAN), odd.select(size.copysign(x), size));
+    let real = (x.simd_lt(0.0) & x.is_finite() & !whole)
+        .select(constant::<S>(x, f32::NAN), odd.select(size.copysign(x), size));
     (y.simd_eq(0.0) | x.simd_eq(1.0)).select(one, real)
 }

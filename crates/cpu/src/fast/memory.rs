@@ -1,10 +1,15 @@
 //! Aligned buffers with room to spare at the end, so that vector loops need no scalar tail.
 
-use std::alloc::{Layout, alloc_zeroed, dealloc};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use memmap2::MmapMut;
 
 /// The elements of one turn of a vector loop at the widest SIMD. Loops may run this far over.
 pub(super) const SLACK: usize = 64;
-const ALIGNMENT: usize = 64;
+const CACHE_LINE: usize = 64;
+const HUGE_PAGE: usize = 2 << 20;
+/// From this size on, a buffer is worth rounding up to huge pages.
+const LARGE: usize = 640 << 10;
 
 /// The start of a buffer. Elements of every kind are moved as `f32` bit patterns.
 #[derive(Clone, Copy)]
@@ -15,31 +20,55 @@ unsafe impl Send for Pointer {}
 // SAFETY: as above.
 unsafe impl Sync for Pointer {}
 
+/// What keeps a buffer's memory alive.
+enum Owner {
+    Heap(Vec<u8>),
+    Mapping(MmapMut),
+}
+
 /// Zero-initialised memory for `length` elements and [`SLACK`] more.
 pub(super) struct Buffer {
-    base: Pointer,
-    layout: Layout,
+    start: Pointer,
     length: usize,
+    _owner: Owner,
 }
 
 impl Buffer {
     pub fn new(length: usize) -> Option<Self> {
-        // Aligning by hand lets the allocator hand out fresh zero pages without touching them.
-        let layout = Layout::array::<f32>(length + SLACK + ALIGNMENT / 4).ok()?;
-        // SAFETY: the layout is not empty.
-        let base = unsafe { alloc_zeroed(layout) }.cast::<f32>();
-        (!base.is_null()).then(|| Self { base: Pointer(base), layout, length })
+        static MADE: AtomicUsize = AtomicUsize::new(0);
+        let bytes = 4 * (length + SLACK);
+        // Staggered starts keep the same element of different buffers out of one cache set.
+        let (alignment, stagger) = if bytes < LARGE {
+            (CACHE_LINE, 0)
+        } else {
+            (HUGE_PAGE, MADE.fetch_add(1, Relaxed) % 16 * 13 * CACHE_LINE)
+        };
+        // A little over a whole number of huge pages is cheaper in small ones.
+        let huge = (bytes + stagger + HUGE_PAGE - LARGE) / HUGE_PAGE * HUGE_PAGE;
+        let mut owner = if bytes < LARGE {
+            Owner::Heap(vec![0; bytes + alignment])
+        } else {
+            Owner::Mapping(MmapMut::map_anon(huge.max(bytes + stagger) + alignment).ok()?)
+        };
+        let base = match &mut owner {
+            Owner::Heap(memory) => memory.as_mut_ptr(),
+            Owner::Mapping(memory) => memory.as_mut_ptr(),
+        };
+        let skipped = base.addr().next_multiple_of(alignment) - base.addr();
+        // Streaming through small pages misses the TLB all the time. It is only advice.
+        #[cfg(target_os = "linux")]
+        if let Owner::Mapping(memory) = &owner {
+            let _ = memory.advise_range(memmap2::Advice::HugePage, skipped, huge);
+        }
+        Some(Self {
+            start: Pointer(base.wrapping_add(skipped + stagger).cast()),
+            length,
+            _owner: owner,
+        })
     }
 
     pub fn pointer(&self) -> Pointer {
-        Pointer(self.base.0.map_addr(|address| address.next_multiple_of(ALIGNMENT)))
-    }
-}
-
-impl Drop for Buffer {
-    fn drop(&mut self) {
-        // SAFETY: `new` allocated this with the same layout.
-        unsafe { dealloc(self.base.0.cast(), self.layout) };
+        self.start
     }
 }
 
@@ -51,6 +80,11 @@ impl Arena {
     /// Room for `length` elements. The contents survive unless it has to grow.
     pub fn reserve(&mut self, length: usize) -> *mut f32 {
         let kept = self.0.take_if(|buffer| buffer.length >= length);
-        self.0.insert(kept.or_else(|| Buffer::new(length)).expect("no memory for a thread's workspace")).pointer().0
+        self.0
+            .insert(
+                kept.or_else(|| Buffer::new(length)).expect("no memory for a thread's workspace"),
+            )
+            .pointer()
+            .0
     }
 }

@@ -24,7 +24,13 @@ use wgrad_core::backend::{Backend, Compiled, Counters, Fault, Kind, Launch, Memo
 use wgrad_core::plan::{Kernel, Limits, MAX_ELEMENTS, Opaque, Plan, Work};
 use wgrad_core::{Error, Result};
 
-pub(crate) const LIMITS: Limits = Limits { winograd: None, mixed_precision: false, bindings: 24, words: 64, buffer_bytes: MAX_ELEMENTS.saturating_mul(4) };
+pub(crate) const LIMITS: Limits = Limits {
+    winograd: None,
+    mixed_precision: false,
+    bindings: 24,
+    words: 64,
+    buffer_bytes: MAX_ELEMENTS.saturating_mul(4),
+};
 
 /// An error if the plan has a user's kernel that only a GPU can run.
 pub(crate) fn require_twins(plan: &Plan) -> Result<()> {
@@ -70,7 +76,9 @@ fn prepare(plan: &Plan, kernel: &Kernel, level: Level) -> Box<dyn Runnable> {
         Work::Map(count) => Box::new(loops::Map::new(plan, kernel, *count)),
         Work::Reduce(lines) => loops::reduction(plan, kernel, *lines),
         Work::Product(matrices) => Box::new(product::Gemm::new(plan, kernel, matrices, level)),
-        Work::Opaque(work, inputs) => Box::new(opaque::Plain::new(plan, work, inputs, kernel.stores[0].value)),
+        Work::Opaque(work, inputs) => {
+            Box::new(opaque::Plain::new(plan, work, inputs, kernel.stores[0].value))
+        }
     }
 }
 
@@ -96,13 +104,25 @@ impl Cpu {
     pub fn open(options: Options) -> Result<Self> {
         let given = std::env::var("WGRAD_THREADS").ok().map(|text| {
             let count = text.parse().ok().filter(|count| (1..=1024).contains(count));
-            count.ok_or_else(|| Error::invalid(format!("WGRAD_THREADS is {text:?}, but must be a number from 1 to 1024")))
+            count.ok_or_else(|| {
+                Error::invalid(format!(
+                    "WGRAD_THREADS is {text:?}, but must be a number from 1 to 1024"
+                ))
+            })
         });
-        let threads = options.threads.or(given.transpose()?).unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+        let threads = options
+            .threads
+            .or(given.transpose()?)
+            .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
         let level = Level::new();
         #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
         let level = level.as_avx2().filter(|_| options.avx2).map_or(level, Level::Avx2);
-        Ok(Self { level, threads: Threads::shared(threads), fault: AtomicU64::new(0), time: Duration::ZERO })
+        Ok(Self {
+            level,
+            threads: Threads::shared(threads),
+            fault: AtomicU64::new(0),
+            time: Duration::ZERO,
+        })
     }
 }
 
@@ -125,37 +145,60 @@ impl Backend for Cpu {
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<Box<Memory>> {
-        let buffer = Buffer::new(bytes / 4).ok_or(Error::OutOfMemory { requested: bytes, in_use: 0, budget: None })?;
+        let buffer = Buffer::new(bytes / 4).ok_or(Error::OutOfMemory {
+            requested: bytes,
+            in_use: 0,
+            budget: None,
+        })?;
         Ok(Box::new(buffer))
     }
 
     fn write(&mut self, memory: &Memory, _: Kind, bytes: &[u8]) -> Result<()> {
         // SAFETY: the buffer was allocated for these bytes, and no tensor refers to it yet.
-        unsafe { pointer(memory).0.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        unsafe {
+            pointer(memory).0.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
+        };
         Ok(())
     }
 
     fn read(&mut self, memory: &Memory, kind: Kind, count: usize) -> Result<Vec<u32>> {
         // SAFETY: the buffer holds `count` elements, and `&mut self` means that no kernel is running.
-        let bytes = unsafe { std::slice::from_raw_parts(pointer(memory).0.cast::<u8>(), count * kind.size()) };
-        Ok(if kind == Kind::Byte { bytes.iter().map(|&byte| byte.into()).collect() } else { bytemuck::cast_slice(bytes).to_vec() })
+        let bytes = unsafe {
+            std::slice::from_raw_parts(pointer(memory).0.cast::<u8>(), count * kind.size())
+        };
+        Ok(if kind == Kind::Byte {
+            bytes.iter().map(|&byte| byte.into()).collect()
+        } else {
+            bytemuck::cast_slice(bytes).to_vec()
+        })
     }
 
     fn compile(&mut self, plan: &Arc<Plan>) -> Result<Compiled> {
         require_twins(plan)?;
-        let kernels: Vec<_> = plan.kernels.iter().map(|kernel| prepare(plan, kernel, self.level)).collect();
+        let kernels: Vec<_> =
+            plan.kernels.iter().map(|kernel| prepare(plan, kernel, self.level)).collect();
         let scratch_bytes = kernels.iter().map(|kernel| kernel.scratch_bytes()).max().unwrap_or(0);
         Ok(Compiled { dispatches: kernels.len(), program: Box::new(kernels), scratch_bytes })
     }
 
     fn run(&mut self, program: &mut dyn Any, launch: &Launch) -> Result<Vec<f64>> {
         static LAUNCHES: AtomicU64 = AtomicU64::new(1);
-        let kernels: &Vec<Box<dyn Runnable>> = program.downcast_ref().expect("a device only meets its own programs");
-        let buffers: smallvec::SmallVec<[_; 64]> = launch.buffers.iter().map(|&memory| pointer(memory)).collect();
-        let (start, first, mut seconds) = (Instant::now(), LAUNCHES.fetch_add(kernels.len() as u64, Relaxed), Vec::new());
+        let kernels: &Vec<Box<dyn Runnable>> =
+            program.downcast_ref().expect("a device only meets its own programs");
+        let buffers: smallvec::SmallVec<[_; 64]> =
+            launch.buffers.iter().map(|&memory| pointer(memory)).collect();
+        let (start, first, mut seconds) =
+            (Instant::now(), LAUNCHES.fetch_add(kernels.len() as u64, Relaxed), Vec::new());
         for number in launch.kernels.clone() {
             let (level, threads, fault) = (self.level, self.threads, &self.fault);
-            let context = Context { level, threads, buffers: &buffers, words: launch.words, fault, launch: first + number as u64 };
+            let context = Context {
+                level,
+                threads,
+                buffers: &buffers,
+                words: launch.words,
+                fault,
+                launch: first + number as u64,
+            };
             let began = launch.timed.then(Instant::now);
             // SAFETY: the engine gives a plan buffers of its slots' sizes, and lets it write only
             // those that no other tensor refers to.

@@ -16,17 +16,32 @@ pub(super) struct Plain {
 impl Plain {
     pub fn new(plan: &Plan, work: &Opaque, inputs: &[Id], output: Id) -> Self {
         let place = |&id: &Id| (plan.slot_of[id], plan.values[id].count);
-        Self { work: work.clone(), inputs: inputs.iter().map(place).collect(), output: place(&output), float: plan.values[output].kind == Kind::Float }
+        Self {
+            work: work.clone(),
+            inputs: inputs.iter().map(place).collect(),
+            output: place(&output),
+            float: plan.values[output].kind == Kind::Float,
+        }
     }
 
     fn add(&self, sums: &mut [f32], terms: &[f32]) {
         for (sum, term) in sums.iter_mut().zip(terms) {
-            *sum = if self.float { *sum + term } else { f32::from_bits(sum.to_bits().wrapping_add(term.to_bits())) };
+            *sum = if self.float {
+                *sum + term
+            } else {
+                f32::from_bits(sum.to_bits().wrapping_add(term.to_bits()))
+            };
         }
     }
 
     /// Computes the part of the result that has one outer index.
-    fn plane(&self, outer: usize, Lines { length, inner, .. }: Lines, inputs: &[&[f32]], output: &mut [f32]) {
+    fn plane(
+        &self,
+        outer: usize,
+        Lines { length, inner, .. }: Lines,
+        inputs: &[&[f32]],
+        output: &mut [f32],
+    ) {
         let plane = |input: usize| &inputs[input][outer * length * inner..][..length * inner];
         match self.work {
             Opaque::Scan(_) => {
@@ -38,16 +53,27 @@ impl Plain {
             }
             Opaque::Sort(_) => {
                 // The position in the low half makes the order stable.
-                let pair = |(key, position): (&f32, i64)| i64::from(key.to_bits().cast_signed()) << 32 | position;
+                let pair = |(key, position): (&f32, i64)| {
+                    i64::from(key.to_bits().cast_signed()) << 32 | position
+                };
                 let mut pairs: Vec<_> = plane(0).iter().zip(0..).map(pair).collect();
                 pairs.sort_unstable();
-                output.iter_mut().zip(pairs).for_each(|(position, pair)| *position = f32::from_bits(pair as u32));
+                output
+                    .iter_mut()
+                    .zip(pairs)
+                    .for_each(|(position, pair)| *position = f32::from_bits(pair as u32));
             }
             Opaque::Scatter { shared_index, .. } => {
                 output.fill(0.0);
-                let (indices, width) = if shared_index { (inputs[0], inner) } else { (plane(0), 1) };
-                for (number, (index, values)) in indices.iter().zip(plane(1).chunks(width)).enumerate() {
-                    self.add(&mut output[index.to_bits() as usize * inner + number * width % inner..], values);
+                let (indices, width) =
+                    if shared_index { (inputs[0], inner) } else { (plane(0), 1) };
+                for (number, (index, values)) in
+                    indices.iter().zip(plane(1).chunks(width)).enumerate()
+                {
+                    self.add(
+                        &mut output[index.to_bits() as usize * inner + number * width % inner..],
+                        values,
+                    );
                 }
             }
             Opaque::Custom(_) | Opaque::Tiles(_) => unreachable!("these have no planes"),
@@ -58,20 +84,30 @@ impl Plain {
 impl Runnable for Plain {
     unsafe fn run(&self, context: &Context) {
         // SAFETY: these buffers have these lengths, and none of them is the output.
-        let input = |&(slot, count): &(usize, usize)| unsafe { std::slice::from_raw_parts(context.buffers[slot].0, count) };
-        let (inputs, (slot, count)) = (self.inputs.iter().map(input).collect::<Vec<_>>(), self.output);
+        let input = |&(slot, count): &(usize, usize)| unsafe {
+            std::slice::from_raw_parts(context.buffers[slot].0, count)
+        };
+        let (inputs, (slot, count)) =
+            (self.inputs.iter().map(input).collect::<Vec<_>>(), self.output);
         // SAFETY: each part of the output is handed out once.
-        let output = |start: usize, length: usize| unsafe { std::slice::from_raw_parts_mut(context.buffers[slot].0.add(start), length) };
+        let output = |start: usize, length: usize| unsafe {
+            std::slice::from_raw_parts_mut(context.buffers[slot].0.add(start), length)
+        };
         match self.work {
             Opaque::Tiles(_) => unreachable!("the CPU's limits do not ask for Winograd's method"),
             Opaque::Custom(ref kernel) => kernel.run_twin(&inputs, output(0, count)),
             Opaque::Scan(lines) | Opaque::Sort(lines) | Opaque::Scatter { lines, .. } => {
-                let (size, per_task) = (count / lines.outer, 4096usize.div_ceil(lines.length * lines.inner));
-                context.threads.each(lines.outer.div_ceil(per_task), 2 * lines.count() * lines.length, &|task| {
-                    for outer in super::loops::piece(task, per_task, lines.outer) {
-                        self.plane(outer, lines, &inputs, output(outer * size, size));
-                    }
-                });
+                let (size, per_task) =
+                    (count / lines.outer, 4096usize.div_ceil(lines.length * lines.inner));
+                context.threads.each(
+                    lines.outer.div_ceil(per_task),
+                    2 * lines.count() * lines.length,
+                    &|task| {
+                        for outer in super::loops::piece(task, per_task, lines.outer) {
+                            self.plane(outer, lines, &inputs, output(outer * size, size));
+                        }
+                    },
+                );
             }
         }
     }

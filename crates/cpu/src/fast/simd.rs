@@ -36,19 +36,32 @@ pub(super) unsafe fn copy_over<S: Simd>(simd: S, from: *const f32, to: *mut f32,
     let mut done = 0;
     loop {
         // SAFETY: by the caller's promise.
-        unsafe { store::<S>(to.add(done), opaque(load(simd, from.add(done)))) };
+        unsafe { store::<S>(to.add(done), load(simd, from.add(done))) };
         done += lanes::<S>();
         if done >= count {
             return;
         }
+        stay_a_loop();
     }
 }
 
 /// Keeps the optimiser from turning a short copy loop into a call to `memcpy`.
 #[inline(always)]
-fn opaque<T>(value: T) -> T {
+fn stay_a_loop() {
     std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
-    value
+}
+
+/// The elements in a cache line.
+pub(super) const LINE: usize = 16;
+
+/// Asks for the cache line at any address, valid or not.
+#[inline(always)]
+pub(super) fn prefetch(_address: *const f32) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and every x86-64 processor has it.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast())
+    };
 }
 
 /// Writes `value` to `count` elements, and up to a vector more.
@@ -60,11 +73,12 @@ pub(super) unsafe fn fill_over<S: Simd>(simd: S, value: f32, to: *mut f32, count
     let (vector, mut done) = (Floats::<S>::splat(simd, value), 0);
     loop {
         // SAFETY: by the caller's promise.
-        unsafe { store::<S>(to.add(done), opaque(vector)) };
+        unsafe { store::<S>(to.add(done), vector) };
         done += lanes::<S>();
         if done >= count {
             return;
         }
+        stay_a_loop();
     }
 }
 
@@ -74,7 +88,13 @@ pub(super) unsafe fn fill_over<S: Simd>(simd: S, value: f32, to: *mut f32, count
 /// # Safety
 /// Those vectors must be readable and writable.
 #[inline(always)]
-pub(super) unsafe fn transpose<S: Simd>(simd: S, row: impl Fn(usize) -> *const f32, to: *mut f32, stride: usize, keep: usize) {
+pub(super) unsafe fn transpose<S: Simd>(
+    simd: S,
+    row: impl Fn(usize) -> *const f32,
+    to: *mut f32,
+    stride: usize,
+    keep: usize,
+) {
     const WIDEST: usize = 16;
     let (side, mut square) = (lanes::<S>(), [Floats::<S>::splat(simd, 0.0); WIDEST]);
     for (i, vector) in square.iter_mut().enumerate().take(side) {

@@ -8,15 +8,26 @@ use super::elementwise::{Fold, Operation};
 use super::memory::SLACK;
 use super::walker::Walker;
 
+const STREAM_BYTES: usize = 256 << 10;
+
 /// What a step does.
 pub(super) enum Action {
     Scalar(Scalar),
     Faulted,
     Index(Walker),
-    Load { slot: usize, bytes: bool, walker: Walker, overwritten: bool },
+    Load {
+        slot: usize,
+        bytes: bool,
+        walker: Walker,
+        overwritten: bool,
+    },
     /// A short pattern that repeats, such as a bias. Its load is hoisted, with one more block.
     Cycle(usize),
-    Gather { slot: usize, bytes: bool, count: usize },
+    Gather {
+        slot: usize,
+        bytes: bool,
+        count: usize,
+    },
     /// The caller's array with this number.
     Given(usize),
     Compute(Operation),
@@ -74,14 +85,26 @@ impl Routine {
     pub fn new(plan: &Plan, kernel: &Kernel, level: Option<Level>, block: usize) -> Self {
         let program = &kernel.program;
         let is_float = |register: Register| program[register].kind == Kind::Float;
-        let at_level = |register: Register| level.is_none_or(|level| program[register].level == level);
-        let accumulates = |register: Register| level == Some(Level::Element) && matches!(program[register].code, Code::Reduce(..));
+        let at_level =
+            |register: Register| level.is_none_or(|level| program[register].level == level);
+        let accumulates = |register: Register| {
+            level == Some(Level::Element) && matches!(program[register].code, Code::Reduce(..))
+        };
         let included = |register: Register| at_level(register) || accumulates(register);
-        let stores: Vec<_> = kernel.stores.iter().filter(|store| at_level(store.register)).collect();
-        let kept: Vec<_> = stores.iter().map(|store| store.register).chain((0..program.len()).filter(|&register| accumulates(register))).collect();
+        let stores: Vec<_> =
+            kernel.stores.iter().filter(|store| at_level(store.register)).collect();
+        let kept: Vec<_> = stores
+            .iter()
+            .map(|store| store.register)
+            .chain((0..program.len()).filter(|&register| accumulates(register)))
+            .collect();
 
         let (mut uses, mut uniform) = (vec![0; program.len()], vec![false; program.len()]);
-        program.iter().flat_map(|step| step.code.operands()).chain(kept.iter().copied()).for_each(|register| uses[register] += 1);
+        program
+            .iter()
+            .flat_map(|step| step.code.operands())
+            .chain(kept.iter().copied())
+            .for_each(|register| uses[register] += 1);
         for (register, step) in program.iter().enumerate() {
             uniform[register] = match &step.code {
                 Code::Index(pattern) | Code::Load(_, pattern) => pattern.distinct() == 1,
@@ -91,7 +114,9 @@ impl Routine {
         }
 
         let written: Vec<_> = kernel.stores.iter().map(|store| plan.slot_of[store.value]).collect();
-        let mergeable = |register: Register| (uses[register] == 1 && !uniform[register]).then(|| &program[register].code);
+        let mergeable = |register: Register| {
+            (uses[register] == 1 && !uniform[register]).then(|| &program[register].code)
+        };
         let mut given = 0..;
         let mut translate = |register: Register| -> (Action, Vec<Register>) {
             let code = &program[register].code;
@@ -100,55 +125,105 @@ impl Routine {
                 Code::Faulted => Action::Faulted,
                 Code::Index(ref pattern) => Action::Index(Walker::new(pattern)),
                 Code::Load(source, ref pattern) => {
-                    let (slot, bytes) = (plan.slot_of[source], plan.values[source].kind == Kind::Byte);
-                    Action::Load { slot, bytes, walker: Walker::new(pattern), overwritten: written.contains(&slot) }
+                    let (slot, bytes) =
+                        (plan.slot_of[source], plan.values[source].kind == Kind::Byte);
+                    Action::Load {
+                        slot,
+                        bytes,
+                        walker: Walker::new(pattern),
+                        overwritten: written.contains(&slot),
+                    }
                 }
-                Code::Gather(source, _) => {
-                    Action::Gather { slot: plan.slot_of[source], bytes: plan.values[source].kind == Kind::Byte, count: plan.values[source].count }
+                Code::Gather(source, _) => Action::Gather {
+                    slot: plan.slot_of[source],
+                    bytes: plan.values[source].kind == Kind::Byte,
+                    count: plan.values[source].count,
+                },
+                Code::Reduce(op, term) if level.is_none() => {
+                    Action::FoldRows(Fold(op, is_float(term)))
                 }
-                Code::Reduce(op, term) if level.is_none() => Action::FoldRows(Fold(op, is_float(term))),
-                Code::Reduce(op, term) if accumulates(register) => Action::Accumulate(Fold(op, is_float(term)), given.next().unwrap_or(0)),
-                Code::Product | Code::Reduce(..) => return (Action::Given(given.next().unwrap_or(0)), Vec::new()),
+                Code::Reduce(op, term) if accumulates(register) => {
+                    Action::Accumulate(Fold(op, is_float(term)), given.next().unwrap_or(0))
+                }
+                Code::Product | Code::Reduce(..) => {
+                    return (Action::Given(given.next().unwrap_or(0)), Vec::new());
+                }
                 Code::Spread(_) => Action::Spread,
                 Code::Trap(word, ..) => Action::Trap(word, is_float(register)),
                 Code::Unary(op, x) => Action::Compute(Operation::Unary(op, is_float(x))),
                 Code::Binary(op, a, b) => match (op, mergeable(a), mergeable(b)) {
-                    (Binary::Add, Some(&Code::Binary(Binary::Mul, x, y)), _) if is_float(a) => return (Action::Compute(Operation::MulAdd), vec![x, y, b]),
-                    (Binary::Add | Binary::Sub, _, Some(&Code::Binary(Binary::Mul, x, y))) if is_float(a) => {
-                        return (Action::Compute(if op == Binary::Add { Operation::MulAdd } else { Operation::MulSubFrom }), vec![x, y, a]);
+                    (Binary::Add, Some(&Code::Binary(Binary::Mul, x, y)), _) if is_float(a) => {
+                        return (Action::Compute(Operation::MulAdd), vec![x, y, b]);
+                    }
+                    (Binary::Add | Binary::Sub, _, Some(&Code::Binary(Binary::Mul, x, y)))
+                        if is_float(a) =>
+                    {
+                        return (
+                            Action::Compute(if op == Binary::Add {
+                                Operation::MulAdd
+                            } else {
+                                Operation::MulSubFrom
+                            }),
+                            vec![x, y, a],
+                        );
                     }
                     _ => Action::Compute(Operation::Binary(op, is_float(a))),
                 },
                 Code::Select(condition, ..) if uniform[condition] => Action::Pick,
                 Code::Select(condition, yes, no) => match mergeable(condition) {
                     Some(&Code::Binary(op @ (Binary::Lt | Binary::Le | Binary::Eq), a, b)) => {
-                        return (Action::Compute(Operation::Choose(op, is_float(a))), vec![a, b, yes, no]);
+                        return (
+                            Action::Compute(Operation::Choose(op, is_float(a))),
+                            vec![a, b, yes, no],
+                        );
                     }
                     _ => Action::Compute(Operation::Select),
                 },
             };
             (action, code.operands().to_vec())
         };
-        let translated: Vec<_> = (0..program.len()).filter(|&register| included(register)).map(|register| (register, translate(register))).collect();
+        let translated: Vec<_> = (0..program.len())
+            .filter(|&register| included(register))
+            .map(|register| (register, translate(register)))
+            .collect();
 
         // A step that only points at an operand keeps that operand alive as long as itself.
         let mut last_use: Vec<Option<usize>> = vec![None; program.len()];
         kept.iter().for_each(|&register| last_use[register] = Some(usize::MAX));
         for (register, (action, operands)) in translated.iter().rev() {
             let Some(own) = last_use[*register] else { continue };
-            let until = if matches!(action, Action::Pick | Action::Trap(..)) { own } else { *register };
-            operands.iter().for_each(|&operand| last_use[operand] = last_use[operand].max(Some(until)));
+            let until =
+                if matches!(action, Action::Pick | Action::Trap(..)) { own } else { *register };
+            operands
+                .iter()
+                .for_each(|&operand| last_use[operand] = last_use[operand].max(Some(until)));
         }
 
         let part = u64::from(level == Some(Level::Line));
-        let mut routine = Self { hoisted: Vec::new(), steps: Vec::new(), outputs: Vec::new(), folds: Vec::new(), streams: Vec::new(), registers: 2 * program.len(), cells: 0, cost: 0, part };
-        let (mut cell_of, mut occupied, sources) = (vec![0; program.len()], Vec::<(usize, usize)>::new(), kernel.sources());
+        let mut routine = Self {
+            hoisted: Vec::new(),
+            steps: Vec::new(),
+            outputs: Vec::new(),
+            folds: Vec::new(),
+            streams: Vec::new(),
+            registers: 2 * program.len(),
+            cells: 0,
+            cost: 0,
+            part,
+        };
+        let (mut cell_of, mut occupied, sources) =
+            (vec![0; program.len()], Vec::<(usize, usize)>::new(), kernel.sources());
         for (register, (action, operands)) in translated {
             let Some(dies_at) = last_use[register] else { continue };
-            let (level, operands) = (level.unwrap_or(program[register].level), std::array::from_fn(|i| operands.get(i).copied().unwrap_or(0)));
-            let mut step = Step { action, register, operands, level, cell: 0, hoisted_count: 1, direct: None };
+            let (level, operands) = (
+                level.unwrap_or(program[register].level),
+                std::array::from_fn(|i| operands.get(i).copied().unwrap_or(0)),
+            );
+            let mut step =
+                Step { action, register, operands, level, cell: 0, hoisted_count: 1, direct: None };
             if let Code::Load(_, pattern) = &program[register].code
-                && let Some(outermost) = pattern.dims.first().filter(|dim| dim.stride == 0 && !uniform[register])
+                && let Some(outermost) =
+                    pattern.dims.first().filter(|dim| dim.stride == 0 && !uniform[register])
                 && let period = pattern.count() / outermost.extent
                 && period <= 4 * block
                 && pattern.count() >= 4 * (period + block)
@@ -156,7 +231,13 @@ impl Routine {
                 let load = std::mem::replace(&mut step.action, Action::Cycle(period));
                 step.operands[0] = program.len() + register;
                 let cell = routine.claim(period + block);
-                routine.hoisted.push(Step { action: load, register: step.operands[0], cell, hoisted_count: period + block, ..step });
+                routine.hoisted.push(Step {
+                    action: load,
+                    register: step.operands[0],
+                    cell,
+                    hoisted_count: period + block,
+                    ..step
+                });
             }
             step.cell = match occupied.iter().position(|&(_, until)| until < register) {
                 _ if uniform[register] => routine.claim(block),
@@ -172,19 +253,36 @@ impl Routine {
             routine.cost += step.cost();
             match (&step.action, &program[register].code) {
                 (Action::Accumulate(fold, _), _) => routine.folds.push(*fold),
-                (Action::Load { slot, bytes: false, .. }, Code::Load(_, pattern)) if pattern.is_identity() => routine.streams.push(*slot),
+                (Action::Load { slot, bytes: false, .. }, Code::Load(_, pattern))
+                    if pattern.is_identity() =>
+                {
+                    routine.streams.push(*slot)
+                }
                 _ => {}
             }
-            let slot = stores.iter().find(|store| store.register == register).map(|store| plan.slot_of[store.value]);
-            let is_read = |slot: &usize| sources.iter().any(|&source| plan.slot_of[source] == *slot);
-            step.direct = slot.filter(|slot| !is_read(slot) || (stores.len() == 1 && register + 1 == program.len()));
+            let slot = stores
+                .iter()
+                .find(|store| store.register == register)
+                .map(|store| plan.slot_of[store.value]);
+            let is_read =
+                |slot: &usize| sources.iter().any(|&source| plan.slot_of[source] == *slot);
+            step.direct = slot.filter(|slot| {
+                !is_read(slot) || (stores.len() == 1 && register + 1 == program.len())
+            });
             routine.steps.push(step);
         }
-        let output = |store: &&wgrad_core::plan::Store| {
-            Output { slot: plan.slot_of[store.value], register: store.register, level: program[store.register].level, cell: cell_of[store.register] }
+        let output = |store: &&wgrad_core::plan::Store| Output {
+            slot: plan.slot_of[store.value],
+            register: store.register,
+            level: program[store.register].level,
+            cell: cell_of[store.register],
         };
         routine.outputs = stores.iter().map(output).collect();
         routine.streams.extend(routine.outputs.iter().map(|output| output.slot));
+        // Small arrays stay in the cache, and a row's own values are not at an element's index.
+        routine.streams.retain(|&slot| {
+            plan.slots[slot].bytes >= (4 * kernel.count(Level::Element)).max(STREAM_BYTES)
+        });
         routine.streams.sort_unstable();
         routine.streams.dedup();
         routine
@@ -207,7 +305,10 @@ impl Step {
         use wgrad_core::plan::Unary::{Abs, Neg, ToFloat};
         match self.action {
             Action::Compute(Operation::Unary(Neg | Abs | ToFloat, _)) => 10,
-            Action::Compute(Operation::Unary(..) | Operation::Binary(Binary::Pow | Binary::Div, _)) | Action::Gather { .. } => 80,
+            Action::Compute(
+                Operation::Unary(..) | Operation::Binary(Binary::Pow | Binary::Div, _),
+            )
+            | Action::Gather { .. } => 80,
             Action::Load { .. } | Action::FoldRows(_) | Action::Accumulate(..) => 25,
             _ => 10,
         }

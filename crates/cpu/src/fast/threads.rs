@@ -66,8 +66,14 @@ impl Threads {
             return (0..tasks).for_each(run);
         };
         if helpers.is_empty() {
-            let spawn = |number| std::thread::Builder::new().name("wgrad-cpu".into()).spawn(move || self.help(number)).ok();
-            helpers.extend((1..self.count()).map_while(spawn).map(|handle| handle.thread().clone()));
+            let spawn = |number| {
+                std::thread::Builder::new()
+                    .name("wgrad-cpu".into())
+                    .spawn(move || self.help(number))
+                    .ok()
+            };
+            helpers
+                .extend((1..self.count()).map_while(spawn).map(|handle| handle.thread().clone()));
         }
         for (number, cursor) in self.cursors.iter().enumerate() {
             cursor.0.store(tasks * number / self.count(), Relaxed);
@@ -88,7 +94,10 @@ impl Threads {
     fn work(&self, job: &Job, own: usize) {
         for share in (own..self.count()).chain(0..own) {
             let (cursor, end) = (&self.cursors[share].0, job.tasks * (share + 1) / self.count());
-            while cursor.load(Relaxed) < end && let task = cursor.fetch_add(1, Relaxed) && task < end {
+            while cursor.load(Relaxed) < end
+                && let task = cursor.fetch_add(1, Relaxed)
+                && task < end
+            {
                 (job.run)(task);
             }
         }
@@ -97,7 +106,8 @@ impl Threads {
     fn help(&self, number: usize) {
         let mut seen = 0;
         loop {
-            let (idle_since, has_news) = (Instant::now(), || self.jobs_posted.0.load(SeqCst) != seen);
+            let (idle_since, has_news) =
+                (Instant::now(), || self.jobs_posted.0.load(SeqCst) != seen);
             while !spin_until(has_news) {
                 if idle_since.elapsed() > SPIN {
                     self.asleep[number].store(true, SeqCst);

@@ -19,8 +19,13 @@ impl Walker {
         let mut outer = pattern.clone();
         let run = outer.dims.pop().unwrap_or(pattern.last());
         let mut table = vec![0];
-        while let Some(&Dim { extent, stride }) = outer.dims.last() && table.len() * extent <= MAX_TABLE && table.len() < 64 {
-            table = (0..extent as isize).flat_map(|digit| table.iter().map(move |start| start + digit * stride as isize)).collect();
+        while let Some(&Dim { extent, stride }) = outer.dims.last()
+            && table.len() * extent <= MAX_TABLE
+            && table.len() < 64
+        {
+            table = (0..extent as isize)
+                .flat_map(|digit| table.iter().map(move |start| start + digit * stride as isize))
+                .collect();
             outer.dims.pop();
         }
         Self { run, table, outer }
@@ -38,8 +43,10 @@ impl Walker {
         if self.table.len() == 1 && self.outer.dims.is_empty() {
             return visit(0, first as isize * self.run.stride as isize, count);
         }
-        let (mut block, mut row, skipped) = (first / length / self.table.len(), first / length % self.table.len(), first % length);
-        let (mut base, mut until_carry) = (self.outer.digits_at(block) as isize, next.extent - block % next.extent);
+        let (mut block, mut row, skipped) =
+            (first / length / self.table.len(), first / length % self.table.len(), first % length);
+        let (mut base, mut until_carry) =
+            (self.outer.digits_at(block) as isize, next.extent - block % next.extent);
         let mut done = (length - skipped).min(count);
         visit(0, base + self.table[row] + skipped as isize * self.run.stride as isize, done);
         row += 1;
@@ -73,7 +80,9 @@ impl Walker {
         }
         (count <= length && first % length + count <= length).then(|| {
             let (run, rows) = (first / length, self.table.len());
-            self.outer.digits_at(run / rows) as isize + self.table[run % rows] + (first % length) as isize * stride
+            self.outer.digits_at(run / rows) as isize
+                + self.table[run % rows]
+                + (first % length) as isize * stride
         })
     }
 
@@ -82,12 +91,17 @@ impl Walker {
     pub fn addresses(&self, first: usize, count: usize, addresses: &mut Vec<isize>) {
         addresses.resize(count, 0);
         let stride = self.run.stride as isize;
-        self.walk(first, count, #[inline(always)] |done, start, length| {
-            let mut address = start;
-            for slot in &mut addresses[done..done + length] {
-                *slot = address;
-                address += stride;
-            }
-        });
+        self.walk(
+            first,
+            count,
+            #[inline(always)]
+            |done, start, length| {
+                let mut address = start;
+                for slot in &mut addresses[done..done + length] {
+                    *slot = address;
+                    address += stride;
+                }
+            },
+        );
     }
 }

@@ -35,7 +35,8 @@ impl Checked {
 
     fn snapshot(&mut self, launch: &Launch, id: Id) -> Result<Bounded> {
         let value = &launch.plan.values[id];
-        let words = self.inner.read(launch.buffers[launch.plan.slot_of[id]], value.kind, value.count)?;
+        let words =
+            self.inner.read(launch.buffers[launch.plan.slot_of[id]], value.kind, value.count)?;
         Ok(Bounded::exact(words.into_iter().map(|word| decode(word, value.kind)).collect()))
     }
 
@@ -44,15 +45,23 @@ impl Checked {
         for (number, kernel) in plan.kernels.iter().enumerate() {
             last_read.extend(kernel.sources().into_iter().map(|source| (source, number)));
         }
-        for &id in last_read.keys().filter(|&&id| matches!(plan.values[id].primitive, Primitive::Input(_))) {
+        for &id in
+            last_read.keys().filter(|&&id| matches!(plan.values[id].primitive, Primitive::Input(_)))
+        {
             snapshots.insert(id, self.snapshot(launch, id)?);
         }
         for (number, kernel) in plan.kernels.iter().enumerate() {
-            self.inner.run(program, &Launch { kernels: number..number + 1, timed: false, ..launch.clone() })?;
+            self.inner.run(
+                program,
+                &Launch { kernels: number..number + 1, timed: false, ..launch.clone() },
+            )?;
             let mut evaluator = Evaluator { plan, words: launch.words, fault: &mut self.fault };
             let mut expected = Snapshots::new();
             for id in plan.members(kernel) {
-                let inputs = plan.values[id].inputs.iter().map(|input| expected.get(input).unwrap_or_else(|| &snapshots[input]));
+                let inputs = plan.values[id]
+                    .inputs
+                    .iter()
+                    .map(|input| expected.get(input).unwrap_or_else(|| &snapshots[input]));
                 let value = bounded(&mut evaluator, id, &inputs.collect::<Vec<_>>());
                 expected.insert(id, value);
             }
@@ -63,15 +72,22 @@ impl Checked {
                 }
                 snapshots.insert(id, actual);
             }
-            kernel.sources().iter().filter(|source| last_read[source] == number).for_each(|source| _ = snapshots.remove(source));
+            kernel
+                .sources()
+                .iter()
+                .filter(|source| last_read[source] == number)
+                .for_each(|source| _ = snapshots.remove(source));
         }
         Ok(())
     }
 
     fn report(&self, launch: &Launch, kernel: &Kernel, wrong: Id, difference: &str) -> Error {
         let origin = |id: Id| (launch.origin)(launch.plan.values[id].origin).to_string();
-        let computes = |&id: &Id| !matches!(launch.plan.values[id].primitive, Primitive::Fill(_) | Primitive::View(_));
-        let mut operations: Vec<_> = launch.plan.members(kernel).into_iter().filter(computes).map(origin).collect();
+        let computes = |&id: &Id| {
+            !matches!(launch.plan.values[id].primitive, Primitive::Fill(_) | Primitive::View(_))
+        };
+        let mut operations: Vec<_> =
+            launch.plan.members(kernel).into_iter().filter(computes).map(origin).collect();
         operations.dedup();
         let (device, work) = (self.inner.description(), &kernel.work);
         let report = format!(
@@ -87,8 +103,13 @@ impl Checked {
 fn difference(actual: &[f64], expected: &Bounded) -> Option<String> {
     let mut wrong = (0..actual.len()).filter(|&i| !expected.allows(i, actual[i]));
     let first = wrong.next()?;
-    let (value, right, slack) = (actual[first] as f32, expected.values[first] as f32, expected.errors[first]);
-    Some(format!("stored element {first} is {value}, not {right} ± {slack:.1e} ({} of {} differ)", 1 + wrong.count(), actual.len()))
+    let (value, right, slack) =
+        (actual[first] as f32, expected.values[first] as f32, expected.errors[first]);
+    Some(format!(
+        "stored element {first} is {value}, not {right} ± {slack:.1e} ({} of {} differ)",
+        1 + wrong.count(),
+        actual.len()
+    ))
 }
 
 impl Backend for Checked {

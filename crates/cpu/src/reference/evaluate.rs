@@ -1,7 +1,10 @@
 //! The definition of each primitive. Every element is an f64, which holds any i32 exactly.
 
 use wgrad_core::backend::{Fault, Kind};
-use wgrad_core::plan::{Binary, Id, Lines, MIX_FACTORS, MIX_SHIFTS, Opaque, Operand, Plan, Primitive, Product, Scalar, TILE_SIDE, TILE_STEP, TileTransform, Unary};
+use wgrad_core::plan::{
+    Binary, Id, Lines, MIX_FACTORS, MIX_SHIFTS, Opaque, Operand, Plan, Primitive, Product, Scalar,
+    TILE_SIDE, TILE_STEP, TileTransform, Unary,
+};
 
 pub(super) fn decode(word: u32, kind: Kind) -> f64 {
     if kind == Kind::Float { f32::from_bits(word).into() } else { word.cast_signed().into() }
@@ -62,7 +65,12 @@ pub(super) fn binary(op: Binary, kind: Kind, a: f64, b: f64) -> f64 {
         Binary::Shr => (i.cast_unsigned() >> j).cast_signed().into(),
         Binary::Mix => {
             let rounds = MIX_SHIFTS.into_iter().zip(MIX_FACTORS.into_iter().chain([1]));
-            rounds.fold((i ^ j).cast_unsigned(), |x, (shift, factor)| (x ^ x >> shift).wrapping_mul(factor)).cast_signed().into()
+            rounds
+                .fold((i ^ j).cast_unsigned(), |x, (shift, factor)| {
+                    (x ^ x >> shift).wrapping_mul(factor)
+                })
+                .cast_signed()
+                .into()
         }
     }
 }
@@ -76,32 +84,54 @@ pub(super) fn line(lines: Lines, number: usize) -> impl Iterator<Item = usize> +
 pub(super) fn product(product: &Product, [left, right]: [&[f64]; 2], words: &[u32]) -> Vec<f64> {
     let [batches, rows, columns, _] = product.sizes();
     let vector = |operand: &Operand, data: &[f64], batch: usize, outer: usize| -> Vec<f64> {
-        operand.addresses(batch, outer, operand.batch.start(words)).map(|at| at.map_or(0.0, |at| data[at])).collect()
+        operand
+            .addresses(batch, outer, operand.batch.start(words))
+            .map(|at| at.map_or(0.0, |at| data[at]))
+            .collect()
     };
     let mut result = Vec::with_capacity(batches * rows * columns);
     for batch in 0..batches {
-        let right: Vec<_> = (0..columns).map(|column| vector(&product.right, right, batch, column)).collect();
+        let right: Vec<_> =
+            (0..columns).map(|column| vector(&product.right, right, batch, column)).collect();
         for row in 0..rows {
             let left = vector(&product.left, left, batch, row);
-            result.extend(right.iter().map(|right| left.iter().zip(right).map(|(a, b)| a * b).sum::<f64>()));
+            result.extend(
+                right.iter().map(|right| left.iter().zip(right).map(|(a, b)| a * b).sum::<f64>()),
+            );
         }
     }
     result
 }
 
 /// A tile transform, with `weigh` applied to each of its coefficients.
-pub(super) fn tiles(transform: TileTransform, count: usize, input: &[f64], weigh: fn(f64) -> f64) -> Vec<f64> {
-    let (TileTransform { size, channels, padding, tiles, .. }, matrix) = (transform, transform.role.matrix());
+pub(super) fn tiles(
+    transform: TileTransform,
+    count: usize,
+    input: &[f64],
+    weigh: fn(f64) -> f64,
+) -> Vec<f64> {
+    let (TileTransform { size, channels, padding, tiles, .. }, matrix) =
+        (transform, transform.role.matrix());
     let pairs = |side: usize| (0..side * side).map(move |number| [number / side, number % side]);
     let mut result = vec![0.0; count];
     for index in 0..transform.plane() {
-        let (tile, image) = ([index / channels / tiles[1] % tiles[0], index / channels % tiles[1]], index / channels / (tiles[0] * tiles[1]));
+        let (tile, image) = (
+            [index / channels / tiles[1] % tiles[0], index / channels % tiles[1]],
+            index / channels / (tiles[0] * tiles[1]),
+        );
         for within in pairs(matrix[0].len()) {
-            let coordinate = |axis: usize| usize::try_from((tile[axis] * TILE_STEP + within[axis]) as i64 - padding[axis]).ok().filter(|&at| at < size[axis]);
+            let coordinate = |axis: usize| {
+                usize::try_from((tile[axis] * TILE_STEP + within[axis]) as i64 - padding[axis])
+                    .ok()
+                    .filter(|&at| at < size[axis])
+            };
             let (Some(y), Some(x)) = (coordinate(0), coordinate(1)) else { continue };
             let pixel = ((image * size[0] + y) * size[1] + x) * channels + index % channels;
             for [a, b] in pairs(TILE_SIDE) {
-                let (entry, weight) = ((a * TILE_SIDE + b) * transform.plane() + index, matrix[a][within[0]] * matrix[b][within[1]]);
+                let (entry, weight) = (
+                    (a * TILE_SIDE + b) * transform.plane() + index,
+                    matrix[a][within[0]] * matrix[b][within[1]],
+                );
                 let (from, to) = if transform.to_tiles { (pixel, entry) } else { (entry, pixel) };
                 result[to] += if weight == 0.0 { 0.0 } else { weigh(weight) * input[from] };
             }
@@ -123,7 +153,9 @@ pub(super) fn opaque(work: &Opaque, kind: Kind, count: usize, inputs: &[&[f64]])
             }
         }
         Opaque::Sort(rows) => {
-            for (keys, positions) in inputs[0].chunks(rows.length).zip(result.chunks_mut(rows.length)) {
+            for (keys, positions) in
+                inputs[0].chunks(rows.length).zip(result.chunks_mut(rows.length))
+            {
                 positions.iter_mut().enumerate().for_each(|(i, position)| *position = i as f64);
                 positions.sort_by_key(|&position| keys[position as usize] as i32);
             }
@@ -132,14 +164,16 @@ pub(super) fn opaque(work: &Opaque, kind: Kind, count: usize, inputs: &[&[f64]])
             for number in 0..lines.count() {
                 let first = number / lines.inner * size * lines.inner + number % lines.inner;
                 for (k, i) in line(lines, number).enumerate() {
-                    let at = first + inputs[0][if shared_index { k } else { i }] as usize * lines.inner;
+                    let at =
+                        first + inputs[0][if shared_index { k } else { i }] as usize * lines.inner;
                     result[at] = binary(Binary::Add, kind, result[at], inputs[1][i]);
                 }
             }
         }
         Opaque::Tiles(transform) => result = tiles(transform, count, inputs[0], |weight| weight),
         Opaque::Custom(ref kernel) => {
-            let narrowed: Vec<Vec<f32>> = inputs.iter().map(|x| x.iter().map(|&x| x as f32).collect()).collect();
+            let narrowed: Vec<Vec<f32>> =
+                inputs.iter().map(|x| x.iter().map(|&x| x as f32).collect()).collect();
             let mut output = vec![0.0; count];
             kernel.run_twin(&narrowed.iter().map(Vec::as_slice).collect::<Vec<_>>(), &mut output);
             result = output.into_iter().map(f64::from).collect();
@@ -179,12 +213,16 @@ impl Evaluator<'_> {
             Primitive::Take => each(&|i| inputs[0][inputs[1][i] as usize]),
             Primitive::Trap(word) => {
                 let first_invalid = (0..count).find(|&i| inputs[0][i] != inputs[1][i]);
-                *self.fault = self.fault.or(first_invalid.map(|i| Fault { site: self.words[*word], value: encode(inputs[0][i], kind) }));
+                *self.fault = self.fault.or(first_invalid
+                    .map(|i| Fault { site: self.words[*word], value: encode(inputs[0][i], kind) }));
                 inputs[1].to_vec()
             }
             Primitive::Faulted => vec![self.fault.is_some().into(); count],
             Primitive::Reduce(op, lines) => each(&|number| {
-                line(*lines, number).map(|i| inputs[0][i]).reduce(|a, b| binary(*op, kind, a, b)).unwrap_or_default()
+                line(*lines, number)
+                    .map(|i| inputs[0][i])
+                    .reduce(|a, b| binary(*op, kind, a, b))
+                    .unwrap_or_default()
             }),
             Primitive::Product(matrices) => product(matrices, [inputs[0], inputs[1]], self.words),
             Primitive::Opaque(work) => opaque(work, kind, count, inputs),

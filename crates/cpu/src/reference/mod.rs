@@ -47,7 +47,9 @@ impl Backend for Reference {
     }
 
     fn write(&mut self, memory: &Memory, kind: Kind, bytes: &[u8]) -> Result<()> {
-        let element = |bytes: &[u8]| bytes.try_into().map_or(bytes[0].into(), |word| decode(u32::from_ne_bytes(word), kind));
+        let element = |bytes: &[u8]| {
+            bytes.try_into().map_or(bytes[0].into(), |word| decode(u32::from_ne_bytes(word), kind))
+        };
         *cells(memory).lock() = Arc::new(bytes.chunks(kind.size()).map(element).collect());
         Ok(())
     }
@@ -73,14 +75,23 @@ impl Backend for Reference {
         }
         let mut evaluator = Evaluator { plan, words: launch.words, fault: &mut self.fault };
         let mut known = vec![Arc::default(); plan.values.len()];
-        for (id, value) in plan.values.iter().enumerate().filter(|(id, _)| last_use[*id].is_some()) {
+        for (id, value) in plan.values.iter().enumerate().filter(|(id, _)| last_use[*id].is_some())
+        {
             known[id] = match value.primitive {
                 Primitive::Input(_) => cells(launch.buffers[plan.slot_of[id]]).lock().clone(),
-                _ => Arc::new(evaluator.evaluate(id, &value.inputs.iter().map(|&x| &known[x][..]).collect::<Vec<_>>())),
+                _ => Arc::new(evaluator.evaluate(
+                    id,
+                    &value.inputs.iter().map(|&x| &known[x][..]).collect::<Vec<_>>(),
+                )),
             };
-            value.inputs.iter().filter(|&&x| last_use[x] == Some(id)).for_each(|&x| known[x] = Arc::default());
+            value
+                .inputs
+                .iter()
+                .filter(|&&x| last_use[x] == Some(id))
+                .for_each(|&x| known[x] = Arc::default());
         }
-        outputs().for_each(|id| *cells(launch.buffers[plan.slot_of[id]]).lock() = known[id].clone());
+        outputs()
+            .for_each(|id| *cells(launch.buffers[plan.slot_of[id]]).lock() = known[id].clone());
         self.time += start.elapsed();
         Ok(Vec::new())
     }

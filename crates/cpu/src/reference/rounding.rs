@@ -25,7 +25,9 @@ impl Bounded {
     pub fn allows(&self, i: usize, actual: f64) -> bool {
         let (expected, error) = (self.values[i], self.errors[i]);
         // An infinity times a number that was flushed to zero is NaN, so the two pass for each other.
-        error == f64::INFINITY || (actual - expected).abs() <= error || (!expected.is_finite() && !actual.is_finite())
+        error == f64::INFINITY
+            || (actual - expected).abs() <= error
+            || (!expected.is_finite() && !actual.is_finite())
     }
 
     fn ends(&self, i: usize) -> [f64; 2] {
@@ -44,8 +46,12 @@ fn sum_error(terms: usize) -> f64 {
 
 /// How far `results` stray from `exact`. A NaN among them means that anything may happen.
 fn spread(exact: f64, results: impl IntoIterator<Item = f64>) -> f64 {
-    let distance = |x: f64| if x == exact || (x.is_nan() && exact.is_nan()) { 0.0 } else { (x - exact).abs() };
-    results.into_iter().map(distance).fold(0.0, |most, d| if d.is_nan() { f64::INFINITY } else { most.max(d) })
+    let distance =
+        |x: f64| if x == exact || (x.is_nan() && exact.is_nan()) { 0.0 } else { (x - exact).abs() };
+    results
+        .into_iter()
+        .map(distance)
+        .fold(0.0, |most, d| if d.is_nan() { f64::INFINITY } else { most.max(d) })
 }
 
 fn unary_error(op: Unary, kind: Kind, x: &Bounded, i: usize, y: f64) -> f64 {
@@ -68,10 +74,14 @@ fn binary_error(op: Binary, kind: Kind, [a, b]: [&Bounded; 2], i: usize, y: f64)
     let carried = match op {
         _ if slack == 0.0 => 0.0,
         // At a kink, either side is right.
-        Binary::Eq | Binary::Ne | Binary::Lt | Binary::Le => f64::from((x - z).abs() <= slack || slack == f64::INFINITY),
+        Binary::Eq | Binary::Ne | Binary::Lt | Binary::Le => {
+            f64::from((x - z).abs() <= slack || slack == f64::INFINITY)
+        }
         Binary::Div if z.abs() <= b.errors[i] => f64::INFINITY,
         _ if kind == Kind::Int => f64::INFINITY,
-        _ => spread(y, a.ends(i).into_iter().flat_map(|x| b.ends(i).map(|z| binary(op, kind, x, z)))),
+        _ => {
+            spread(y, a.ends(i).into_iter().flat_map(|x| b.ends(i).map(|z| binary(op, kind, x, z))))
+        }
     };
     let own = match op {
         _ if kind == Kind::Int => 0.0,
@@ -91,7 +101,9 @@ pub(super) fn bounded(evaluator: &mut Evaluator, id: Id, inputs: &[&Bounded]) ->
     let values = evaluator.evaluate(id, &inputs.iter().map(|x| &x.values[..]).collect::<Vec<_>>());
     let value = &plan.values[id];
     let each = |error: &dyn Fn(usize) -> f64| (0..value.count).map(error).collect::<Vec<_>>();
-    let scaled = |sizes: Vec<f64>, share: f64| each(&|i| if value.kind == Kind::Float { sizes[i] * share } else { 0.0 });
+    let scaled = |sizes: Vec<f64>, share: f64| {
+        each(&|i| if value.kind == Kind::Float { sizes[i] * share } else { 0.0 })
+    };
     let mut errors = match &value.primitive {
         Primitive::View(_) | Primitive::Copy { .. } => {
             return Bounded { values, errors: evaluator.evaluate(id, &[&inputs[0].errors]) };
@@ -111,36 +123,57 @@ pub(super) fn bounded(evaluator: &mut Evaluator, id: Id, inputs: &[&Bounded]) ->
         Primitive::Reduce(op, lines) => each(&|number| {
             let (x, terms) = (inputs[0], line(*lines, number));
             match (op, value.kind) {
-                (Binary::Add, Kind::Float) => terms.map(|i| x.errors[i] + x.values[i].abs() * sum_error(lines.length)).sum(),
+                (Binary::Add, Kind::Float) => {
+                    terms.map(|i| x.errors[i] + x.values[i].abs() * sum_error(lines.length)).sum()
+                }
                 (Binary::Add, _) => terms.map(|i| x.errors[i]).sum(),
                 _ => terms.map(|i| x.errors[i]).fold(0.0, f64::max),
             }
         }),
         // The inputs of these are stored, and so exact.
         Primitive::Product(product) => {
-            let share = sum_error(product.sizes()[3]) + if product.mixed_precision { 2.0 * HALF_ULP } else { 0.0 };
+            let share = sum_error(product.sizes()[3])
+                + if product.mixed_precision { 2.0 * HALF_ULP } else { 0.0 };
             // Below f16's normal range, its error is absolute.
             let floor = if product.mixed_precision { 2f64.powi(-4) } else { 0.0 };
-            let [left, right] = [0, 1].map(|side| inputs[side].values.iter().map(|x| x.abs().max(floor)).collect::<Vec<_>>());
+            let [left, right] = [0, 1].map(|side| {
+                inputs[side].values.iter().map(|x| x.abs().max(floor)).collect::<Vec<_>>()
+            });
             scaled(evaluate::product(product, [&left, &right], words), share)
         }
-        Primitive::Opaque(Opaque::Scan(lines)) => scaled(evaluator.evaluate(id, &[&inputs[0].sizes()]), sum_error(lines.length)),
-        Primitive::Opaque(Opaque::Scatter { lines, .. }) => {
-            scaled(evaluator.evaluate(id, &[&inputs[0].values, &inputs[1].sizes()]), ULP * lines.length as f64)
+        Primitive::Opaque(Opaque::Scan(lines)) => {
+            scaled(evaluator.evaluate(id, &[&inputs[0].sizes()]), sum_error(lines.length))
         }
-        Primitive::Opaque(Opaque::Tiles(transform)) => scaled(evaluate::tiles(*transform, value.count, &inputs[0].sizes(), f64::abs), sum_error(36)),
+        Primitive::Opaque(Opaque::Scatter { lines, .. }) => scaled(
+            evaluator.evaluate(id, &[&inputs[0].values, &inputs[1].sizes()]),
+            ULP * lines.length as f64,
+        ),
+        Primitive::Opaque(Opaque::Tiles(transform)) => scaled(
+            evaluate::tiles(*transform, value.count, &inputs[0].sizes(), f64::abs),
+            sum_error(36),
+        ),
         // Nothing is known of a user's arithmetic, so it is judged against its largest result.
         Primitive::Opaque(Opaque::Custom(kernel)) if kernel.require_twin().is_ok() => {
-            vec![1e-4 * values.iter().filter(|x| x.is_finite()).fold(0.0, |most, x| x.abs().max(most)); value.count]
+            vec![
+                1e-4 * values
+                    .iter()
+                    .filter(|x| x.is_finite())
+                    .fold(0.0, |most, x| x.abs().max(most));
+                value.count
+            ]
         }
         Primitive::Opaque(Opaque::Custom(_)) => vec![f64::INFINITY; value.count],
         _ => return Bounded::exact(values),
     };
     if value.kind == Kind::Float {
-        let unbounded_input = |i: usize| inputs.iter().any(|x| x.errors.len() != value.count || x.errors[i] == f64::INFINITY);
+        let unbounded_input = |i: usize| {
+            inputs.iter().any(|x| x.errors.len() != value.count || x.errors[i] == f64::INFINITY)
+        };
         for (i, (error, x)) in errors.iter_mut().zip(&values).enumerate() {
             *error = match x.is_finite() {
-                true if x.abs() + *error < f64::from(f32::MAX) => *error + if *error > 0.0 || x.abs() < TINY && *x != 0.0 { TINY } else { 0.0 },
+                true if x.abs() + *error < f64::from(f32::MAX) => {
+                    *error + if *error > 0.0 || x.abs() < TINY && *x != 0.0 { TINY } else { 0.0 }
+                }
                 false if !unbounded_input(i) => 0.0,
                 _ => f64::INFINITY,
             };

@@ -62,15 +62,31 @@ impl Layer for BatchNorm {
     fn forward(&self, x: &Tensor) -> Tensor {
         let (weight, bias) = (self.weight.value(), self.bias.value());
         if !self.mode.is_training() {
-            return batch_norm_eval(x, [&self.running_mean.value(), &self.running_var.value()], &weight, &bias, self.options);
+            return batch_norm_eval(
+                x,
+                [&self.running_mean.value(), &self.running_var.value()],
+                &weight,
+                &bias,
+                self.options,
+            );
         }
-        let (weight, bias) = (per_channel("batch_norm", x, &weight), per_channel("batch_norm", x, &bias));
+        let (weight, bias) =
+            (per_channel("batch_norm", x, &weight), per_channel("batch_norm", x, &bias));
         let statistics = batch_statistics(x, self.options);
         let y = statistics.standardize(x, &weight) + bias;
-        let (_scope, count, kept) = (untaped(), (x.numel() / x.size(1).max(1)) as f32, 1.0 - self.momentum);
-        let updates = [(&self.running_mean, &statistics.mean, 1.0), (&self.running_var, &statistics.variance, count / (count - 1.0))];
+        let (_scope, count, kept) =
+            (untaped(), (x.numel() / x.size(1).max(1)) as f32, 1.0 - self.momentum);
+        let updates = [
+            (&self.running_mean, &statistics.mean, 1.0),
+            (&self.running_var, &statistics.variance, count / (count - 1.0)),
+        ];
         for (running, batch, correction) in updates {
-            running.set(&blend(&running.value(), kept, &batch.flatten(0), self.momentum * correction));
+            running.set(&blend(
+                &running.value(),
+                kept,
+                &batch.flatten(0),
+                self.momentum * correction,
+            ));
         }
         y
     }

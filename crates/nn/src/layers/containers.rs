@@ -59,7 +59,12 @@ impl Layer for Residual {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Tensor {
         let y = self.body.forward(x);
-        assert!(y.shape() == x.shape(), "Residual: the body turns shape {:?} into {:?}, but must keep it", x.shape(), y.shape());
+        assert!(
+            y.shape() == x.shape(),
+            "Residual: the body turns shape {:?} into {:?}, but must keep it",
+            x.shape(),
+            y.shape()
+        );
         x + y
     }
 }

@@ -20,12 +20,25 @@ pub struct Conv2d {
 impl Conv2d {
     /// A layer with a bias, stride 1 and no padding, initialised as PyTorch's is.
     #[track_caller]
-    pub fn new(in_channels: usize, out_channels: usize, kernel: impl Pair, device: &Device) -> Self {
+    pub fn new(
+        in_channels: usize,
+        out_channels: usize,
+        kernel: impl Pair,
+        device: &Device,
+    ) -> Self {
         let ([height, width], options) = (kernel.pair(), ConvOptions::default());
         let fan_in = in_channels.saturating_mul(height).saturating_mul(width);
         // Channels-last, as the kernels read it and its gradient arrives.
-        let weight = Param::new(&initial(&[out_channels, height, width, in_channels], fan_in, device).permute([0, 3, 1, 2]));
-        Self { weight, bias: Some(Param::new(&initial(&[out_channels], fan_in, device))), options, in_channels }
+        let weight = Param::new(
+            &initial(&[out_channels, height, width, in_channels], fan_in, device)
+                .permute([0, 3, 1, 2]),
+        );
+        Self {
+            weight,
+            bias: Some(Param::new(&initial(&[out_channels], fan_in, device))),
+            options,
+            in_channels,
+        }
     }
 
     /// See [`ConvOptions::stride`].
@@ -49,9 +62,17 @@ impl Conv2d {
         let (weight, in_channels) = (self.weight.value(), self.in_channels);
         let (out_channels, kernel) = (weight.size(0), [weight.size(2), weight.size(3)]);
         let divides = groups > 0 && in_channels % groups == 0 && out_channels % groups == 0;
-        assert!(divides, "Conv2d: {groups} groups do not divide {in_channels} input and {out_channels} output channels");
+        assert!(
+            divides,
+            "Conv2d: {groups} groups do not divide {in_channels} input and {out_channels} output channels"
+        );
         let fresh = Self::new(in_channels / groups, out_channels, kernel, weight.device());
-        Self { weight: fresh.weight, bias: self.bias.and(fresh.bias), options: self.options.groups(groups), in_channels }
+        Self {
+            weight: fresh.weight,
+            bias: self.bias.and(fresh.bias),
+            options: self.options.groups(groups),
+            in_channels,
+        }
     }
 
     /// Drops the bias.

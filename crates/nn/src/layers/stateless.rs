@@ -82,7 +82,10 @@ impl Dropout {
     /// Drops each element with probability `p`.
     #[track_caller]
     pub fn new(p: f32) -> Self {
-        assert!((0.0..=1.0).contains(&p), "Dropout: the probability is {p}, but must be from 0 to 1");
+        assert!(
+            (0.0..=1.0).contains(&p),
+            "Dropout: the probability is {p}, but must be from 0 to 1"
+        );
         Self { p, mode: Mode::default() }
     }
 }

@@ -7,8 +7,9 @@ use super::{Common, Rule, Update, average_squares, blend, optimizer};
 use crate::nn::Module;
 
 /// Of `[value, mean, mean square]`. Words: the step size and epsilon, both corrected for bias.
-static STEP: Operation =
-    Operation::composite("adam", |c| &c.inputs[0] - &c.inputs[1] / (c.inputs[2].sqrt() + c.float(1)) * c.float(0));
+static STEP: Operation = Operation::composite("adam", |c| {
+    &c.inputs[0] - &c.inputs[1] / (c.inputs[2].sqrt() + c.float(1)) * c.float(0)
+});
 
 struct Moments {
     betas: [f32; 2],
@@ -23,7 +24,8 @@ impl Rule for Moments {
         update.set_state(0, &mean);
         update.set_state(1, &square);
         let [first, second] = self.betas.map(|beta| 1.0 - f64::from(beta).powi(update.steps));
-        let words = [f64::from(lr) / first, f64::from(self.eps)].map(|word| (word * second.sqrt()) as f32);
+        let words =
+            [f64::from(lr) / first, f64::from(self.eps)].map(|word| (word * second.sqrt()) as f32);
         Record::new(&STEP, mean.shape()).words(words).of(&[&update.value, &mean, &square])
     }
 

@@ -32,9 +32,13 @@ pub trait Optimizer {
     fn set_lr(&mut self, lr: f32);
 }
 
-static BLEND: Operation = Operation::composite("update", |c| &c.inputs[0] * c.float(0) + &c.inputs[1] * c.float(1));
-static ADD_SCALED: Operation = Operation::composite("update", |c| &c.inputs[0] + &c.inputs[1] * c.float(0));
-static AVERAGE_SQUARES: Operation = Operation::composite("update", |c| &c.inputs[0] * c.float(0) + c.inputs[1].square() * c.float(1));
+static BLEND: Operation =
+    Operation::composite("update", |c| &c.inputs[0] * c.float(0) + &c.inputs[1] * c.float(1));
+static ADD_SCALED: Operation =
+    Operation::composite("update", |c| &c.inputs[0] + &c.inputs[1] * c.float(0));
+static AVERAGE_SQUARES: Operation = Operation::composite("update", |c| {
+    &c.inputs[0] * c.float(0) + c.inputs[1].square() * c.float(1)
+});
 
 /// `a · a_weight + b · b_weight`, off the tape.
 #[track_caller]
@@ -50,7 +54,9 @@ fn add_scaled(a: &Tensor, b: &Tensor, scale: f32) -> Tensor {
 /// The next moving average of `gradient²`.
 #[track_caller]
 fn average_squares(average: &Tensor, gradient: &Tensor, decay: f32) -> Tensor {
-    Record::new(&AVERAGE_SQUARES, average.shape()).words([decay, 1.0 - decay]).of(&[average, gradient])
+    Record::new(&AVERAGE_SQUARES, average.shape())
+        .words([decay, 1.0 - decay])
+        .of(&[average, gradient])
 }
 
 /// A parameter with its optimizer's state.
@@ -115,15 +121,20 @@ trait Rule {
 impl Common {
     fn new(module: &(impl Module + ?Sized), lr: f32, weight_decay: f32) -> Self {
         let mut seen = HashSet::new();
-        let distinct = module.named_parameters().into_iter().filter(|(_, param)| seen.insert(param.id()));
-        let slots = distinct.map(|(name, param)| Slot { name, param, state: Vec::new(), steps: 0 }).collect();
+        let distinct =
+            module.named_parameters().into_iter().filter(|(_, param)| seen.insert(param.id()));
+        let slots = distinct
+            .map(|(name, param)| Slot { name, param, state: Vec::new(), steps: 0 })
+            .collect();
         Self { slots, lr, weight_decay, missing_as_zero: false }
     }
 
     #[track_caller]
     fn step(&mut self, mut gradients: Gradients, rule: &impl Rule) -> Result<()> {
-        let lacks_gradient = |slot: &&Slot| !slot.param.is_frozen() && gradients.get(&slot.param).is_none();
-        if let Some(slot) = self.slots.iter().find(lacks_gradient).filter(|_| !self.missing_as_zero) {
+        let lacks_gradient =
+            |slot: &&Slot| !slot.param.is_frozen() && gradients.get(&slot.param).is_none();
+        if let Some(slot) = self.slots.iter().find(lacks_gradient).filter(|_| !self.missing_as_zero)
+        {
             return Err(Error::MissingGradient { name: slot.name.clone() });
         }
         let (_scope, mut writes) = (untaped(), Vec::with_capacity(3 * self.slots.len()));
@@ -137,7 +148,17 @@ impl Common {
             }
             slot.steps = slot.steps.saturating_add(1);
             let skip_if = gradients.skip_if.as_ref();
-            let mut next = rule.next(&mut Update { value, gradient, steps: slot.steps, state: &mut slot.state, skip_if, writes: &mut writes }, self.lr);
+            let mut next = rule.next(
+                &mut Update {
+                    value,
+                    gradient,
+                    steps: slot.steps,
+                    state: &mut slot.state,
+                    skip_if,
+                    writes: &mut writes,
+                },
+                self.lr,
+            );
             if let Some(skip) = skip_if {
                 next = skip.if_else(slot.param.value(), next);
             }

@@ -22,7 +22,10 @@ optimizer!(RMSprop);
 impl RMSprop {
     /// An optimizer of the parameters of `module`, with PyTorch's defaults.
     pub fn new(module: &(impl Module + ?Sized), lr: f32) -> Self {
-        Self { common: Common::new(module, lr, 0.0), rule: MeanSquare { alpha: 0.99, eps: 1e-8, momentum: 0.0 } }
+        Self {
+            common: Common::new(module, lr, 0.0),
+            rule: MeanSquare { alpha: 0.99, eps: 1e-8, momentum: 0.0 },
+        }
     }
 
     /// The decay of the average square. Default: 0.99.

@@ -23,8 +23,13 @@ pub struct GradScaler {
 impl GradScaler {
     /// A scaler that starts at 65,536.
     pub fn new(device: &Device) -> Self {
-        let (scale, good_steps) = (Tensor::scalar(INITIAL_SCALE, device), Tensor::scalar(0, device));
-        Self { scale: Buffer::new(&scale), good_steps: Buffer::new(&good_steps), growth_interval: 2000 }
+        let (scale, good_steps) =
+            (Tensor::scalar(INITIAL_SCALE, device), Tensor::scalar(0, device));
+        Self {
+            scale: Buffer::new(&scale),
+            good_steps: Buffer::new(&good_steps),
+            growth_interval: 2000,
+        }
     }
 
     /// The good steps in a row after which the scale doubles. Default: 2,000.
@@ -49,7 +54,10 @@ impl GradScaler {
         let overflowed = overflows.gt(0);
         let streak = overflowed.if_else(0, self.good_steps.value() + 1);
         let grows = streak.ge(self.growth_interval);
-        self.scale.set(&(&scale * overflowed.if_else(0.5, grows.if_else(2.0, 1.0))).clamp(1.0 / LARGEST_SCALE, LARGEST_SCALE));
+        self.scale.set(
+            &(&scale * overflowed.if_else(0.5, grows.if_else(2.0, 1.0)))
+                .clamp(1.0 / LARGEST_SCALE, LARGEST_SCALE),
+        );
         self.good_steps.set(&grows.if_else(0, streak));
         gradients.skip_if = Some(overflowed);
         gradients

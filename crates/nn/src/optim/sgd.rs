@@ -21,7 +21,10 @@ optimizer!(SGD);
 impl SGD {
     /// Plain descent on the parameters of `module`.
     pub fn new(module: &(impl Module + ?Sized), lr: f32) -> Self {
-        Self { common: Common::new(module, lr, 0.0), rule: Momentum { momentum: 0.0, nesterov: false } }
+        Self {
+            common: Common::new(module, lr, 0.0),
+            rule: Momentum { momentum: 0.0, nesterov: false },
+        }
     }
 
     /// The share of the last velocity that is added to each gradient. Default: 0.
@@ -45,7 +48,11 @@ impl Rule for Momentum {
         let earlier = update.state(0);
         let velocity = add_scaled(&update.gradient, &earlier, self.momentum);
         update.set_state(0, &velocity);
-        let direction = if self.nesterov { add_scaled(&update.gradient, &velocity, self.momentum) } else { velocity };
+        let direction = if self.nesterov {
+            add_scaled(&update.gradient, &velocity, self.momentum)
+        } else {
+            velocity
+        };
         add_scaled(&update.value, &direction, -lr)
     }
 }

@@ -58,13 +58,24 @@ impl From<Dispatch> for Lowered {
     }
 }
 
-pub(crate) fn lower(kernel: &Kernel, placement: &Placement, hardware: &Hardware, tiling: &Tiling) -> Lowered {
+pub(crate) fn lower(
+    kernel: &Kernel,
+    placement: &Placement,
+    hardware: &Hardware,
+    tiling: &Tiling,
+) -> Lowered {
     match &kernel.work {
         Work::Map(count) => map(kernel, placement, *count).into(),
-        Work::Reduce(lines) if kernel.spreads() => reduce::rows(kernel, placement, hardware, *lines).into(),
+        Work::Reduce(lines) if kernel.spreads() => {
+            reduce::rows(kernel, placement, hardware, *lines).into()
+        }
         Work::Reduce(lines) => reduce::lines(kernel, placement, hardware, *lines),
-        Work::Product(matrices) => product::lower(kernel, matrices, placement, hardware, tiling.choose(matrices, hardware)),
-        Work::Opaque(work, inputs) => opaque::lower(work, inputs, kernel.stores[0].value, placement, hardware),
+        Work::Product(matrices) => {
+            product::lower(kernel, matrices, placement, hardware, tiling.choose(matrices, hardware))
+        }
+        Work::Opaque(work, inputs) => {
+            opaque::lower(work, inputs, kernel.stores[0].value, placement, hardware)
+        }
     }
 }
 
@@ -76,7 +87,8 @@ fn lanes_for(extent: usize) -> usize {
 fn map(kernel: &Kernel, placement: &Placement, count: usize) -> Dispatch {
     let mut shader = Shader::new(lanes_for(count));
     shader.sizes([("count", count)]);
-    let body = Printer::new(&mut shader, kernel, placement).whole_level(Level::Element, &[Place::new("i", true)]);
+    let body = Printer::new(&mut shader, kernel, placement)
+        .whole_level(Level::Element, &[Place::new("i", true)]);
     let groups = (count / shader.lanes).div_ceil(THREADS);
     shader.finish("map.wgsl", context! { body, threads => THREADS }, groups)
 }

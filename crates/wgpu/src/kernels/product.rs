@@ -25,11 +25,17 @@ impl Reading {
     pub fn of(operand: &Operand) -> Self {
         let Operand { batch, outer, inner, patches, .. } = operand;
         // The four must also be inside or outside the image together.
-        let whole = is_aligned(batch, 0) && patches.is_none_or(|p| (p.channels / p.groups).is_multiple_of(4));
+        let whole = is_aligned(batch, 0)
+            && patches.is_none_or(|p| (p.channels / p.groups).is_multiple_of(4));
         let along_inner = whole && keeps_fours(inner) && is_aligned(outer, 0);
         let aligned = along_inner || (whole && keeps_fours(outer) && is_aligned(inner, 0));
         let is_run = |stride: i64| stride == 1;
-        let nearer = if aligned { along_inner } else { is_run(inner.last().stride) && (!is_run(outer.last().stride) || inner.last().extent >= outer.last().extent) };
+        let nearer = if aligned {
+            along_inner
+        } else {
+            is_run(inner.last().stride)
+                && (!is_run(outer.last().stride) || inner.last().extent >= outer.last().extent)
+        };
         Self { along_inner: nearer, aligned }
     }
 }
@@ -66,21 +72,38 @@ struct Side {
     start: usize,
 }
 
-pub(crate) fn lower(kernel: &Kernel, product: &Product, placement: &Placement, hardware: &Hardware, choice: Choice) -> Lowered {
+pub(crate) fn lower(
+    kernel: &Kernel,
+    product: &Product,
+    placement: &Placement,
+    hardware: &Hardware,
+    choice: Choice,
+) -> Lowered {
     let ([batches, rows, columns, depth], tile) = (product.sizes(), choice.tile);
     let split_depth = depth.div_ceil(choice.splits).next_multiple_of(tile.depth);
     let (splits, count) = (depth.div_ceil(split_depth), batches * rows * columns);
     let mut shader = Shader::new(lanes_for(columns));
-    shader.sizes([("batches", batches), ("rows", rows), ("columns", columns), ("depth", depth), ("split_depth", split_depth)]);
+    shader.sizes([
+        ("batches", batches),
+        ("rows", rows),
+        ("columns", columns),
+        ("depth", depth),
+        ("split_depth", split_depth),
+    ]);
 
     let readings = [&product.left, &product.right].map(Reading::of);
     let (layouts, threads) = (tile.layouts(readings, hardware), tile.threads(hardware));
     let vectors = layouts.map(|layout| layout.vectors);
     let sides = [0, 1].map(|side| {
-        let (operand, Reading { along_inner, aligned }) = ([&product.left, &product.right][side], readings[side]);
+        let (operand, Reading { along_inner, aligned }) =
+            ([&product.left, &product.right][side], readings[side]);
         let size = [tile.rows, tile.columns][side];
         let bound = |bound: &wgrad_core::plan::Bound| Bound {
-            coordinate: format!("({} + {})", shader.address(&bound.outer, "outer"), shader.address(&bound.inner, "inner")),
+            coordinate: format!(
+                "({} + {})",
+                shader.address(&bound.outer, "outer"),
+                shader.address(&bound.inner, "inner")
+            ),
             limit: bound.limit,
         };
         Side {
@@ -88,7 +111,10 @@ pub(crate) fn lower(kernel: &Kernel, product: &Product, placement: &Placement, h
             corner: ["row", "column"][side],
             extent: ["p.rows", "p.columns"][side],
             bounds: operand.bounds().iter().map(bound).collect(),
-            buffer: shader.buffer(placement.slot(operand.source), if aligned { Access::ReadFour } else { Access::Read }),
+            buffer: shader.buffer(
+                placement.slot(operand.source),
+                if aligned { Access::ReadFour } else { Access::Read },
+            ),
             along_inner,
             aligned,
             batch: shader.address(&operand.batch, "batch"),
@@ -109,7 +135,8 @@ pub(crate) fn lower(kernel: &Kernel, product: &Product, placement: &Placement, h
         _ => "product.wgsl",
     };
     // One call of `finish` takes four rows of four results, or one row as a vector or as scalars.
-    let finished_rows = if shader.lanes == 4 && tile.slices == 1 && template == "product.wgsl" { 4 } else { 1 };
+    let finished_rows =
+        if shader.lanes == 4 && tile.slices == 1 && template == "product.wgsl" { 4 } else { 1 };
     let places = Place::parts(finished_rows * 4 / shader.lanes);
     let mut printer = Printer::new(&mut shader, kernel, placement);
     let body = if splits == 1 {
@@ -136,6 +163,13 @@ pub(crate) fn lower(kernel: &Kernel, product: &Product, placement: &Placement, h
     if splits == 1 {
         return main.into();
     }
-    let second = gather_partials(kernel, placement, hardware, [splits, count], &[(Binary::Add, Kind::Float)], Level::Element);
+    let second = gather_partials(
+        kernel,
+        placement,
+        hardware,
+        [splits, count],
+        &[(Binary::Add, Kind::Float)],
+        Level::Element,
+    );
     Lowered { dispatches: vec![main, second], scratch_bytes: 4 * splits * count }
 }

@@ -46,44 +46,77 @@ fn even(total: usize, most: usize, unit: usize) -> usize {
 
 impl Blocking {
     pub fn choose(product: &Product, lanes: usize, registers: usize) -> Self {
-        let options = [false, true].into_iter().flat_map(|swapped| Tile::fitting(registers).map(move |tile| Self::new(product, swapped, tile, lanes)));
+        let options = [false, true].into_iter().flat_map(|swapped| {
+            Tile::fitting(registers).map(move |tile| Self::new(product, swapped, tile, lanes))
+        });
         options.min_by_key(|blocking| blocking.cycles).expect("some tile fits")
     }
 
     fn new(product: &Product, swapped: bool, tile: Tile, lanes: usize) -> Self {
-        let (scalar, vector) = if swapped { (&product.right, &product.left) } else { (&product.left, &product.right) };
-        let (batches, rows, columns, depth) = (scalar.batch.count(), scalar.outer.count(), vector.outer.count(), scalar.inner.count());
+        let (scalar, vector) =
+            if swapped { (&product.right, &product.left) } else { (&product.left, &product.right) };
+        let (batches, rows, columns, depth) = (
+            scalar.batch.count(),
+            scalar.outer.count(),
+            vector.outer.count(),
+            scalar.inner.count(),
+        );
         let panel = tile.vectors * lanes;
-        let arithmetic = batches * rows.div_ceil(tile.rows) * columns.div_ceil(panel) * (depth * tile.cost() + 4 * tile.rows * tile.vectors + 40) / 2;
-        let wanted = (arithmetic / 30_000).clamp(1, WANTED_TASKS).next_power_of_two().div_ceil(batches);
+        let arithmetic = batches
+            * rows.div_ceil(tile.rows)
+            * columns.div_ceil(panel)
+            * (depth * tile.cost() + 4 * tile.rows * tile.vectors + 40)
+            / 2;
+        let wanted =
+            (arithmetic / 30_000).clamp(1, WANTED_TASKS).next_power_of_two().div_ceil(batches);
 
         let mut block_columns = even(columns, if depth <= 256 { 1024 } else { 256 }, panel);
         let fits_whole = depth * block_columns <= PANEL_BUDGET && depth <= 2048;
         // A block that is packed again for each task wants many rows to pay for it.
         let most_rows = if fits_whole { SUM_BUDGET / 4 } else { 2 * SUM_BUDGET } / block_columns;
         let mut block_rows = even(rows, most_rows, tile.rows);
-        let tasks = |block_rows: usize, block_columns: usize| rows.div_ceil(block_rows) * columns.div_ceil(block_columns);
-        let splits = if depth >= 8 * rows.max(columns).min(512) { (wanted / tasks(block_rows, block_columns)).clamp(1, depth.div_ceil(256)) } else { 1 };
+        let tasks = |block_rows: usize, block_columns: usize| {
+            rows.div_ceil(block_rows) * columns.div_ceil(block_columns)
+        };
+        let splits = if depth >= 8 * rows.max(columns).min(512) {
+            (wanted / tasks(block_rows, block_columns)).clamp(1, depth.div_ceil(256))
+        } else {
+            1
+        };
         let splits = splits.max(depth >> 17);
         while splits * tasks(block_rows, block_columns) < wanted {
             match (block_rows > tile.rows, block_columns > panel) {
-                (true, narrower) if block_rows >= block_columns || !narrower => block_rows = even(rows, block_rows / 2, tile.rows).min(block_rows - tile.rows),
-                (_, true) => block_columns = even(columns, block_columns / 2, panel).min(block_columns - panel),
+                (true, narrower) if block_rows >= block_columns || !narrower => {
+                    block_rows = even(rows, block_rows / 2, tile.rows).min(block_rows - tile.rows)
+                }
+                (_, true) => {
+                    block_columns =
+                        even(columns, block_columns / 2, panel).min(block_columns - panel)
+                }
                 _ => break,
             }
         }
         let split_depth = depth.div_ceil(splits);
-        let block_depth = if fits_whole { split_depth } else { even(split_depth, if splits > 1 { 128 } else { 512 }, 16) };
+        let block_depth = if fits_whole {
+            split_depth
+        } else {
+            even(split_depth, if splits > 1 { 128 } else { 512 }, 16)
+        };
 
         let packing = Packing::of(vector, block_rows, lanes);
-        let packs = if fits_whole && splits == 1 { rows.div_ceil(block_rows).min(2) } else { rows.div_ceil(block_rows) };
+        let packs = if fits_whole && splits == 1 {
+            rows.div_ceil(block_rows).min(2)
+        } else {
+            rows.div_ceil(block_rows)
+        };
         let per_hundred = match packing {
             Packing::InPlace => 0,
             Packing::Copied => 12,
             Packing::Transposed => 40,
             Packing::Gathered => 150,
         };
-        let moves = packs * columns.next_multiple_of(panel) * depth * per_hundred + usize::from(swapped) * splits * rows.next_multiple_of(lanes) * columns * 40;
+        let moves = packs * columns.next_multiple_of(panel) * depth * per_hundred
+            + usize::from(swapped) * splits * rows.next_multiple_of(lanes) * columns * 40;
         let cycles = arithmetic + batches * moves / 100;
         Self { swapped, tile, packing, block_rows, block_columns, block_depth, split_depth, cycles }
     }

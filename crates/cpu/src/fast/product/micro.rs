@@ -14,7 +14,8 @@ pub(super) struct Tile {
 impl Tile {
     /// The tiles whose sums and operands fit this many vector registers.
     pub fn fitting(registers: usize) -> impl Iterator<Item = Self> {
-        let all = [(6, 4), (8, 3), (8, 2), (6, 2), (8, 1), (2, 4)].map(|(rows, vectors)| Self { rows, vectors });
+        let all = [(6, 4), (8, 3), (8, 2), (6, 2), (8, 1), (2, 4)]
+            .map(|(rows, vectors)| Self { rows, vectors });
         all.into_iter().filter(move |tile| (tile.rows + 1) * tile.vectors < registers)
     }
 
@@ -59,29 +60,34 @@ pub(super) unsafe fn multiply<S: Simd>(simd: S, tile: Tile, operands: &Operands)
 #[inline(never)]
 unsafe fn outlined<S: Simd, const ROWS: usize, const VECTORS: usize>(simd: S, operands: &Operands) {
     // SAFETY: by the promise of `multiply`'s caller.
-    simd.vectorize(#[inline(always)] || unsafe {
-        let zero = Floats::<S>::splat(simd, 0.0);
-        // Hiding how the rows are related keeps each in a register, to be indexed by the depth.
-        let rows: [*const f32; ROWS] = std::hint::black_box(std::array::from_fn(|i| operands.scalars.wrapping_offset(operands.rows[i])));
-        let (mut sums, mut next) = ([[zero; VECTORS]; ROWS], operands.vectors);
-        for &depth in operands.depths {
-            let mut vectors = [zero; VECTORS];
-            for (j, vector) in vectors.iter_mut().enumerate() {
-                *vector = load(simd, next.add(j * lanes::<S>()));
+    simd.vectorize(
+        #[inline(always)]
+        || unsafe {
+            let zero = Floats::<S>::splat(simd, 0.0);
+            // Hiding how the rows are related keeps each in a register, to be indexed by the depth.
+            let rows: [*const f32; ROWS] = std::hint::black_box(std::array::from_fn(|i| {
+                operands.scalars.wrapping_offset(operands.rows[i])
+            }));
+            let (mut sums, mut next) = ([[zero; VECTORS]; ROWS], operands.vectors);
+            for &depth in operands.depths {
+                let mut vectors = [zero; VECTORS];
+                for (j, vector) in vectors.iter_mut().enumerate() {
+                    *vector = load(simd, next.add(j * lanes::<S>()));
+                }
+                for (row, sums) in rows.iter().zip(&mut sums) {
+                    let scalar = Floats::<S>::splat(simd, *row.wrapping_offset(depth));
+                    for j in 0..VECTORS {
+                        sums[j] = scalar.mul_add(vectors[j], sums[j]);
+                    }
+                }
+                next = next.wrapping_offset(operands.vector_stride);
             }
-            for (row, sums) in rows.iter().zip(&mut sums) {
-                let scalar = Floats::<S>::splat(simd, *row.wrapping_offset(depth));
-                for j in 0..VECTORS {
-                    sums[j] = scalar.mul_add(vectors[j], sums[j]);
+            for (i, sums) in sums.into_iter().enumerate() {
+                for (j, sum) in sums.into_iter().enumerate() {
+                    let at = operands.sums.add(i * operands.sum_stride + j * lanes::<S>());
+                    store::<S>(at, if operands.accumulate { sum + load(simd, at) } else { sum });
                 }
             }
-            next = next.wrapping_offset(operands.vector_stride);
-        }
-        for (i, sums) in sums.into_iter().enumerate() {
-            for (j, sum) in sums.into_iter().enumerate() {
-                let at = operands.sums.add(i * operands.sum_stride + j * lanes::<S>());
-                store::<S>(at, if operands.accumulate { sum + load(simd, at) } else { sum });
-            }
-        }
-    });
+        },
+    );
 }

@@ -11,7 +11,7 @@ use blocking::{Blocking, Packing};
 use fearless_simd::{Simd, dispatch};
 use micro::Operands;
 use padding::Padding;
-use wgrad_core::plan::{Binary, Kernel, Level, Operand, Pattern, Plan, Product};
+use wgrad_core::plan::{Kernel, Level, Operand, Pattern, Plan, Product};
 
 use super::elementwise::Fold;
 use super::loops::{BLOCK, finish_partials, in_parallel, piece};
@@ -55,7 +55,9 @@ impl Side {
 
     fn matrix(&self, context: &Context, batch: usize) -> *const f32 {
         let base = self.slot.map_or_else(|| context.scratch(), |slot| context.buffers[slot].0);
-        base.wrapping_offset((self.batch.start(context.words) + self.batch.digits_at(batch)) as isize)
+        base.wrapping_offset(
+            (self.batch.start(context.words) + self.batch.digits_at(batch)) as isize,
+        )
     }
 }
 
@@ -70,7 +72,12 @@ pub(super) struct Gemm {
 }
 
 impl Gemm {
-    pub fn new(plan: &Plan, kernel: &Kernel, product: &Product, level: fearless_simd::Level) -> Self {
+    pub fn new(
+        plan: &Plan,
+        kernel: &Kernel,
+        product: &Product,
+        level: fearless_simd::Level,
+    ) -> Self {
         fn lanes_of<S: Simd>(_: S) -> usize {
             lanes::<S>()
         }
@@ -82,10 +89,22 @@ impl Gemm {
             None
         });
         let lanes = dispatch!(level, simd => lanes_of(simd));
-        let blocking = Blocking::choose(&product, lanes, if lanes == 16 || cfg!(target_arch = "aarch64") { 32 } else { 16 });
-        let (left, right) = (Side::new(&product.left, slots[0]), Side::new(&product.right, slots[1]));
+        let blocking = Blocking::choose(
+            &product,
+            lanes,
+            if lanes == 16 || cfg!(target_arch = "aarch64") { 32 } else { 16 },
+        );
+        let (left, right) =
+            (Side::new(&product.left, slots[0]), Side::new(&product.right, slots[1]));
         let (scalar, vector) = if blocking.swapped { (right, left) } else { (left, right) };
-        Self { scalar, vector, sizes: product.sizes(), blocking, padding, epilogue: Routine::new(plan, kernel, Some(Level::Element), BLOCK) }
+        Self {
+            scalar,
+            vector,
+            sizes: product.sizes(),
+            blocking,
+            padding,
+            epilogue: Routine::new(plan, kernel, Some(Level::Element), BLOCK),
+        }
     }
 
     fn splits(&self) -> usize {
@@ -103,12 +122,23 @@ impl Gemm {
 
     /// The tasks across the rows and the columns.
     fn grid(&self) -> [usize; 2] {
-        [self.scalar.extent.div_ceil(self.blocking.block_rows), self.vector.extent.div_ceil(self.blocking.block_columns)]
+        [
+            self.scalar.extent.div_ceil(self.blocking.block_rows),
+            self.vector.extent.div_ceil(self.blocking.block_columns),
+        ]
     }
 
     /// Lays `columns` by `depths` of the vector operand out as panels of one tile's width.
     #[inline(always)]
-    unsafe fn pack<S: Simd>(&self, simd: S, matrix: *const f32, columns: &Range<usize>, depths: &Range<usize>, tables: &mut Tables, packed: *mut f32) {
+    unsafe fn pack<S: Simd>(
+        &self,
+        simd: S,
+        matrix: *const f32,
+        columns: &Range<usize>,
+        depths: &Range<usize>,
+        tables: &mut Tables,
+        packed: *mut f32,
+    ) {
         let (width, side) = (self.blocking.tile.vectors * lanes::<S>(), lanes::<S>());
         self.vector.inner.addresses(depths.start, depths.len(), &mut tables.vector_depths);
         self.vector.outer.addresses(columns.start, columns.len(), &mut tables.columns);
@@ -120,7 +150,12 @@ impl Gemm {
             if self.blocking.packing == Packing::Copied {
                 for (k, &depth) in depths.iter().enumerate() {
                     for (panel, columns) in tables.columns.chunks(width).enumerate() {
-                        copy_over(simd, matrix.offset(columns[0] + depth), packed.add(panel * panel_size + k * width), width);
+                        copy_over(
+                            simd,
+                            matrix.offset(columns[0] + depth),
+                            packed.add(panel * panel_size + k * width),
+                            width,
+                        );
                     }
                 }
                 return;
@@ -130,11 +165,20 @@ impl Gemm {
                 for (k, depths) in (0..).step_by(side).zip(depths.chunks(side)) {
                     let is_run = depths[depths.len() - 1] - depths[0] == depths.len() as isize - 1;
                     if self.blocking.packing == Packing::Transposed && is_run {
-                        transpose(simd, #[inline(always)] |i| matrix.offset(columns[i] + depths[0]), to.add(k * width), width, depths.len());
+                        transpose(
+                            simd,
+                            #[inline(always)]
+                            |i| matrix.offset(columns[i] + depths[0]),
+                            to.add(k * width),
+                            width,
+                            depths.len(),
+                        );
                         continue;
                     }
                     for (k, &depth) in (k..).zip(depths) {
-                        columns.iter().enumerate().for_each(|(j, &column)| *to.add(k * width + j) = *matrix.offset(column + depth));
+                        columns.iter().enumerate().for_each(|(j, &column)| {
+                            *to.add(k * width + j) = *matrix.offset(column + depth)
+                        });
                     }
                 }
             }
@@ -142,15 +186,33 @@ impl Gemm {
     }
 
     #[inline(always)]
-    unsafe fn task<S: Simd>(&self, simd: S, context: &Context, machine: &mut Machine, arena: &mut Arena, tables: &mut Tables, task: usize) {
-        let (Blocking { tile, packing, block_rows, block_columns, block_depth, split_depth, .. }, [down, across]) = (self.blocking, self.grid());
-        let (rows, columns) = (piece(task % down, block_rows, self.scalar.extent), piece(task / down % across, block_columns, self.vector.extent));
-        let (split, batch) = (task / (down * across) % self.splits(), task / (down * across * self.splits()));
-        let (width, all_depths) = (tile.vectors * lanes::<S>(), piece(split, split_depth, self.sizes[3]));
+    unsafe fn task<S: Simd>(
+        &self,
+        simd: S,
+        context: &Context,
+        machine: &mut Machine,
+        arena: &mut Arena,
+        tables: &mut Tables,
+        task: usize,
+    ) {
+        let (
+            Blocking { tile, packing, block_rows, block_columns, block_depth, split_depth, .. },
+            [down, across],
+        ) = (self.blocking, self.grid());
+        let (rows, columns) = (
+            piece(task % down, block_rows, self.scalar.extent),
+            piece(task / down % across, block_columns, self.vector.extent),
+        );
+        let (split, batch) =
+            (task / (down * across) % self.splits(), task / (down * across * self.splits()));
+        let (width, all_depths) =
+            (tile.vectors * lanes::<S>(), piece(split, split_depth, self.sizes[3]));
         let stride = columns.len().next_multiple_of(width);
         let room = (block_rows + SLACK) * block_columns + SLACK;
-        let (sums, packed) = (arena.reserve(2 * room), tables.packed.reserve(block_columns * block_depth));
-        let (scalars, matrix) = (self.scalar.matrix(context, batch), self.vector.matrix(context, batch));
+        let (sums, packed) =
+            (arena.reserve(2 * room), tables.packed.reserve(block_columns * block_depth));
+        let (scalars, matrix) =
+            (self.scalar.matrix(context, batch), self.vector.matrix(context, batch));
         // Spare rows repeat a real one, and their sums go unused.
         self.scalar.outer.addresses(rows.start, rows.len(), &mut tables.rows);
         tables.rows.resize(rows.len().next_multiple_of(tile.rows), tables.rows[0]);
@@ -167,7 +229,11 @@ impl Gemm {
             }
             let step = self.vector.inner.run.stride as isize;
             let (first_panel, panel_stride, vector_stride) = match packing {
-                Packing::InPlace => (matrix.wrapping_offset(columns.start as isize + start as isize * step), width, step),
+                Packing::InPlace => (
+                    matrix.wrapping_offset(columns.start as isize + start as isize * step),
+                    width,
+                    step,
+                ),
                 _ => (packed.cast_const(), width * depths.len(), width as isize),
             };
             for (row, rows) in (0..).step_by(tile.rows).zip(tables.rows.chunks(tile.rows)) {
@@ -175,9 +241,25 @@ impl Gemm {
                     // SAFETY: the tables address the scalar operand, a panel read in place runs
                     // over by less than the slack, and `sums` has room for whole tiles.
                     unsafe {
-                        let (vectors, sums) = (first_panel.add(panel * panel_stride), sums.add(row * stride + panel * width));
+                        let (vectors, sums) = (
+                            first_panel.add(panel * panel_stride),
+                            sums.add(row * stride + panel * width),
+                        );
                         let accumulate = start > all_depths.start;
-                        micro::multiply(simd, tile, &Operands { scalars, rows, depths: &tables.depths, vectors, vector_stride, sums, sum_stride: stride, accumulate });
+                        micro::multiply(
+                            simd,
+                            tile,
+                            &Operands {
+                                scalars,
+                                rows,
+                                depths: &tables.depths,
+                                vectors,
+                                vector_stride,
+                                sums,
+                                sum_stride: stride,
+                                accumulate,
+                            },
+                        );
                     }
                 }
             }
@@ -186,17 +268,33 @@ impl Gemm {
         let (rows, columns) = if self.blocking.swapped { (columns, rows) } else { (rows, columns) };
         // SAFETY: tasks have disjoint blocks of the result, and the arena has `room` twice.
         unsafe {
-            let results = self.arrange(simd, sums, stride, [rows.len(), columns.len()], sums.add(room));
+            let results =
+                self.arrange(simd, sums, stride, [rows.len(), columns.len()], sums.add(room));
             let first = (batch * self.sizes[1] + rows.start) * self.sizes[2] + columns.start;
-            let (runs, length) = if columns.len() == self.sizes[2] { (1, rows.len() * columns.len()) } else { (rows.len(), columns.len()) };
+            let (runs, length) = if columns.len() == self.sizes[2] {
+                (1, rows.len() * columns.len())
+            } else {
+                (rows.len(), columns.len())
+            };
             for run in 0..runs {
                 let (from, first) = (results.add(run * length), first + run * self.sizes[2]);
                 if self.splits() > 1 {
-                    from.copy_to_nonoverlapping(context.scratch().add(self.partials() + split * self.count() + first), length);
+                    from.copy_to_nonoverlapping(
+                        context.scratch().add(self.partials() + split * self.count() + first),
+                        length,
+                    );
                     continue;
                 }
                 for done in (0..length).step_by(BLOCK) {
-                    machine.run(simd, &self.epilogue, context, &Block::flat(first + done..first + length.min(done + BLOCK), &[from.add(done)]));
+                    machine.run(
+                        simd,
+                        &self.epilogue,
+                        context,
+                        &Block::flat(
+                            first + done..first + length.min(done + BLOCK),
+                            &[from.add(done)],
+                        ),
+                    );
                 }
             }
         }
@@ -204,7 +302,14 @@ impl Gemm {
 
     /// The block of `rows` by `columns` results in row-major order without gaps, in `spare` if need be.
     #[inline(always)]
-    unsafe fn arrange<S: Simd>(&self, simd: S, sums: *const f32, stride: usize, [rows, columns]: [usize; 2], spare: *mut f32) -> *const f32 {
+    unsafe fn arrange<S: Simd>(
+        &self,
+        simd: S,
+        sums: *const f32,
+        stride: usize,
+        [rows, columns]: [usize; 2],
+        spare: *mut f32,
+    ) -> *const f32 {
         let side = lanes::<S>();
         // SAFETY: both have room for whole squares. A row's excess is written before the next row.
         unsafe {
@@ -212,7 +317,14 @@ impl Gemm {
                 for row in (0..rows).step_by(side) {
                     for column in (0..columns).step_by(side).rev() {
                         let source = sums.add(column * stride + row);
-                        transpose(simd, #[inline(always)] |i| source.add(i * stride), spare.add(row * columns + column), columns, rows - row);
+                        transpose(
+                            simd,
+                            #[inline(always)]
+                            |i| source.add(i * stride),
+                            spare.add(row * columns + column),
+                            columns,
+                            rows - row,
+                        );
                     }
                 }
             } else if stride == columns {
@@ -237,13 +349,24 @@ impl Runnable for Gemm {
         // SAFETY: by the caller's promise; scratch memory has the size asked for.
         unsafe {
             self.padding.iter().for_each(|padding| padding.fill(context));
-            in_parallel!(context, tasks, self.blocking.cycles + self.epilogue.cycles(self.count()), |simd, machine, arena, task| {
-                let mut tables = TABLES.take();
-                self.task(simd, context, machine, arena, &mut tables, task);
-                TABLES.set(tables);
-            });
+            in_parallel!(
+                context,
+                tasks,
+                self.blocking.cycles + self.epilogue.cycles(self.count()),
+                |simd, machine, arena, task| {
+                    let mut tables = TABLES.take();
+                    self.task(simd, context, machine, arena, &mut tables, task);
+                    TABLES.set(tables);
+                }
+            );
             if self.splits() > 1 {
-                finish_partials(context, &self.epilogue, &[Fold(Binary::Add, true)], self.partials(), [self.splits(), self.count()]);
+                finish_partials(
+                    context,
+                    &self.epilogue,
+                    &[Fold::SUM],
+                    self.partials(),
+                    [self.splits(), self.count()],
+                );
             }
         }
     }
