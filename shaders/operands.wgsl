@@ -66,15 +66,16 @@ fn fetch(block: Block, thread: u32, k: u32) {
     {% endfor %}{% endfor %}
 }
 
-// Hands {{ finished_rows }} row(s) of four results to the fused program.
-fn finish(block: Block, row_in_block: u32, column_in_block: u32, {% for row in range(finished_rows) %}sums{{ row }}: vec4f, {% endfor %}) {
+// Hands {{ finished_rows }} row(s) of four results to the fused program, and returns a rider's terms.
+fn finish(block: Block, row_in_block: u32, column_in_block: u32, {% for row in range(finished_rows) %}sums{{ row }}: vec4f, {% endfor %}) -> vec4f {
     {% for n in range(finished_rows * 4 // lanes) %}
     let row{{ n }} = block.row + row_in_block + {{ n if lanes == 4 else 0 }}u;
     let column{{ n }} = block.column + column_in_block + {{ 0 if lanes == 4 else n }}u;
     let live{{ n }} = row{{ n }} < p.rows && column{{ n }} < p.columns;
-    {% if n == 0 %}if !live0 { return; }{% endif %}
+    {% if n == 0 %}if !live0 { return vec4f(); }{% endif %}
     let i{{ n }} = (block.batch * p.rows + min(row{{ n }}, p.rows - 1u)) * p.columns + min(column{{ n }}, p.columns - 1u);
     let product_{{ n }} = {% if lanes == 4 %}sums{{ n }}{% else %}sums0[{{ n }}]{% endif %};
     {% endfor %}
     {{ body }}
+    return vec4f(){% for n in range(finished_rows) if sums_results %} + select(vec4f(), r{{ summed_register }}_{{ n }}, live{{ n }}){% endfor %};
 }

@@ -33,6 +33,19 @@ fn stash(page: u32, thread: u32) {
     {% endfor %}{% endfor %}
 }
 
+{% if sums_left or sums_results %}
+// Adds up `count` rows of workgroup memory for the sum that rides on this product, four lines to a thread.
+fn finish_sums(thread: u32, quads: u32, count: u32, pitch: u32, first_line: u32, lines: u32, first_partial: u32) {
+    workgroupBarrier();
+    let line = first_line + thread * 4u;
+    if thread >= quads || line >= lines { return; }
+    var total0 = vec4f();
+    for (var row = 0u; row < count; row++) { total0 += tiles[row * pitch + thread]; }
+    let partial = first_partial + line;
+    {{ sum_body }}
+}
+{% endif %}
+
 @compute @workgroup_size({{ threads }})
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
     let block = block_of(group_index(group));
@@ -44,10 +57,16 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     {% for row in range(tile.thread_rows) %}{% for column in range(sums_across) %}
     var sum{{ row }}_{{ column }} = vec4f();
     {% endfor %}{% endfor %}
+    {% for part in range(sides[0].parts) if sums_left %}
+    var left_sum{{ part }} = vec4f();
+    {% endfor %}
     fetch(block, thread, block.start);
     var page = 0u;
     for (var k = block.start; k < block.end; k += {{ tile.depth }}u) {
         stash(page, thread);
+        {% for part in range(sides[0].parts) if sums_left %}
+        left_sum{{ part }} += next_left{{ part }};
+        {% endfor %}
         workgroupBarrier();
         fetch(block, thread, k + {{ tile.depth }}u);
 
@@ -76,23 +95,47 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         {% endif %}
     }
 
-    {% set vectors = tile.rows * tile.columns // 4 %}
-    {% for row in range(0, tile.thread_rows, finished_rows) %}{% for column in range(sums_across) %}
+    {% set quads = tile.columns // 4 %}
+    {% set vectors = tile.rows * quads %}
+    {% if sums_results %}
+    workgroupBarrier();
+    {% endif %}
+    {% for column in range(sums_across) %}
     {
-        let row = (own_left + {{ row // 4 * down }}u) * 4u + {{ row % 4 }}u;
         let quad = own_right + {{ column * across }}u;
+        var terms = vec4f();
+        {% for row in range(0, tile.thread_rows, finished_rows) %}
+        let row{{ row }} = (own_left + {{ row // 4 * down }}u) * 4u + {{ row % 4 }}u;
         {% if tile.slices > 1 %}
-        tiles[slice * {{ vectors }}u + row * {{ tile.columns // 4 }}u + quad] = sum{{ row }}_{{ column }};
+        tiles[slice * {{ vectors }}u + row{{ row }} * {{ quads }}u + quad] = sum{{ row }}_{{ column }};
         {% else %}
-        finish(block, row, quad * 4u, {% for below in range(finished_rows) %}sum{{ row + below }}_{{ column }}, {% endfor %});
+        terms += finish(block, row{{ row }}, quad * 4u, {% for below in range(finished_rows) %}sum{{ row + below }}_{{ column }}, {% endfor %});
+        {% endif %}
+        {% endfor %}
+        {% if sums_results and tile.slices == 1 %}
+        tiles[own_left * {{ quads }}u + quad] = terms;
         {% endif %}
     }
-    {% endfor %}{% endfor %}
+    {% endfor %}
     {% if tile.slices > 1 %}
     workgroupBarrier();
     for (var cell = thread; cell < {{ vectors }}u; cell += {{ threads }}u) {
         let total = tiles[cell]{% for slice in range(1, tile.slices) %} + tiles[cell + {{ slice * vectors }}u]{% endfor %};
-        finish(block, cell / {{ tile.columns // 4 }}u, cell % {{ tile.columns // 4 }}u * 4u, total);
+        {{ "tiles[cell]" if sums_results else "_" }} = finish(block, cell / {{ quads }}u, cell % {{ quads }}u * 4u, total);
+    }
+    {% endif %}
+
+    {% if sums_results %}
+    finish_sums(thread, {{ quads }}u, {{ tile.rows if tile.slices > 1 else down }}u, {{ quads }}u, block.column, p.columns, block.row / {{ tile.rows }}u * p.columns);
+    {% elif sums_left %}
+    if block.column == 0u {
+        workgroupBarrier();
+        {% for part in range(sides[0].parts) %}
+        next_left{{ part }} = left_sum{{ part }};
+        {% endfor %}
+        stash(0u, thread);
+        let splits = (p.depth + p.split_depth - 1u) / p.split_depth;
+        finish_sums(thread, {{ tile.rows // 4 }}u, {{ tile.depth }}u, {{ sides[0].pitch }}u, block.row, p.rows, (splits * p.columns + block.split) * p.rows);
     }
     {% endif %}
 }

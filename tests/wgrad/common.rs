@@ -15,8 +15,10 @@ pub fn gpu_backend(options: Options) -> Option<Gpu> {
         assert!(std::env::var_os("CI").is_none(), "CI is set, but there is no GPU adapter");
         // Past the test harness, which would hide `eprintln!`.
         NOTE.call_once(|| {
-            writeln!(std::io::stderr(), "no GPU adapter was found, so the tests use the CPU alone")
-                .unwrap()
+            drop(writeln!(
+                std::io::stderr(),
+                "no GPU adapter was found, so the tests use the CPU alone"
+            ))
         });
     }
     adapter.map(|adapter| Gpu::open(adapter, options).unwrap())

@@ -32,8 +32,10 @@ fn convolve(
     );
     let y = x.conv2d(&weight, options.groups(groups));
     let seed = channels_last([images, y.size(2), y.size(3), filters]).detach();
-    let gradients = wgrad::vjp(&y, &[&x, &weight], &seed);
-    wgrad::realize(&[&(y + seed), &gradients[0], &gradients[1]])
+    // Each of these sums can ride on a product.
+    let (y, bias_gradient) = (y + &seed, seed.sum([0, 2, 3]) * 0.5);
+    let (mean, gradients) = (y.mean([0, 2, 3]), wgrad::vjp(&y, &[&x, &weight], &seed));
+    wgrad::realize(&[&y, &mean, &gradients[0], &gradients[1], &bias_gradient])
         .unwrap_or_else(|error| panic!("{error}"));
 }
 
@@ -61,7 +63,20 @@ fn check_variants(mixed_precision: bool) {
                     &device,
                 )
             };
-            if mixed_precision { device.autocast(run) } else { run() }
+            if mixed_precision {
+                device.autocast(run)
+            } else {
+                run()
+            }
+            if number > 0 && !mixed_precision && (channels, splits) == (12, 1) {
+                // Three products, the second half of the mean, and nothing for the bias gradient.
+                assert_eq!(
+                    device.stats().dispatches,
+                    4,
+                    "{tile:?}: {}",
+                    device.last_plan().unwrap()
+                );
+            }
         }
     }
 }

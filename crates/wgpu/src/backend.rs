@@ -167,6 +167,8 @@ impl Gpu {
                 .zip(subgroups)
                 .map(|(side, [_, most])| [side, most].map(|n| n as usize)),
             lane_stores: adapter.raw.get_info().backend == wgpu::Backend::Vulkan,
+            bindings: MAX_BINDINGS.min(limits.max_storage_buffers_per_shader_stage as usize),
+            words: IMMEDIATE_BYTES as usize / 4 - SIZE_WORDS,
             workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
             buffer_bytes: max_tensor_bytes(&limits) as usize,
             units: compute_units(adapter),
@@ -225,15 +227,13 @@ impl Backend for Gpu {
     }
 
     fn limits(&self) -> Limits {
-        let bindings =
-            self.queue.context.device.limits().max_storage_buffers_per_shader_stage as usize;
-        let words = IMMEDIATE_BYTES as usize / 4 - SIZE_WORDS;
+        let Hardware { bindings, words, buffer_bytes, matrices, .. } = self.hardware;
         Limits {
-            winograd: self.winograd,
-            mixed_precision: self.hardware.matrices.is_some(),
-            bindings: bindings.min(MAX_BINDINGS),
+            bindings,
             words,
-            buffer_bytes: self.hardware.buffer_bytes,
+            buffer_bytes,
+            mixed_precision: matrices.is_some(),
+            winograd: self.winograd,
         }
     }
 
@@ -278,11 +278,7 @@ impl Backend for Gpu {
         let kinds: Vec<_> = plan.values.iter().map(|value| value.kind).collect();
         let placement =
             Placement { slot_of: &plan.slot_of, kinds: &kinds, scratch: plan.slots.len() };
-        let lowered: Vec<_> = plan
-            .kernels
-            .iter()
-            .map(|kernel| kernels::lower(kernel, &placement, &self.hardware, &self.tiling))
-            .collect();
+        let lowered = kernels::lower(&plan.kernels, &placement, &self.hardware, &self.tiling);
         let scratch_bytes = lowered.iter().map(|kernel| kernel.scratch_bytes).max().unwrap_or(0);
         let (kernels, compiled) = Step::compile(self.queue.context, lowered)?;
         self.shaders_compiled += compiled as u64;

@@ -169,9 +169,10 @@ impl Tile {
         })
     }
 
-    /// The vectors of its tiles. The slices' sums reuse them.
+    /// The vectors of its tiles. The sums of slices and of riders reuse them.
     pub(crate) fn shared_vectors(&self, readings: [Reading; 2], hardware: &Hardware) -> usize {
-        let sums = if self.slices > 1 { self.slices * self.rows * self.columns / 4 } else { 0 };
+        let sums = self.columns / 4
+            * if self.slices > 1 { self.slices * self.rows } else { self.grid()[0] };
         sums.max(
             self.pages
                 * self

@@ -207,7 +207,7 @@ fn run_trials(
     let placement = Placement { slot_of: &[0, 1, 2], kinds: &[Kind::Float; 3], scratch: 3 };
     let lowered: Vec<_> = choices
         .iter()
-        .map(|&choice| product::lower(&kernel, &product, &placement, hardware, choice))
+        .flat_map(|&choice| product::lower(&kernel, &product, None, &placement, hardware, choice))
         .collect();
     let (count, scratch_bytes) =
         (kernel.count(Level::Element), lowered.iter().map(|l| l.scratch_bytes).max().unwrap_or(0));

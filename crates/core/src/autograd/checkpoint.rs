@@ -40,6 +40,9 @@ pub fn checkpoint(input: &Tensor, f: impl FnOnce(&Tensor) -> Tensor) -> Tensor {
     let mut sources = FxHashMap::default();
     let mut stack = vec![(output.clone(), false)];
     while let Some((tensor, ready)) = stack.pop() {
+        if sources.contains_key(&tensor.address()) {
+            continue;
+        }
         let inputs = tensor.0.inputs.lock().clone();
         if ready {
             sources.insert(tensor.address(), Source::Step(steps.len()));
@@ -48,7 +51,6 @@ pub fn checkpoint(input: &Tensor, f: impl FnOnce(&Tensor) -> Tensor) -> Tensor {
                 tensor.0.origin,
                 inputs.iter().map(|x| sources[&x.address()]).collect(),
             ));
-        } else if sources.contains_key(&tensor.address()) {
         } else if is_inside(&tensor) {
             stack.push((tensor, true));
             stack.extend(inputs.into_iter().rev().map(|input| (input, false)));

@@ -15,10 +15,12 @@ fn normal_cdf(x: &Tensor) -> Tensor {
 
 /// Of `[value, gate]`: the value where the gate is positive.
 static GATE: Operation =
-    Operation::composite("relu", |c| c.inputs[1].le(0).if_else(0, &c.inputs[0]))
-        .gradient(Reads::Inputs, |b, input| {
+    Operation::composite("relu", |c| c.inputs[1].le(0).if_else(0, &c.inputs[0])).gradient(
+        Reads::Inputs,
+        |b, input| {
             if input == 0 { gate(b.grad, &b.inputs[1]) } else { b.grad.zeros_like() }
-        });
+        },
+    );
 
 fn gate(value: &Tensor, gate: &Tensor) -> Tensor {
     Record::new(&GATE, value.shape()).of(&[value, gate])

@@ -282,9 +282,9 @@ fn input_gradient(c: &Call) -> Tensor {
     let (groups, [rows, columns]) = (options.groups, options.stride);
     let mut plain = ConvOptions { stride: [1; 2], ..options };
     let mut taps = [weight.shape()[2], weight.shape()[3]];
-    for axis in 0..2 {
+    for (axis, taps) in taps.iter_mut().enumerate() {
         let (stride, padding, reach) =
-            (options.stride[axis] as i64, options.padding[axis], options.reach(axis, taps[axis]));
+            (options.stride[axis] as i64, options.padding[axis], options.reach(axis, *taps));
         plain.padding[axis] = (reach - 1 - padding).div_euclid(stride);
         if stride > 1 {
             let first = -(stride - 1 + padding).div_euclid(stride);
@@ -294,7 +294,7 @@ fn input_gradient(c: &Call) -> Tensor {
             weight = spread
                 .pad(&[[before as usize, (length - before - reach) as usize]], 0.0)
                 .transpose(axis + 2, 3);
-            (taps[axis], plain.dilation[axis]) = ((length / stride) as usize, 1);
+            (*taps, plain.dilation[axis]) = ((length / stride) as usize, 1);
         }
     }
     let (outs, ins) = (weight.shape()[0] / groups, weight.shape()[1]);

@@ -19,6 +19,8 @@ struct Group {
     time: usize,
     /// Whether another group must run after it, so that it cannot be put off.
     awaited: bool,
+    /// Whether it runs right after the other group of its time.
+    follows: bool,
 }
 
 struct Fuser<'a> {
@@ -61,7 +63,8 @@ pub(super) fn fuse(
         fuser.outside_readers[source] += 1;
     }
     singles.into_iter().for_each(|single| fuser.place(single));
-    fuser.groups.sort_by_key(|group| group.time);
+    fuser.move_bias_gradients();
+    fuser.groups.sort_by_key(|group| (group.time, group.follows));
     let finish = |Group { mut kernel, .. }| {
         kernel.stores.retain(|store| fuser.outside_readers[store.value] > 0);
         kernel
@@ -119,7 +122,9 @@ impl Fuser<'_> {
         match self.groups.get_mut(index) {
             Some(group) if group.time >= latest => group.kernel = kernel,
             Some(group) => (group.kernel, group.time) = (kernel, self.clock),
-            None => self.groups.push(Group { kernel, time: self.clock, awaited: false }),
+            None => {
+                self.groups.push(Group { kernel, time: self.clock, awaited: false, follows: false })
+            }
         }
         needed
             .into_iter()
@@ -130,6 +135,33 @@ impl Fuser<'_> {
         }
         self.loaded_by.extend(loads.into_iter().map(|load| (load, index)));
         self.group_of[root] = Some(index);
+    }
+
+    /// Puts a sum off until after the next product that reads its terms, which may take it over.
+    fn move_bias_gradients(&mut self) {
+        let mut products: FxHashMap<Id, Vec<usize>> = FxHashMap::default();
+        for (index, group) in self.groups.iter().enumerate() {
+            group
+                .kernel
+                .operands()
+                .first()
+                .into_iter()
+                .for_each(|&left| products.entry(left).or_default().push(index));
+        }
+        for index in 0..self.groups.len() {
+            let group = &self.groups[index];
+            let Some((source, lines)) = group.kernel.plain_sum().filter(|_| !group.awaited) else {
+                continue;
+            };
+            let mut readers =
+                products.get(&source).into_iter().flatten().map(|&other| &self.groups[other]);
+            let sums_it = |other: &&Group| matches!(&other.kernel.work, Work::Product(product) if product.sums_left_as(source, lines));
+            if let Some(time) =
+                readers.find(sums_it).map(|other| other.time).filter(|&time| time > group.time)
+            {
+                (self.groups[index].time, self.groups[index].follows) = (time, true);
+            }
+        }
     }
 
     /// `host` with `guest`'s root added, if their loops agree and the result is within the limits.

@@ -1,6 +1,7 @@
 //! A kernel: what one pass over memory computes.
 
-use super::{Code, Id, Level, Lines, Opaque, Product, Program, Register};
+use super::{Binary, Code, Id, Level, Lines, Opaque, Product, Program, Register};
+use crate::dtype::Kind;
 
 /// The loops of a kernel, around its program.
 #[derive(Clone, Debug)]
@@ -93,6 +94,22 @@ impl Kernel {
     /// Whether it maps a row after reducing it.
     pub fn spreads(&self) -> bool {
         self.codes().any(|code| matches!(code, Code::Spread(_)))
+    }
+
+    /// If all that it does to its elements is to add up one stored float array: that, and how.
+    pub fn plain_sum(&self) -> Option<(Id, Lines)> {
+        let (Work::Reduce(lines), [load, sum, rest @ ..]) = (&self.work, &self.program[..]) else {
+            return None;
+        };
+        let Code::Load(source, pattern) = &load.code else { return None };
+        let is_sum = pattern.is_identity()
+            && sum.code == Code::Reduce(Binary::Add, 0)
+            && sum.kind == Kind::Float;
+        let per_line = rest
+            .iter()
+            .all(|step| step.level == Level::Line && !matches!(step.code, Code::Reduce(..)));
+        (is_sum && per_line && self.stores.iter().all(|store| store.register > 0))
+            .then_some((*source, *lines))
     }
 
     /// The multiplications and additions of its matrix product.

@@ -226,8 +226,7 @@ fn run_without_carry(next: &[Dim], extent: usize, step: i64) -> Option<usize> {
     let mut step = step as usize;
     for dim in next.iter().skip(1).rev() {
         let digit = step % dim.extent;
-        if digit != 0 {
-            let fits = dim.extent / digit;
+        if let Some(fits) = dim.extent.checked_div(digit) {
             let divides = dim.extent % digit == 0 && extent.is_multiple_of(fits);
             let whole = (extent - 1) * digit < dim.extent;
             return if whole { Some(extent) } else { divides.then_some(fits) };

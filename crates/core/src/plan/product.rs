@@ -1,6 +1,6 @@
 //! Matrix products whose operands are read through patterns: matmul and every convolution.
 
-use super::{Id, Pattern};
+use super::{Id, Lines, Pattern};
 
 /// `out[b, m, n] = Σ_k left(b, m, k) · right(b, n, k)`, stored row-major.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -14,6 +14,15 @@ pub struct Product {
 }
 
 impl Product {
+    /// Whether summing these `lines` of `source` is summing the left operand over the depth.
+    pub fn sums_left_as(&self, source: Id, lines: Lines) -> bool {
+        let Operand { batch, outer, inner, patches, .. } = &self.left;
+        let transposed =
+            outer.is_identity() && *inner == Pattern::new([(lines.length, lines.inner as i64)]);
+        let whole = *batch == Pattern::default() && patches.is_none() && lines.outer == 1;
+        self.left.source == source && transposed && outer.count() == lines.inner && whole
+    }
+
     /// The batch count, rows, columns and depth.
     pub fn sizes(&self) -> [usize; 4] {
         [&self.left.batch, &self.left.outer, &self.right.outer, &self.left.inner]

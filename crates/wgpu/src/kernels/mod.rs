@@ -1,10 +1,12 @@
 //! From a plan's kernels to dispatches.
 
+mod beside;
 mod opaque;
 pub(crate) mod product;
 mod reduce;
 mod team;
 
+use beside::Rider;
 use minijinja::context;
 use wgrad_core::backend::Kind;
 use wgrad_core::plan::{Id, Kernel, Level, Work};
@@ -22,6 +24,9 @@ pub(crate) struct Hardware {
     pub matrices: Option<[usize; 2]>,
     /// Whether writing one lane of a vector leaves the others alone, which WGSL does not promise.
     pub lane_stores: bool,
+    /// The buffers and the run-time words of one shader.
+    pub bindings: usize,
+    pub words: usize,
     pub workgroup_bytes: usize,
     pub buffer_bytes: usize,
     /// Roughly how many compute units there are to keep busy.
@@ -47,6 +52,7 @@ impl Placement<'_> {
 }
 
 /// One kernel, as the GPU runs it.
+#[derive(Default)]
 pub(crate) struct Lowered {
     pub dispatches: Vec<Dispatch>,
     pub scratch_bytes: usize,
@@ -58,25 +64,44 @@ impl From<Dispatch> for Lowered {
     }
 }
 
+/// One for each of `kernels`.
 pub(crate) fn lower(
-    kernel: &Kernel,
+    kernels: &[Kernel],
     placement: &Placement,
     hardware: &Hardware,
     tiling: &Tiling,
-) -> Lowered {
-    match &kernel.work {
-        Work::Map(count) => map(kernel, placement, *count).into(),
-        Work::Reduce(lines) if kernel.spreads() => {
-            reduce::rows(kernel, placement, hardware, *lines).into()
-        }
-        Work::Reduce(lines) => reduce::lines(kernel, placement, hardware, *lines),
-        Work::Product(matrices) => {
-            product::lower(kernel, matrices, placement, hardware, tiling.choose(matrices, hardware))
-        }
-        Work::Opaque(work, inputs) => {
-            opaque::lower(work, inputs, kernel.stores[0].value, placement, hardware)
+) -> Vec<Lowered> {
+    let mut lowered = Vec::with_capacity(kernels.len());
+    while let Some(kernel) = kernels.get(lowered.len()) {
+        match &kernel.work {
+            Work::Map(count) => lowered.push(map(kernel, placement, *count).into()),
+            Work::Reduce(lines) if kernel.spreads() => {
+                lowered.push(reduce::rows(kernel, placement, hardware, *lines).into())
+            }
+            Work::Reduce(lines) => lowered.push(reduce::lines(kernel, placement, hardware, *lines)),
+            Work::Opaque(work, inputs) => lowered.push(opaque::lower(
+                work,
+                inputs,
+                kernel.stores[0].value,
+                placement,
+                hardware,
+            )),
+            Work::Product(matrices) => {
+                let rider = kernels
+                    .get(lowered.len() + 1)
+                    .and_then(|next| Rider::find(kernel, matrices, next, placement, hardware));
+                lowered.extend(product::lower(
+                    kernel,
+                    matrices,
+                    rider,
+                    placement,
+                    hardware,
+                    tiling.choose(matrices, hardware),
+                ));
+            }
         }
     }
+    lowered
 }
 
 /// 4 if runs of `extent` elements can be taken four at a time, and otherwise 1.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use wgrad_core::backend::Kind;
 use wgrad_core::plan::{Binary, Kernel, Level, Operand, Product};
 
+use super::beside::Rider;
 use super::reduce::gather_partials;
 use super::{Hardware, Lowered, Placement, lanes_for};
 use crate::program::{Place, Printer};
@@ -72,29 +73,16 @@ struct Side {
     start: usize,
 }
 
-pub(crate) fn lower(
-    kernel: &Kernel,
+fn sides(
+    shader: &mut Shader,
     product: &Product,
+    tile: Tile,
     placement: &Placement,
     hardware: &Hardware,
-    choice: Choice,
-) -> Lowered {
-    let ([batches, rows, columns, depth], tile) = (product.sizes(), choice.tile);
-    let split_depth = depth.div_ceil(choice.splits).next_multiple_of(tile.depth);
-    let (splits, count) = (depth.div_ceil(split_depth), batches * rows * columns);
-    let mut shader = Shader::new(lanes_for(columns));
-    shader.sizes([
-        ("batches", batches),
-        ("rows", rows),
-        ("columns", columns),
-        ("depth", depth),
-        ("split_depth", split_depth),
-    ]);
-
+) -> [Side; 2] {
     let readings = [&product.left, &product.right].map(Reading::of);
     let (layouts, threads) = (tile.layouts(readings, hardware), tile.threads(hardware));
-    let vectors = layouts.map(|layout| layout.vectors);
-    let sides = [0, 1].map(|side| {
+    [0, 1].map(|side| {
         let (operand, Reading { along_inner, aligned }) =
             ([&product.left, &product.right][side], readings[side]);
         let size = [tile.rows, tile.columns][side];
@@ -125,18 +113,50 @@ pub(crate) fn lower(
             kept_along_inner: layouts[side].along_inner,
             pitch: layouts[side].pitch,
             parts: (size * tile.depth / 4).div_ceil(threads),
-            start: side * vectors[0],
+            start: side * layouts[0].vectors,
         }
-    });
+    })
+}
+
+/// The product, and then its rider if this variant can carry it.
+pub(crate) fn lower(
+    kernel: &Kernel,
+    product: &Product,
+    rider: Option<Rider>,
+    placement: &Placement,
+    hardware: &Hardware,
+    choice: Choice,
+) -> Vec<Lowered> {
+    let ([batches, rows, columns, depth], tile) = (product.sizes(), choice.tile);
+    let split_depth = depth.div_ceil(choice.splits).next_multiple_of(tile.depth);
+    let (splits, count) = (depth.div_ceil(split_depth), batches * rows * columns);
+    let mut shader = Shader::new(lanes_for(columns));
+    shader.sizes([
+        ("batches", batches),
+        ("rows", rows),
+        ("columns", columns),
+        ("depth", depth),
+        ("split_depth", split_depth),
+    ]);
+    let (sides, readings) = (
+        sides(&mut shader, product, tile, placement, hardware),
+        [&product.left, &product.right].map(Reading::of),
+    );
 
     let template = match tile {
         Tile::DIRECT => "direct.wgsl",
         Tile { cooperative: true, .. } => "cooperative.wgsl",
         _ => "product.wgsl",
     };
+    let is_tiled_in_fours = template == "product.wgsl" && shader.lanes == 4;
+    let rider = rider.filter(|rider| match rider {
+        Rider::OfResults(..) => is_tiled_in_fours && splits == 1,
+        Rider::OfLeft(_) => {
+            is_tiled_in_fours && readings[0] == Reading { along_inner: false, aligned: true }
+        }
+    });
     // One call of `finish` takes four rows of four results, or one row as a vector or as scalars.
-    let finished_rows =
-        if shader.lanes == 4 && tile.slices == 1 && template == "product.wgsl" { 4 } else { 1 };
+    let finished_rows = if is_tiled_in_fours && tile.slices == 1 { 4 } else { 1 };
     let places = Place::parts(finished_rows * 4 / shader.lanes);
     let mut printer = Printer::new(&mut shader, kernel, placement);
     let body = if splits == 1 {
@@ -148,28 +168,60 @@ pub(crate) fn lower(
         }
         printer.take()
     };
+
+    // A rider's sums are whole here, or else are `[start, parts, count]` of scratch memory.
+    let (line, partials) = (Place::new("line", true), if splits > 1 { splits * count } else { 0 });
+    let (sum, summed_register, sum_partials) = match rider {
+        Some(Rider::OfResults(sum, register)) => {
+            (Some(sum), Some(register), Some([0, rows.div_ceil(tile.rows), columns]))
+        }
+        Some(Rider::OfLeft(sum)) => {
+            (Some(sum), None, (splits > 1).then_some([partials, splits, rows]))
+        }
+        None => (None, None, None),
+    };
+    let sum_body = sum.map(|sum| {
+        let mut printer = Printer::new(&mut shader, sum, placement);
+        if sum_partials.is_none() {
+            return printer.whole_level(Level::Line, &[line]);
+        }
+        printer.store(placement.scratch, "partial", "total0", &line);
+        printer.take()
+    });
+
     let holes = context! {
         tile => Serde(tile),
         sides => Serde(&sides),
-        threads,
+        threads => tile.threads(hardware),
         places => tile.thread_places().to_vec(),
         matrix => hardware.matrices.map(|[side, _]| side),
-        page_vectors => vectors[0] + vectors[1],
+        page_vectors => tile.layouts(readings, hardware).iter().map(|layout| layout.vectors).sum::<usize>(),
         shared_vectors => tile.shared_vectors(readings, hardware),
+        sums_results => summed_register.is_some(),
+        sums_left => matches!(rider, Some(Rider::OfLeft(_))),
         finished_rows,
+        summed_register,
+        sum_body,
         body,
     };
-    let main = shader.finish(template, holes, splits * tile.blocks(product));
-    if splits == 1 {
-        return main.into();
-    }
-    let second = gather_partials(
-        kernel,
-        placement,
-        hardware,
-        [splits, count],
-        &[(Binary::Add, Kind::Float)],
-        Level::Element,
-    );
-    Lowered { dispatches: vec![main, second], scratch_bytes: 4 * splits * count }
+    let gather = |kernel, area: [usize; 3], level| Lowered {
+        dispatches: vec![gather_partials(
+            kernel,
+            placement,
+            hardware,
+            area,
+            &[(Binary::Add, Kind::Float)],
+            level,
+        )],
+        scratch_bytes: 4 * (area[0] + area[1] * area[2]),
+    };
+    let mut own = if splits > 1 {
+        gather(kernel, [0, splits, count], Level::Element)
+    } else {
+        Lowered::default()
+    };
+    own.dispatches.insert(0, shader.finish(template, holes, splits * tile.blocks(product)));
+    let rest_of_sum =
+        sum.map(|sum| sum_partials.map(|area| gather(sum, area, Level::Line)).unwrap_or_default());
+    [own].into_iter().chain(rest_of_sum).collect()
 }

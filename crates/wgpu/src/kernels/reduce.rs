@@ -129,7 +129,7 @@ pub(super) fn lines(
         kernel,
         placement,
         hardware,
-        [chunks, lines.count()],
+        [0, chunks, lines.count()],
         &operations,
         Level::Line,
     );
@@ -139,23 +139,28 @@ pub(super) fn lines(
     }
 }
 
-/// Folds `[operation][part][count]` partial results in scratch memory, and runs `level` on the totals.
+/// Folds `[operation][part][count]` partial results at `start` in scratch memory, and runs `level` on the totals.
 pub(super) fn gather_partials(
     kernel: &Kernel,
     placement: &Placement,
     hardware: &Hardware,
-    [parts, count]: [usize; 2],
+    [start, parts, count]: [usize; 3],
     operations: &[(Binary, Kind)],
     level: Level,
 ) -> Dispatch {
     let layout = Layout::new(Lines { outer: 1, length: parts, inner: count }, hardware, false);
     let mut shader = Shader::new(layout.lanes);
+    shader.sizes([("start", start)]);
     let mut printer = Printer::new(&mut shader, kernel, placement);
     let fold = |(number, &(op, kind)): (usize, &(Binary, Kind))| {
         Fold::new(
             op,
             kind,
-            printer.fetch(placement.scratch, &format!("{number}u * p.length * p.lines + i"), kind),
+            printer.fetch(
+                placement.scratch,
+                &format!("p.start + {number}u * p.length * p.lines + i"),
+                kind,
+            ),
         )
     };
     let folds: Vec<_> = operations.iter().enumerate().map(fold).collect();
