@@ -115,6 +115,36 @@ def sequences() -> Iterator[Case]:
     yield c.expect_gradients(c.op("cross_entropy", x, c.input(labels)), [x])
 
 
+def corners() -> Iterator[Case]:
+    edges: list[tuple[str, dict[str, Any], list[float]]] = [
+        ("clamp", {"min": 0, "max": 1}, [0.0, 0.5, 1.0]),
+        ("elu", {}, [-1.0, 0.0, 1.0]),
+        ("max", {"axes": [0], "keepdim": False}, [1.0, float("nan")]),
+        ("flip", {"axes": []}, [1.0, 2.0]),
+        ("sin", {}, [4000.0, -5000.0, 3e7, -1e20, 3e38]),
+        ("cos", {}, [4000.0, -5000.0, 3e7, -1e20, 3e38]),
+    ]
+    for op, attrs, points in edges:
+        c = Case(f"extra/corner/{op}")
+        x = c.input(points)
+        yield c.expect_gradients(c.op(op, x, **attrs), [x], order=1)
+    c = Case("extra/corner/exp", pointwise=True)
+    yield c.expect(c.op("exp", c.input([-87.0, -87.3, 88.5, 88.7])))
+    c = Case("extra/corner/losses")
+    x, target = c.input([float("inf"), -3.0, 0.0]), c.op("detach", c.input([0.5, 0.0, 0.0]))
+    c.expect(c.op("binary_cross_entropy_with_logits", x, target, reduction="none"))
+    yield c.expect(c.op("grad", c.op("huber_loss", x, target), x))
+    c = Case("extra/corner/integers")
+    base, power = c.input([7, -2, -1, 1, 0, 3]), c.input([11, 5, -3, -40, 0, -1])
+    c.expect(c.op("pow", base, power), c.op("pad", base, widths=[[1, 0]], value=16777217))
+    a, b = c.input([True, True, False]), c.input([True, False, False])
+    yield c.expect(c.op("add", a, b), c.op("mul", a, b), c.op("pow", base, 2))
+    c = Case("extra/corner/rank0")
+    x = c.input(1.5)
+    c.expect(c.op("sum", x, axes=[0], keepdim=True), c.op("argmax", x, axis=-1))
+    yield c.expect(c.op("softmax", x, axis=0), c.op("cumsum", x, axis=0))
+
+
 def all_cases() -> Iterator[Case]:
-    for family in movement, masks, orders, images, sequences:
+    for family in movement, masks, orders, images, sequences, corners:
         yield from family()

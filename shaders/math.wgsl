@@ -42,16 +42,36 @@ fn log1p_f(x: F) -> F { return select(log_f(1.0 + x), log1p_series(x), abs(x) < 
 
 fn sqrt_f(x: F) -> F { return select(select(x, sqrt(x), is_finite(x)), nan(), x < F(0.0)); }
 
-// sin(x + quarters π/2). π/2 is taken off in three parts, whose multiples are exact.
+// A large number in quarter turns, modulo four, as a fraction of 2³²: its integer mantissa times
+// the 64 bits of 2/π that matter at its exponent.
+fn quarter_turns(x: f32) -> u32 {
+    var two_over_pi = array(0u, 0xa2f9836eu, 0x4e441529u, 0xfc2757d1u, 0xf534ddc0u, 0xdb629599u, 0x3c439041u);
+    let bits = bitcast<u32>(x);
+    let mantissa = (bits & 0x7fffffu) | 0x800000u;
+    let first = max((bits >> 23u) & 255u, 120u) - 120u;
+    let words = vec3(two_over_pi[first / 32u], two_over_pi[first / 32u + 1u], two_over_pi[first / 32u + 2u]);
+    let window = (words.xy << vec2(first % 32u)) | ((words.yz >> vec2(1u)) >> vec2(31u - first % 32u));
+    let turns = mantissa * window.x + u32(f32(mantissa) * f32(window.y) * 2.3283064e-10);
+    return select(turns, 0u - turns, x < 0.0);
+}
+
+// sin(x + quarters π/2). Near zero, π/2 is taken off in three parts, whose multiples are exact.
 fn turned_sine(x: F, quarters: i32) -> F {
     let turns = round(x * 0.63661977);
     let high = fma(turns, F(-1.5703125), x);
     let middle = fma(turns, F(-4.837512969970703e-4), bitcast<F>(bitcast<U>(high) | U(p.zero)));
-    let r = clamp(fma(turns, F(-7.549789954891882e-8), bitcast<F>(bitcast<U>(middle) | U(p.zero))), F(-1.0), F(1.0));
+    var r = fma(turns, F(-7.549789954891882e-8), bitcast<F>(bitcast<U>(middle) | U(p.zero)));
+    var quadrant = I(turns);
+    let is_far = abs(x) > F(4096.0);
+    if any(is_far) {
+        let far = U({% for lane in ([".x", ".y", ".z", ".w"] if lanes == 4 else [""]) %}quarter_turns(x{{ lane }}), {% endfor %});
+        quadrant = select(quadrant, I((far + 0x20000000u) >> U(30u)), is_far);
+        r = select(r, F(bitcast<I>(far << U(2u))) * 3.6572952e-10, is_far);
+    }
+    quadrant += quarters;
     let z = r * r;
     let sine = r * ({{ horner("z", ["1.0", "-1.0 / 6", "1.0 / 120", "-1.0 / 5040", "1.0 / 362880"]) }});
     let cosine = {{ horner("z", ["1.0", "-1.0 / 2", "1.0 / 24", "-1.0 / 720", "1.0 / 40320", "-1.0 / 3628800"]) }};
-    let quadrant = I(turns) + quarters;
     let size = select(sine, cosine, (quadrant & I(1)) != I(0));
     return select(nan(), select(size, -size, (quadrant & I(2)) != I(0)), is_finite(x));
 }

@@ -188,6 +188,14 @@ fn a_deep_graph_runs_differentiates_and_drops_on_a_small_stack() {
             let y = (0..200_000).fold(x.clone(), |sum, _| sum + 1);
             assert_eq!(y.item().unwrap(), 200_000.0);
             assert_eq!(grad(&y, &[&x])[0].item().unwrap(), 1.0);
+            let quarters = vector(&[0.25; 4], &device);
+            assert_eq!(
+                (0..2000)
+                    .fold(quarters.sum(..), |sum, _| (sum * &quarters).sum(..))
+                    .item()
+                    .unwrap(),
+                1.0
+            );
             drop((0..200_000).fold(x, |view, _| view.unsqueeze(0).squeeze(0)));
         };
         std::thread::Builder::new().stack_size(2 << 20).spawn(chain).unwrap().join().unwrap();

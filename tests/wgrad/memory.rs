@@ -117,14 +117,58 @@ fn a_full_budget_is_an_error_and_loses_nothing() {
 }
 
 #[test]
-fn a_step_that_runs_out_of_memory_is_not_lost() {
+fn a_step_that_cannot_run_leaves_the_model_as_it_was() {
     for device in backends() {
-        let weight = Param::new(&Tensor::ones([64, 64], &device));
+        let [failing, unbroken] = [true, false].map(|fails| {
+            device.seed(0);
+            let model = Sequential::new()
+                .append(Linear::new(4, 64, &device))
+                .append(BatchNorm::new(64, &device));
+            let mut adam = Adam::new(&model, 0.1);
+            let mut step = |x: &Tensor| adam.step(model.forward(x).sin().sum(..).backward());
+            for _ in 0..2 {
+                if fails {
+                    device.set_memory_budget(Some(100_000));
+                    let never_uploaded = Tensor::from_slice(&[1f32; 40_000], [10_000, 4], &device);
+                    assert!(matches!(
+                        step(&Tensor::ones([5000, 4], &device)),
+                        Err(Error::OutOfMemory { .. })
+                    ));
+                    device.set_memory_budget(None);
+                    assert!(step(&never_uploaded).is_err());
+                }
+                step(&Tensor::arange(12, &device).reshape([3, 4]).sin()).unwrap();
+            }
+            (weight_bits(&model), bits(&model.named_buffers()[0].1.value()))
+        });
+        assert!(failing == unbroken, "on {device}");
+    }
+}
+
+#[test]
+fn a_write_that_cannot_be_computed_is_reported_and_called_off() {
+    for device in backends() {
+        let buffer = Buffer::new(&Tensor::zeros([], &device));
+        buffer.set(&Tensor::ones([1 << 40], &device).sum(..));
+        assert!(matches!(Tensor::ones([], &device).item(), Err(Error::TooLarge { .. })));
+        assert_eq!(buffer.value().item().unwrap(), 0.0);
+    }
+}
+
+#[test]
+fn unread_norms_do_not_keep_every_version_of_a_weight() {
+    for device in backends() {
+        let (weight, mut norms) = (Param::new(&Tensor::zeros([1 << 20], &device)), Vec::new());
         let mut sgd = SGD::new(&weight, 1.0);
-        device.set_memory_budget(Some(17_000));
-        assert!(sgd.step(weight.value().matmul(&weight.value()).sum(..).backward()).is_err());
-        device.set_memory_budget(None);
-        assert_eq!(values(&weight.value()), [-127.0; 4096]);
+        for _ in 0..300 {
+            norms.push(weight.value().norm(2.0, ..).detach());
+            sgd.step(weight.value().sum(..).backward()).unwrap();
+            assert!(device.stats().live_bytes < 600 << 20, "on {device}");
+        }
+        assert_eq!(
+            [0, 1, 299].map(|step| norms[step].item().unwrap().round() / 1024.0).map(f32::round),
+            [0.0, 1.0, 299.0]
+        );
     }
 }
 

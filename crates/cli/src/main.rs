@@ -79,6 +79,11 @@ fn without_panic<T>(f: impl FnOnce() -> Result<T>) -> Result<T> {
 }
 
 fn main() -> ExitCode {
+    if std::env::var_os("XDG_RUNTIME_DIR").is_none() {
+        // SAFETY: there is no other thread yet. With no desktop to ask, Mesa's layer for choosing
+        // a device prints errors that are not ours.
+        unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
+    }
     let Cli { command, common } = Cli::parse();
     std::panic::set_hook(Box::new(|_| {}));
     let outcome = without_panic(|| match command {

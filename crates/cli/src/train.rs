@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -26,11 +25,11 @@ pub struct Args {
     #[arg(long, default_value = "cnn")]
     model: String,
     /// Passes over the data [default: 30 on the digits, otherwise 5]
-    #[arg(long)]
-    epochs: Option<NonZeroUsize>,
+    #[arg(long, value_parser = positive)]
+    epochs: Option<usize>,
     /// Examples in each step
-    #[arg(long, default_value = "64")]
-    batch_size: NonZeroUsize,
+    #[arg(long, default_value_t = 64, value_parser = positive)]
+    batch_size: usize,
     /// Adam's learning rate. It falls to zero over the last 30% of the run
     #[arg(long, default_value_t = 1e-3, allow_negative_numbers = true)]
     lr: f32,
@@ -43,6 +42,10 @@ pub struct Args {
     /// A folder for the metrics, the model and its final weights. An earlier run is never overwritten
     #[arg(long)]
     out: Option<PathBuf>,
+}
+
+fn positive(text: &str) -> Result<usize, &'static str> {
+    text.parse().ok().filter(|&number| number > 0).ok_or("it must be a whole number above 0")
 }
 
 /// The folder of a run.
@@ -121,8 +124,7 @@ pub fn run(common: &Common, args: &Args) -> Result<()> {
         &model.parameters().iter().map(Param::value).collect::<Vec<_>>().iter().collect::<Vec<_>>(),
     )?;
 
-    let epochs =
-        args.epochs.map_or(if args.data == Path::new("digits") { 30 } else { 5 }, usize::from);
+    let epochs = args.epochs.unwrap_or(if args.data == Path::new("digits") { 30 } else { 5 });
     let description = json!({
         "format": 1, "input": train.input_shape(), "classes": classes, "mean": statistics.mean, "std": statistics.std, "layers": spec,
         "settings": {"data": args.data.to_string_lossy(), "epochs": epochs, "batch_size": args.batch_size, "lr": number(args.lr), "seed": args.seed},
@@ -144,7 +146,7 @@ pub fn run(common: &Common, args: &Args) -> Result<()> {
         run.as_mut().map_or_else(|| Ok(printed?), |run| run.record(&row))
     };
     let trainer = Trainer::new(epochs)
-        .batch_size(args.batch_size.get())
+        .batch_size(args.batch_size)
         .cooldown(COOLDOWN)
         .mixed_precision(args.mixed_precision);
     let fitted = trainer.fit(&model, &mut Adam::new(&model, args.lr), &train, &validation, |event| -> Result<()> {

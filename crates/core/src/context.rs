@@ -9,6 +9,8 @@ pub(crate) struct Context {
     pub taping: bool,
     /// A composite is being expanded: its nodes are never run, and do not count as work.
     pub expanding: bool,
+    /// The library is recording, and will see to it that the work runs.
+    pub internal: bool,
     /// A checkpointed stretch is being recorded again.
     pub replaying: bool,
     pub mixed_precision: bool,
@@ -18,7 +20,7 @@ pub(crate) struct Context {
 
 thread_local! {
     static CONTEXT: Cell<Context> = const {
-        Cell::new(Context { taping: true, expanding: false, replaying: false, mixed_precision: false, origin: None })
+        Cell::new(Context { taping: true, expanding: false, internal: false, replaying: false, mixed_precision: false, origin: None })
     };
 }
 
@@ -42,18 +44,20 @@ pub(crate) fn enter(change: impl FnOnce(&mut Context)) -> Scope {
 }
 
 pub(crate) fn expanding<T>(f: impl FnOnce() -> T) -> T {
-    let _scope = enter(|context| (context.expanding, context.taping) = (true, false));
+    let _scope = enter(|context| {
+        (context.expanding, context.internal, context.taping) = (true, true, false)
+    });
     f()
 }
 
-/// [`no_grad`] until the result is dropped. Unlike a closure, it keeps `#[track_caller]` working.
+/// The library's own [`no_grad`], until the result is dropped. Unlike a closure, it keeps `#[track_caller]` working.
 pub fn untaped() -> Scope {
-    enter(|context| context.taping = false)
+    enter(|context| (context.taping, context.internal) = (false, true))
 }
 
 /// Runs `f` with the tape off on this thread: its results have no gradients and keep no inputs.
 pub fn no_grad<T>(f: impl FnOnce() -> T) -> T {
-    let _scope = untaped();
+    let _scope = enter(|context| context.taping = false);
     f()
 }
 

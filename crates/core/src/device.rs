@@ -10,7 +10,9 @@ use crate::error::Result;
 use crate::generator::Generator;
 use crate::runtime::backend::Backend;
 use crate::runtime::engine::Engine;
+use crate::runtime::pending::Watchlist;
 use crate::runtime::{Profile, Stats};
+use crate::tensor::Tensor;
 
 struct Shared {
     name: String,
@@ -18,6 +20,7 @@ struct Shared {
     mixed_precision: bool,
     clock: AtomicU64,
     generator: Mutex<Generator>,
+    watchlist: Mutex<Watchlist>,
     engine: Mutex<Engine>,
 }
 
@@ -36,6 +39,7 @@ pub fn open(backend: Box<dyn Backend>) -> Device {
         mixed_precision: backend.limits().mixed_precision,
         clock: AtomicU64::new(0),
         generator: Mutex::new(Generator::new(0)),
+        watchlist: Mutex::default(),
         engine: Mutex::new(Engine::new(backend)),
     }))
 }
@@ -124,6 +128,15 @@ impl Device {
     /// Advances the clock that measures pending work, and returns its earlier reading.
     pub(crate) fn tick(&self, ticks: u64) -> u64 {
         self.0.clock.fetch_add(ticks, Relaxed)
+    }
+
+    pub(crate) fn watch(&self, tensor: &Tensor) {
+        let overdue = self.0.watchlist.lock().add(tensor);
+        for node in overdue.into_iter().filter(|node| node.strong_count() > 0) {
+            // A run counts references, so none may appear outside its lock.
+            let mut engine = self.engine();
+            node.upgrade().into_iter().for_each(|node| engine.start(&[&Tensor(node)]));
+        }
     }
 
     pub(crate) fn next_key(&self) -> u64 {

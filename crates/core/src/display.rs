@@ -21,7 +21,7 @@ impl Display for Tensor {
             let ends = [0, self.shape()[axis] - EDGE].map(|start| shown.narrow(axis, start, EDGE));
             shown = Tensor::cat(&ends, axis);
         }
-        match shown.read() {
+        match shown.read(false) {
             Ok(words) if words.is_empty() => f.write_str("[]"),
             Ok(words) => {
                 nest(f, &cells(&words, self.dtype(), f.precision()), shown.shape(), &cut, 1)

@@ -1,7 +1,7 @@
 //! The nodes of the recorded graph, and how they are recorded.
 
 use std::panic::Location;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -15,14 +15,10 @@ use crate::dtype::{DType, Kind};
 use crate::error::{Error, Origin};
 use crate::operation::{Operation, Word};
 use crate::plan::Pattern;
+use crate::runtime::pending::{self, NOTHING_PENDING};
 use crate::runtime::pool::Allocation;
-use crate::shape::{MAX_RANK, Shape};
+use crate::shape::{MAX_RANK, Shape, count};
 use crate::tensor::Tensor;
-
-/// Pending work runs by itself once this many nodes have been recorded since it was.
-const PENDING_BUDGET: u64 = 8192;
-/// The `pending_since` of a node with no unfinished work behind it.
-pub(crate) const NOTHING_PENDING: u64 = u64::MAX;
 
 /// A computed value.
 #[derive(Clone)]
@@ -207,14 +203,18 @@ impl Record {
         if !context.expanding {
             serial = device.tick(1);
             if storage.is_none() {
-                let oldest = oldest_pending(device, inputs, serial);
+                let oldest = pending::oldest_behind(inputs, device, serial);
                 pending_since = if operation.is_view { oldest } else { oldest.min(serial) };
             }
         }
         let kept = if storage.is_none() || taped { inputs } else { &[] };
         let (location, mut held) = (Location::caller(), Inputs::new());
         kept.iter().for_each(|&input| held.push(input.clone()));
-        Tensor(Arc::new(Node {
+        let is_users = !context.internal && !taped && leaf.is_none() && storage.is_none();
+        let is_watched = is_users
+            && !operation.is_view
+            && inputs.iter().any(|x| x.is_taped() || x.numel() > count(&shape));
+        let tensor = Tensor(Arc::new(Node {
             operation,
             settings,
             words,
@@ -235,21 +235,10 @@ impl Record {
             taped: AtomicBool::new(taped || leaf.is_some()),
             leaf,
             freed_at: freed_at.map_or_else(OnceLock::new, |&location| location.into()),
-        }))
+        }));
+        if is_watched {
+            device.watch(&tensor);
+        }
+        tensor
     }
-}
-
-/// When the oldest pending work behind `inputs` was recorded. Work past the budget runs first.
-fn oldest_pending(device: &Device, inputs: &[&Tensor], now: u64) -> u64 {
-    let since = |input: &&Tensor| input.0.pending_since.load(Relaxed);
-    let oldest = inputs.iter().map(since).min().unwrap_or(NOTHING_PENDING);
-    if now.saturating_sub(oldest) <= PENDING_BUDGET {
-        return oldest;
-    }
-    let pending: Vec<_> =
-        inputs.iter().copied().filter(|input| since(input) != NOTHING_PENDING).collect();
-    // After a failure the work stays pending, and the error comes again when it is read.
-    let _ = device.engine().run(&pending);
-    pending.iter().for_each(|input| input.0.pending_since.store(NOTHING_PENDING, Relaxed));
-    NOTHING_PENDING
 }

@@ -88,7 +88,8 @@ impl Axes {
     pub(crate) fn mask(&self, operation: &str, shape: &[usize]) -> usize {
         let Some(listed) = &self.listed else { return (1 << shape.len()) - 1 };
         let mut mask = 0;
-        for &axis in listed {
+        // As in PyTorch, a scalar answers to the axes 0 and -1.
+        for &axis in listed.iter().filter(|axis| !shape.is_empty() || !matches!(axis, -1 | 0)) {
             let bit = 1 << resolve_axis(operation, shape, axis);
             assert!(mask & bit == 0, "{operation}: the axes {listed:?} of {shape:?} repeat one");
             mask |= bit;

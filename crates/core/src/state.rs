@@ -19,6 +19,21 @@ static GUARD: Operation = Operation::primitive("update", |builder, step| {
     builder.map(Primitive::Select, &operands, step.shape, step.kind)
 });
 
+/// Of `[new, old]`: `new`. It has the old value only to fall back on.
+static SET: Operation = Operation::primitive("set", |_, step| step.inputs[0].clone());
+
+/// If `tensor` is a pending write, gives it the value that it was to replace.
+pub(crate) fn call_off_write(tensor: &Tensor) -> bool {
+    let (node, mut inputs) = (&tensor.0, tensor.0.inputs.lock());
+    let is_write = [&GUARD, &SET].iter().any(|&write| std::ptr::eq(write, node.operation));
+    let old = inputs.get(1).filter(|_| is_write).and_then(|old| old.0.storage.get());
+    let called_off = old.is_some_and(|old| node.storage.set(old.clone()).is_ok());
+    if called_off {
+        inputs.clear();
+    }
+    called_off
+}
+
 /// A shared tensor whose shape, type and device never change.
 struct Cell(Mutex<Tensor>);
 
@@ -33,19 +48,27 @@ impl Cell {
         self.0.lock().clone()
     }
 
+    /// Records a [`GUARD`] or a [`SET`] of `value`, and returns the new contents.
     #[track_caller]
-    fn replace(&self, new: Tensor) {
+    fn write(&self, operation: &'static Operation, value: &Tensor, leaf: Option<LeafId>) -> Tensor {
+        let (_scope, old) = (crate::context::untaped(), self.get());
         let describe = |x: &Tensor| format!("{:?} of {} on {}", x.shape(), x.dtype(), x.device());
-        let mut old = self.0.lock();
-        let same =
-            (old.shape(), old.dtype(), old.device()) == (new.shape(), new.dtype(), new.device());
+        let same = (old.shape(), old.dtype(), old.device())
+            == (value.shape(), value.dtype(), value.device());
         assert!(
             same,
             "set: {} cannot replace {}: shape, type and device must stay",
-            describe(&new),
+            describe(value),
             describe(&old)
         );
-        *old = new;
+        let storage = value.0.storage.get().filter(|_| std::ptr::eq(operation, &SET)).cloned();
+        let new = Record::new(operation, value.shape()).leaf(leaf).finish(
+            value.device(),
+            &[value, &old],
+            storage,
+        );
+        *self.0.lock() = new.clone();
+        new
     }
 }
 
@@ -85,19 +108,14 @@ impl Param {
     /// Replaces the value. The write is detached.
     #[track_caller]
     pub fn set(&self, value: &Tensor) {
-        let value = value.relabelled(Some(self.0.id));
-        self.0.cell.replace(value.clone());
-        value.join_next_run();
+        self.0.cell.write(&SET, value, Some(self.0.id)).join_next_run();
     }
 
     /// An optimizer's write, which a waiting fault cancels. The caller realizes the result.
     #[doc(hidden)]
     #[track_caller]
     pub fn update(&self, value: &Tensor) -> Tensor {
-        let old = self.0.cell.get();
-        let value = Record::new(&GUARD, value.shape()).leaf(Some(self.0.id)).of(&[value, &old]);
-        self.0.cell.replace(value.clone());
-        value
+        self.0.cell.write(&GUARD, value, Some(self.0.id))
     }
 
     /// Whether it is left off the tape and out of optimizer steps.
@@ -139,17 +157,13 @@ impl Buffer {
     /// Replaces the value. The write is detached, and joins the device's next run.
     #[track_caller]
     pub fn set(&self, value: &Tensor) {
-        let value = value.detach();
-        self.0.replace(value.clone());
-        value.join_next_run();
+        self.0.write(&SET, value, None).join_next_run();
     }
 
     /// As [`Param::update`].
     #[doc(hidden)]
     #[track_caller]
     pub fn update(&self, value: &Tensor) -> Tensor {
-        let value = Record::new(&GUARD, value.shape()).of(&[value, &self.value()]);
-        self.0.replace(value.clone());
-        value
+        self.0.write(&GUARD, value, None)
     }
 }

@@ -10,10 +10,8 @@ use crate::error::Result;
 use crate::node::{Extra, Node, Record, Storage};
 use crate::operation::{Operation, Reads};
 use crate::plan::Pattern;
+use crate::runtime::pending::BYTES_PER_TICK;
 use crate::shape::{self, Int};
-
-/// Uploads count as pending work at this rate, so that unread work cannot pin much memory.
-const UPLOAD_BYTES_PER_TICK: usize = 64 << 10;
 
 /// Its only input, if any, is the tensor on another device that it was moved from.
 static UPLOAD: Operation =
@@ -55,7 +53,7 @@ impl Tensor {
         from: &[&Self],
     ) -> Self {
         let (kind, bytes) = T::encode(values);
-        device.tick((bytes.len() / UPLOAD_BYTES_PER_TICK) as u64);
+        device.tick((bytes.len() / BYTES_PER_TICK) as u64);
         let record = Record::new(&UPLOAD, shape).dtype(T::DTYPE);
         let allocation = device.engine().upload(kind, bytes);
         match allocation {
@@ -177,7 +175,7 @@ impl Tensor {
     /// comes again when it is used.
     #[doc(hidden)]
     pub fn start(&self) {
-        let _ = self.device().engine().run(&[self]);
+        self.device().engine().start(&[self]);
     }
 
     /// Has the device's next run store this tensor, if it is still held then.
@@ -195,7 +193,7 @@ impl Tensor {
             self.dtype(),
             T::DTYPE
         );
-        Ok(self.read()?.into_iter().map(T::from_word).collect())
+        Ok(self.read(true)?.into_iter().map(T::from_word).collect())
     }
 
     /// The only element, as an `f32`.
@@ -206,7 +204,7 @@ impl Tensor {
             "item: shape {:?} does not have exactly one element",
             self.shape()
         );
-        let word = self.read()?[0];
+        let word = self.read(true)?[0];
         Ok(if self.dtype() == DType::F32 {
             f32::from_bits(word)
         } else {
@@ -214,11 +212,15 @@ impl Tensor {
         })
     }
 
-    pub(crate) fn read(&self) -> Result<Vec<u32>> {
+    /// Unless it `reports_fault`, a fault stays for a caller that can return it.
+    pub(crate) fn read(&self, reports_fault: bool) -> Result<Vec<u32>> {
         let mut engine = self.device().engine();
         engine.run(&[self])?;
         let storage = self.0.storage.get().expect("a run stores its roots");
         let words = engine.read(storage, self.numel())?;
+        if reports_fault {
+            engine.report_fault()?;
+        }
         drop(engine);
         if storage.layout.is_identity() {
             return Ok(words);

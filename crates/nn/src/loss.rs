@@ -102,8 +102,8 @@ impl HuberLoss {
     #[track_caller]
     fn each(&self, prediction: &Tensor, target: &Tensor) -> Tensor {
         let error = prediction - target;
-        let size = error.abs();
-        size.lt(self.delta).if_else(error.square() * 0.5, (size - 0.5 * self.delta) * self.delta)
+        let slope = error.abs().lt(self.delta).if_else(&error, error.detach().sign() * self.delta);
+        &slope * (error - &slope * 0.5)
     }
 }
 
@@ -115,7 +115,7 @@ loss! {
 static BINARY_CROSS_ENTROPY: Operation =
     Operation::composite("binary_cross_entropy_with_logits", |c| {
         let (logit, target) = (&c.inputs[0], &c.inputs[1]);
-        logit.relu() - logit * target + (-logit.abs()).softplus()
+        logit * (logit.gt(0) - target) + (-logit.abs()).softplus()
     })
     .gradient(Reads::Inputs, |b, input| {
         if input == 0 {

@@ -10,7 +10,12 @@ const MAX_SETTING: usize = 1 << 24;
 
 /// One layer, written as `{"op": "conv", "out": 32, "kernel": 3}`. Its input's size is inferred.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "op", rename_all = "snake_case", deny_unknown_fields)]
+#[serde(
+    tag = "op",
+    rename_all = "snake_case",
+    deny_unknown_fields,
+    expecting = r#"a layer, such as {"op": "relu"}"#
+)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each is the layer of that name")]
 pub enum LayerSpec {

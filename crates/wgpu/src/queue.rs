@@ -58,6 +58,7 @@ pub(crate) struct Queue {
     batch: Option<Batch>,
     in_flight: VecDeque<Submit>,
     runs: u64,
+    staged_bytes: usize,
     spare_fault_copies: Vec<wgpu::Buffer>,
     /// The staging buffer of the last read.
     spare_staging: Option<wgpu::Buffer>,
@@ -74,6 +75,7 @@ impl Queue {
             batch: None,
             in_flight: VecDeque::new(),
             runs: 0,
+            staged_bytes: 0,
             spare_fault_copies: (0..MAX_IN_FLIGHT).map(copy).collect::<Result<_>>()?,
             spare_staging: None,
             fault: None,
@@ -142,6 +144,7 @@ impl Queue {
         let (commands, start) = (encoder.finish(), Instant::now());
         let index = self.context.queue.submit([commands]);
         self.waited += start.elapsed();
+        self.staged_bytes = 0;
         self.in_flight.push_back(Submit { index, fault });
         self.context.check()
     }
@@ -193,7 +196,9 @@ impl Queue {
         let (words, rest) = bytes.split_at(bytes.len() / 4 * 4);
         for (offset, piece) in (0..).step_by(TRANSFER_BYTES).zip(words.chunks(TRANSFER_BYTES)) {
             self.context.queue.write_buffer(buffer, offset, piece);
-            if piece.len() == TRANSFER_BYTES {
+            // Staging memory is only freed after a submit.
+            self.staged_bytes += piece.len().max(4096);
+            if self.staged_bytes >= TRANSFER_BYTES {
                 self.submit(self.encoder())?;
             }
         }

@@ -139,9 +139,10 @@ impl Selection {
 
     /// The chosen workloads that suit `device`. Those named with `--only` run on any CPU.
     pub fn for_device<'a>(&self, workloads: &'a Workloads, device: &Device) -> Vec<Workload<'a>> {
-        let adapter = wgrad::adapters()
-            .iter()
-            .find(|adapter| device.to_string() == format!("gpu:{}", adapter.index));
+        let adapter = device
+            .to_string()
+            .strip_prefix("gpu:")
+            .and_then(|index| wgrad::adapters().get(index.parse::<usize>().ok()?));
         let mut chosen = self.chosen(workloads);
         chosen.retain(|workload| match adapter.map(|adapter| adapter.kind) {
             Some(AdapterKind::Software) if !workload.suits("cpu") => {

@@ -1,7 +1,6 @@
 //! The settings of one step of a case.
 
-use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
+use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use wgrad::nn::Reduction;
@@ -9,14 +8,6 @@ use wgrad::{Axes, keepdim};
 
 /// Each is taken out as it is used, so that none can be ignored.
 pub struct Attributes(pub Map<String, Value>);
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Sizes {
-    Both(usize),
-    One([usize; 1]),
-    Each([usize; 2]),
-}
 
 impl Attributes {
     pub fn optional<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>> {
@@ -36,19 +27,30 @@ impl Attributes {
         self.get("axis")
     }
 
+    /// A list, of which one number is the short form.
+    pub fn list<T: DeserializeOwned>(&mut self, name: &str) -> Result<Vec<T>> {
+        self.0.entry(name).and_modify(|value| {
+            if value.is_number() {
+                *value = Value::Array(vec![value.take()])
+            }
+        });
+        self.or(name, Vec::new())
+    }
+
     /// As in PyTorch, no axes means all.
     pub fn axes(&mut self) -> Result<Axes> {
-        let listed: Vec<i64> = self.or("axes", Vec::new())?;
+        let listed = self.list::<i64>("axes")?;
         let axes = if listed.is_empty() { Axes::from(..) } else { listed[..].into() };
         Ok(if self.or("keepdim", false)? { keepdim(axes) } else { axes })
     }
 
     pub fn pair(&mut self, name: &str, default: Option<[usize; 2]>) -> Result<[usize; 2]> {
-        let given = self.optional(name)?.map(|sizes| match sizes {
-            Sizes::Both(size) | Sizes::One([size]) => [size; 2],
-            Sizes::Each(sizes) => sizes,
-        });
-        given.or(default).with_context(|| format!("the attribute {name} is missing"))
+        match self.list(name)?[..] {
+            [] => default.with_context(|| format!("the attribute {name} is missing")),
+            [both] => Ok([both; 2]),
+            [height, width] => Ok([height, width]),
+            _ => bail!("the attribute {name} has more than two numbers"),
+        }
     }
 
     pub fn reduction(&mut self) -> Result<Reduction> {

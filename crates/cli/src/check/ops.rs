@@ -27,6 +27,25 @@ impl Argument {
     }
 }
 
+/// Passes a number as a number, since the library may treat that apart from a tensor.
+macro_rules! with_operand {
+    ($argument:expr, |$operand:ident| $body:expr) => {
+        match $argument {
+            Argument::Number($operand, tensor) if tensor.dtype() == DType::F32 => $body,
+            Argument::Number(number, _) => {
+                let $operand = *number as i32;
+                $body
+            }
+            Argument::Tensor($operand) => $body,
+        }
+    };
+}
+
+fn clamp(x: &Tensor, min: Option<&Argument>, max: Option<&Argument>) -> Tensor {
+    let x = min.map_or(x.clone(), |min| with_operand!(min, |min| x.clamp_min(min)));
+    max.map_or(x.clone(), |max| with_operand!(max, |max| x.clamp_max(max)))
+}
+
 pub fn apply(
     op: &str,
     arguments: &[Argument],
@@ -42,10 +61,8 @@ pub fn apply(
         ("arange", []) => Tensor::arange(attrs.get("count")?, device),
         ("concat", parts) => Tensor::cat(parts, attrs.axis()?),
         ("stack", parts) => Tensor::stack(parts, attrs.axis()?),
-        ("pow", [x, exponent]) => match arguments[1] {
-            Argument::Number(exponent, _) => x.pow(exponent),
-            Argument::Tensor(_) => x.pow(exponent),
-        },
+        ("pow", [x, _]) => with_operand!(&arguments[1], |exponent| x.pow(exponent)),
+        ("clamp", [x, _, ..]) if tensors.len() <= 3 => clamp(x, arguments.get(1), arguments.get(2)),
         ("where", [condition, yes, no]) => condition.if_else(yes, no),
         ("masked_fill", [x, mask, value]) => x.masked_fill(mask, value),
         ("scatter_add", [x, index, values]) => x.scatter_add(attrs.axis()?, index, values),
@@ -68,23 +85,22 @@ macro_rules! by_name {
 fn unary(op: &str, x: &Tensor, attrs: &mut Attributes) -> Result<Option<Tensor>> {
     by_name!(op, x,
         (): abs sign exp expm1 log log1p sqrt rsqrt reciprocal sin cos tanh sigmoid erf floor ceil round relu silu logsigmoid detach logical_not;
-        (attrs.axes()?): sum mean logsumexp flip;
+        (attrs.axes()?): sum mean logsumexp;
         (attrs.axis()?): argmax argmin argsort cumsum softmax log_softmax squeeze unsqueeze;
         (attrs.or("diagonal", 0)?): tril triu;
         (attrs.get::<Vec<i64>>("shape")?): reshape expand;
     );
     Ok(Some(match op {
         "neg" => -x,
+        "flip" => x.flip(&attrs.list::<i64>("axes")?[..]),
         "clamp" => {
-            let bounds = [attrs.optional::<Value>("min")?, attrs.optional("max")?];
-            let [min, max] = bounds
-                .map(|bound| bound.map(|bound| Argument::number(&bound, x.device())).transpose());
-            let x = if let Some(Argument::Number(_, min)) = min? {
-                x.clamp_min(min)
-            } else {
-                x.clone()
+            let mut bound = |name| {
+                attrs
+                    .optional::<Value>(name)?
+                    .map(|bound| Argument::number(&bound, x.device()))
+                    .transpose()
             };
-            if let Some(Argument::Number(_, max)) = max? { x.clamp_max(max) } else { x }
+            clamp(x, bound("min")?.as_ref(), bound("max")?.as_ref())
         }
         "leaky_relu" => x.leaky_relu(attrs.or("negative_slope", 0.01)?),
         "elu" => x.elu(attrs.or("alpha", 1.0)?),
@@ -123,7 +139,7 @@ fn unary(op: &str, x: &Tensor, attrs: &mut Attributes) -> Result<Option<Tensor>>
             .nth(attrs.get("part")?)
             .context("there is no such part")?,
         "unfold" => x.unfold(attrs.axis()?, attrs.get("size")?, attrs.get("step")?),
-        "pad" => x.pad(&attrs.get::<Vec<_>>("widths")?, attrs.or("value", 0.0)?),
+        "pad" => x.pad(&attrs.get::<Vec<_>>("widths")?, attrs.or("value", 0f64)?),
         "pad_reflect" => x.pad_reflect(&attrs.get::<Vec<_>>("widths")?),
         _ => return Ok(None),
     }))

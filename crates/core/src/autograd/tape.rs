@@ -88,7 +88,7 @@ impl Tape {
             let (node, grad) = (&*link.tensor.0, link.grad.take());
             let _scope = context::enter(|context| {
                 context.origin = Some(Origin { backward: true, ..node.origin });
-                context.taping = free.is_none();
+                (context.taping, context.internal) = (free.is_none(), true);
             });
             let mut grads = grad
                 .as_ref()

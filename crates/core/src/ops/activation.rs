@@ -6,7 +6,7 @@ use super::math::functions;
 use crate::dtype::DType;
 use crate::node::Record;
 use crate::operation::{Call, Operation, Reads};
-use crate::shape::{Int, keepdim};
+use crate::shape::{Axes, Int};
 use crate::tensor::Tensor;
 
 fn normal_cdf(x: &Tensor) -> Tensor {
@@ -55,22 +55,24 @@ functions! {
 
 /// The input less its largest element along the axis, so that its exponential cannot overflow.
 fn shifted(c: &Call) -> Tensor {
-    &c.inputs[0] - c.inputs[0].amax(keepdim(c.settings[0]))
+    &c.inputs[0] - c.inputs[0].amax(Axes::from_mask(c.settings[0]))
 }
 
 static SOFTMAX: Operation = Operation::composite("softmax", |c| {
     let weights = shifted(c).exp();
-    &weights * weights.sum(keepdim(c.settings[0])).reciprocal()
+    &weights * weights.sum(Axes::from_mask(c.settings[0])).reciprocal()
 })
 .gradient(Reads::Output, |b, _| {
-    b.output * (b.grad - (b.grad * b.output).sum(keepdim(b.settings[0])))
+    b.output * (b.grad - (b.grad * b.output).sum(Axes::from_mask(b.settings[0])))
 });
 
 static LOG_SOFTMAX: Operation = Operation::composite("log_softmax", |c| {
     let shifted = shifted(c);
-    &shifted - shifted.exp().sum(keepdim(c.settings[0])).log()
+    &shifted - shifted.exp().sum(Axes::from_mask(c.settings[0])).log()
 })
-.gradient(Reads::Output, |b, _| b.grad - b.output.exp() * b.grad.sum(keepdim(b.settings[0])));
+.gradient(Reads::Output, |b, _| {
+    b.grad - b.output.exp() * b.grad.sum(Axes::from_mask(b.settings[0]))
+});
 
 impl Tensor {
     /// GELU with the tanh approximation of `Φ`.
@@ -90,14 +92,14 @@ impl Tensor {
     /// `x` where it is positive, and `alpha * (eˣ - 1)` elsewhere.
     #[track_caller]
     pub fn elu(&self, alpha: f32) -> Self {
-        self.gt(0).if_else(self, self.clamp_max(0).expm1() * alpha)
+        self.gt(0).if_else(self, self.gt(0).if_else(0, self).expm1() * alpha)
     }
 
     /// `eˣ`, scaled to sum to 1 along `axis`.
     #[track_caller]
     pub fn softmax(&self, axis: impl Int) -> Self {
         Record::new(&SOFTMAX, self.shape())
-            .settings([self.axis("softmax", axis)])
+            .settings([Axes::from(axis.signed()).mask("softmax", self.shape())])
             .of(&[&self.float()])
     }
 
@@ -105,7 +107,7 @@ impl Tensor {
     #[track_caller]
     pub fn log_softmax(&self, axis: impl Int) -> Self {
         Record::new(&LOG_SOFTMAX, self.shape())
-            .settings([self.axis("log_softmax", axis)])
+            .settings([Axes::from(axis.signed()).mask("log_softmax", self.shape())])
             .of(&[&self.float()])
     }
 }

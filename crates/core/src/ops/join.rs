@@ -63,7 +63,8 @@ impl Tensor {
     ///
     /// The widths are in the order of the axes, as in NumPy; PyTorch lists the last axis first.
     #[track_caller]
-    pub fn pad(&self, widths: &[[usize; 2]], value: f32) -> Self {
+    pub fn pad(&self, widths: &[[usize; 2]], value: impl Into<f64>) -> Self {
+        let value: f64 = value.into();
         let first = self.first_padded("pad", widths);
         if widths.iter().all(|&width| width == [0, 0]) {
             return self.clone();
@@ -76,7 +77,7 @@ impl Tensor {
             .map(|(n, [before, after])| before + n + after)
             .collect();
         let bits = match self.dtype() {
-            DType::F32 => value.to_bits(),
+            DType::F32 => (value as f32).to_bits(),
             DType::I32 => (value as i32).cast_unsigned(),
             DType::U8 => u32::from(value as u8),
             DType::Bool => u32::from(value != 0.0),

@@ -31,7 +31,7 @@ functions! {
     /// `|x|`. Its gradient at 0 is 0.
     abs(I32) = Operation::unary("abs", Unary::Abs).gradient(Reads::Inputs, |b, _| b.grad * b.inputs[0].sign());
     /// -1, 0 or 1.
-    sign(I32) = Operation::composite("sign", |c| (c.inputs[0].gt(0) - c.inputs[0].lt(0)).cast(c.inputs[0].dtype()))
+    sign(Bool) = Operation::composite("sign", |c| (c.inputs[0].gt(0) - c.inputs[0].lt(0)).cast(c.inputs[0].dtype()))
         .gradient(Reads::Nothing, flat);
     /// `eˣ`.
     exp(F32) = Operation::unary("exp", Unary::Exp).gradient(Reads::Output, |b, _| b.grad * b.output);
@@ -95,20 +95,33 @@ static MAXIMUM: Operation = Operation::binary("maximum", Binary::Max)
 static MINIMUM: Operation = Operation::binary("minimum", Binary::Min)
     .gradient(Reads::Inputs, |b, input| share_ties(b, &b.inputs[input].gt(&b.inputs[1 - input])));
 
-fn clamp_gradient(b: &Backward, input: usize, inside: &Tensor) -> Tensor {
-    if input == 0 { inside.if_else(b.grad, 0) } else { inside.if_else(0, b.grad) }
-}
-
+/// The second input of these is a number.
 static CLAMP_MIN: Operation = Operation::binary("clamp", Binary::Max)
-    .gradient(Reads::Inputs, |b, input| clamp_gradient(b, input, &b.inputs[0].ge(&b.inputs[1])));
+    .gradient(Reads::Inputs, |b, _| b.inputs[0].gt(&b.inputs[1]).if_else(b.grad, 0));
 static CLAMP_MAX: Operation = Operation::binary("clamp", Binary::Min)
-    .gradient(Reads::Inputs, |b, input| clamp_gradient(b, input, &b.inputs[0].le(&b.inputs[1])));
+    .gradient(Reads::Inputs, |b, _| b.inputs[0].lt(&b.inputs[1]).if_else(b.grad, 0));
+
+/// By squaring. Past the 31st power only 0 and ±1 stay in range, and for those parity is enough.
+static INTEGER_POW: Operation = Operation::composite("pow", |c| {
+    let (mut square, exponent) = (c.inputs[0].clone(), &c.inputs[1]);
+    let parity = |n: &Tensor| n.ne(n.quotient(2) * 2);
+    let mut rest =
+        exponent.ge(0).logical_and(exponent.lt(32)).if_else(exponent, parity(exponent) + 30);
+    let mut power = Tensor::scalar(1, c.device);
+    for _ in 0..5 {
+        power = parity(&rest).if_else(&power * &square, power);
+        (square, rest) = (square.square(), rest.quotient(2));
+    }
+    exponent.lt(0).logical_and(c.inputs[0].abs().ne(1)).if_else(0, power)
+});
 
 impl Tensor {
-    /// `self` to the power `exponent`, as f32. The number 2 is a plain multiplication.
+    /// `self` to the power `exponent`. The number 2 is a plain multiplication.
     #[track_caller]
     pub fn pow(&self, exponent: impl Operand) -> Self {
-        if exponent.as_number() == Some(2.0) {
+        if self.dtype().max(exponent.own_dtype()) != DType::F32 {
+            return binary(&INTEGER_POW, self, exponent, DType::I32, self.device());
+        } else if exponent.as_number() == Some(2.0) {
             return self.float().square();
         }
         binary(&POW, self, exponent, DType::F32, self.device())
@@ -126,7 +139,8 @@ impl Tensor {
         binary(&MINIMUM, self, other, DType::Bool, self.device())
     }
 
-    /// Limits the elements to `min..=max`. An element on a limit keeps its gradient.
+    /// Limits the elements to `min..=max`. An element on a limit has no gradient; where the
+    /// limit is a tensor, the two share it.
     #[track_caller]
     pub fn clamp(&self, min: impl Operand, max: impl Operand) -> Self {
         self.clamp_min(min).clamp_max(max)
@@ -135,13 +149,25 @@ impl Tensor {
     /// [`Self::clamp`] from below.
     #[track_caller]
     pub fn clamp_min(&self, min: impl Operand) -> Self {
-        binary(&CLAMP_MIN, self, min, DType::Bool, self.device())
+        binary(
+            if min.as_number().is_some() { &CLAMP_MIN } else { &MAXIMUM },
+            self,
+            min,
+            DType::Bool,
+            self.device(),
+        )
     }
 
     /// [`Self::clamp`] from above.
     #[track_caller]
     pub fn clamp_max(&self, max: impl Operand) -> Self {
-        binary(&CLAMP_MAX, self, max, DType::Bool, self.device())
+        binary(
+            if max.as_number().is_some() { &CLAMP_MAX } else { &MINIMUM },
+            self,
+            max,
+            DType::Bool,
+            self.device(),
+        )
     }
 
     /// `self + weight * (end - self)`.

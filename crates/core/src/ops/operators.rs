@@ -3,6 +3,7 @@
 use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Sub, SubAssign};
 
 use super::elementwise::{Operand, binary};
+use crate::device::Device;
 use crate::dtype::DType;
 use crate::operation::{Operation, Reads};
 use crate::plan::{Binary, Unary};
@@ -22,6 +23,20 @@ static DIV: Operation =
         if input == 0 { share } else { -share * (&b.inputs[0] / &b.inputs[1]) }
     });
 
+/// Bytes widen. The sum and the product of two booleans are booleans, as in PyTorch.
+#[track_caller]
+fn arithmetic(
+    operation: &'static Operation,
+    a: impl Operand,
+    b: impl Operand,
+    least: DType,
+    device: &Device,
+) -> Tensor {
+    let is_logic = least.max(a.own_dtype()).max(b.own_dtype()) == DType::Bool;
+    let result = binary(operation, a, b, least.max(DType::I32), device);
+    if is_logic { result.cast(DType::Bool) } else { result }
+}
+
 macro_rules! operator {
     ($trait:ident $method:ident, $assign_trait:ident $assign:ident, $operation:ident, $least:ident) => {
         operator!(@for Tensor, $trait $method, $operation, $least);
@@ -30,7 +45,7 @@ macro_rules! operator {
         impl<T: Operand> $assign_trait<T> for Tensor {
             #[track_caller]
             fn $assign(&mut self, other: T) {
-                *self = binary(&$operation, &*self, other, DType::$least, self.device());
+                *self = arithmetic(&$operation, &*self, other, DType::$least, self.device());
             }
         }
     };
@@ -39,7 +54,7 @@ macro_rules! operator {
             type Output = Tensor;
             #[track_caller]
             fn $method(self, other: T) -> Tensor {
-                binary(&$operation, &self, other, DType::$least, self.device())
+                arithmetic(&$operation, &self, other, DType::$least, self.device())
             }
         }
 
@@ -51,15 +66,15 @@ macro_rules! operator {
             type Output = Tensor;
             #[track_caller]
             fn $method(self, other: $tensor) -> Tensor {
-                binary(&$operation, self, &other, DType::$least, other.device())
+                arithmetic(&$operation, self, &other, DType::$least, other.device())
             }
         }
     };
 }
 
-operator!(Add add, AddAssign add_assign, ADD, I32);
+operator!(Add add, AddAssign add_assign, ADD, Bool);
 operator!(Sub sub, SubAssign sub_assign, SUB, I32);
-operator!(Mul mul, MulAssign mul_assign, MUL, I32);
+operator!(Mul mul, MulAssign mul_assign, MUL, Bool);
 operator!(Div div, DivAssign div_assign, DIV, F32);
 
 impl Neg for &Tensor {

@@ -41,7 +41,7 @@ fn fold(op: Binary, builder: &mut Builder, step: &Step) -> Array {
 /// Ties share the gradient.
 fn extreme_gradient(b: &Backward, _: usize) -> Tensor {
     let is_extreme = b.inputs[0].eq(spread(b, b.output));
-    is_extreme.float() * (spread(b, b.grad) / is_extreme.sum(axes(b)))
+    is_extreme.float() / is_extreme.sum(axes(b)) * spread(b, b.grad)
 }
 
 static SUM: Operation =
@@ -75,6 +75,9 @@ static LOGSUMEXP: Operation = Operation::composite("logsumexp", |c| {
 
 static ARGMAX: Operation = Operation::composite("argmax", |c| {
     let (x, axis) = (&c.inputs[0], c.settings[0].trailing_zeros() as usize);
+    if x.ndim() == 0 {
+        return Tensor::scalar(0, c.device);
+    }
     let length = x.shape()[axis];
     let position = if length <= UNROLLED_LENGTH {
         // A chain of comparisons fuses with the maximum itself, as in pooling.

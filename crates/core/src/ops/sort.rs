@@ -54,6 +54,9 @@ impl Tensor {
     /// The running sum along `axis`.
     #[track_caller]
     pub fn cumsum(&self, axis: impl Int) -> Self {
+        if self.ndim() == 0 {
+            return self.sum(axis.signed());
+        }
         let x = self.cast(self.dtype().max(DType::I32));
         Record::new(&CUMSUM, self.shape()).settings([self.axis("cumsum", axis)]).of(&[&x])
     }

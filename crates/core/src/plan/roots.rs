@@ -23,6 +23,8 @@ enum Users {
 #[derive(Clone, Default)]
 struct Footprint {
     cost: usize,
+    /// The longest chain of inlined values.
+    depth: usize,
     loads: SmallVec<[Id; 4]>,
     words: SmallVec<[usize; 4]>,
     traps: bool,
@@ -142,6 +144,7 @@ impl Chooser<'_> {
                 };
                 extend_distinct(&mut sum.loads, part.loads.iter().copied());
                 extend_distinct(&mut sum.words, part.words.iter().copied());
+                sum.depth = sum.depth.max(part.depth + 1);
                 sum.traps |= part.traps;
                 sum.reads_fault |= part.reads_fault;
             }
@@ -153,12 +156,12 @@ impl Chooser<'_> {
     fn overflow(&self, value: &Value, footprint: &Footprint) -> Option<Id> {
         let inlined = value.inputs.iter().copied().filter(|&input| !self.root[input]);
         // Its store, the fault record and scratch memory each take a binding too.
-        let too_big = footprint.cost > MAX_COST
+        let too_big = footprint.cost.max(footprint.depth) > MAX_COST
             || footprint.loads.len() + 3 > self.limits.bindings
             || footprint.words.len() > self.limits.words;
         let size = |&input: &Id| {
             let part = &self.footprints[input];
-            part.cost + 16 * part.loads.len() + 8 * part.words.len()
+            part.cost + part.depth + 16 * part.loads.len() + 8 * part.words.len()
         };
         let input = if footprint.traps && footprint.reads_fault {
             inlined.into_iter().find(|&input| self.footprints[input].traps)?

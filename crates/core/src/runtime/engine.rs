@@ -5,16 +5,19 @@ use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::backend::{Backend, Launch, Memory};
 use super::cache::{Cached, PlanCache};
+use super::pending::{BYTES_PER_TICK, NOTHING_PENDING};
 use super::pool::{Allocation, Pool};
 use super::walk::Walk;
 use super::{Profile, Stats};
 use crate::dtype::Kind;
 use crate::error::{Error, Origin, Result};
-use crate::node::{NOTHING_PENDING, Node, Storage};
+use crate::node::{Node, Storage};
 use crate::plan::{Check, Limits, Plan};
+use crate::state::call_off_write;
 use crate::tensor::Tensor;
 
 pub(crate) struct Engine {
@@ -27,6 +30,8 @@ pub(crate) struct Engine {
     joiners: Vec<Weak<Node>>,
     /// The number that stands for each trap in a fault.
     sites: FxHashMap<(Origin, Check), u32>,
+    writes_called_off: usize,
+    unreported: Option<Error>,
     stats: Stats,
     pub trap_nan: bool,
     pub last_plan: Option<Arc<Plan>>,
@@ -43,6 +48,8 @@ impl Engine {
             walk: Walk::default(),
             joiners: Vec::new(),
             sites: FxHashMap::default(),
+            writes_called_off: 0,
+            unreported: None,
             stats: Stats::default(),
             trap_nan: false,
             last_plan: None,
@@ -94,7 +101,7 @@ impl Engine {
             None => self.backend.synchronize().map(|()| Vec::new())?,
         };
         self.profile.iter_mut().for_each(|profile| profile.add_wait(start));
-        self.report_fault().map(|()| words)
+        Ok(words)
     }
 
     pub fn synchronize(&mut self) -> Result<()> {
@@ -105,6 +112,7 @@ impl Engine {
     }
 
     pub fn report_fault(&mut self) -> Result<()> {
+        self.unreported.take().map_or(Ok(()), Err)?;
         let Some(fault) = self.backend.take_fault()? else { return Ok(()) };
         Err(match self.sites.iter().find(|(_, site)| **site == fault.site) {
             Some((&(origin, Check::IndexBelow(size)), _)) => {
@@ -115,20 +123,64 @@ impl Engine {
         })
     }
 
-    /// Starts the work that stores `roots`. After an error, all of it is still pending.
+    /// Starts the work that stores `roots`.
+    ///
+    /// After an error that work is still pending, except that writes to parameters and buffers
+    /// among it are called off: otherwise the state would be as unreadable as the step.
     pub fn run(&mut self, roots: &[&Tensor]) -> Result<()> {
-        let pending = |tensor: &Tensor| tensor.0.storage.get().is_none();
-        if !roots.iter().any(|root| pending(root)) {
+        if roots.iter().all(|root| root.0.storage.get().is_some()) {
             return Ok(());
         }
+        let joiners: SmallVec<[_; 4]> =
+            self.joiners.drain(..).filter_map(|node| node.upgrade().map(Tensor)).collect();
+        if !joiners.is_empty() && self.attempt(roots.iter().copied().chain(&joiners), false).is_ok()
+        {
+            return Ok(());
+        }
+        // Neither side may take the other down with it.
+        let own = self.attempt(roots.iter().copied(), true);
+        joiners
+            .iter()
+            .for_each(|joiner| self.unheard(|engine| engine.attempt([joiner].into_iter(), true)));
+        if own.is_err() {
+            self.unreported = None;
+        }
+        own
+    }
+
+    /// [`Self::run`] for callers that cannot fail. The error comes again when the value is used.
+    pub fn start(&mut self, roots: &[&Tensor]) {
+        self.unheard(|engine| engine.run(roots));
+    }
+
+    /// A write that was called off leaves no value to fail again, so its error is kept instead.
+    fn unheard(&mut self, run: impl FnOnce(&mut Self) -> Result<()>) {
+        let before = self.writes_called_off;
+        if let Err(error) = run(self)
+            && self.writes_called_off > before
+        {
+            self.unreported = Some(error);
+        }
+    }
+
+    fn attempt<'a>(
+        &mut self,
+        roots: impl Iterator<Item = &'a Tensor>,
+        is_last_try: bool,
+    ) -> Result<()> {
         let mut walk = std::mem::take(&mut self.walk);
-        roots.iter().filter(|root| pending(root)).for_each(|&root| walk.add(root));
-        let joiners = self.joiners.drain(..).filter_map(|node| node.upgrade().map(Tensor));
-        joiners.filter(pending).for_each(|joiner| walk.add(&joiner));
-        walk.decide();
-        walk.spell_key();
-        walk.key.push(usize::from(self.trap_nan));
-        let result = self.execute(&mut walk);
+        roots.filter(|root| root.0.storage.get().is_none()).for_each(|root| walk.add(root));
+        let mut result = Ok(());
+        if !walk.entries.is_empty() {
+            walk.decide();
+            walk.spell_key();
+            walk.key.push(usize::from(self.trap_nan));
+            result = self.execute(&mut walk);
+        }
+        if result.is_err() && is_last_try {
+            self.writes_called_off +=
+                walk.entries.iter().filter(|entry| call_off_write(&entry.tensor)).count();
+        }
         walk.clear();
         self.walk = walk;
         result
@@ -195,6 +247,17 @@ impl Engine {
             let allocation = output.value.map(|value| allocations[plan.slot_of[value]].clone());
             let kind =
                 output.value.map_or(Kind::of(tensor.dtype()), |value| plan.values[value].kind);
+            let new_slot = output
+                .value
+                .map(|value| plan.slots[plan.slot_of[value]])
+                .filter(|slot| slot.input.is_none());
+            // What the tape keeps goes with the step.
+            let outlasts_step = !tensor.is_taped() || tensor.0.leaf.is_some();
+            if let Some(ticks @ 1..) =
+                new_slot.filter(|_| outlasts_step).map(|slot| slot.bytes / BYTES_PER_TICK)
+            {
+                tensor.device().tick(ticks as u64);
+            }
             let _ =
                 tensor.0.storage.set(Storage { allocation, kind, layout: output.layout.clone() });
             // Under the lock, so that a `backward` on another thread sees the node stored or not.

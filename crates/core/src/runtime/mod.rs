@@ -3,6 +3,7 @@
 pub mod backend;
 mod cache;
 pub(crate) mod engine;
+pub(crate) mod pending;
 pub(crate) mod pool;
 mod profile;
 pub(crate) mod walk;

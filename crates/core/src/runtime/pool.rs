@@ -1,9 +1,9 @@
 //! Recycles a backend's buffers by size class, within a budget.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
 
 use super::Stats;
 use super::backend::{Backend, Memory};
@@ -21,8 +21,8 @@ struct Block {
 
 #[derive(Default)]
 struct Shelves {
-    /// The free blocks of each size, oldest last.
-    free: FxHashMap<usize, Vec<Block>>,
+    /// The free blocks, by size and then by id.
+    free: BTreeMap<(usize, u64), Block>,
     live_bytes: usize,
     cached_bytes: usize,
     most_live_bytes: usize,
@@ -51,8 +51,7 @@ impl Drop for Allocation {
         shelves.cached_bytes += block.bytes;
         shelves.clock += 1;
         block.returned_at = shelves.clock;
-        let shelf = shelves.free.entry(block.bytes).or_default();
-        shelf.insert(shelf.partition_point(|other| other.id > block.id), block);
+        shelves.free.insert((block.bytes, block.id), block);
     }
 }
 
@@ -89,7 +88,8 @@ impl Pool {
         if budget.is_some_and(|budget| in_use + bytes > budget) {
             return Err(Error::OutOfMemory { requested: bytes, in_use, budget });
         }
-        let block = match shelves.free.get_mut(&bytes).and_then(Vec::pop) {
+        let oldest = shelves.free.range((bytes, 0)..(bytes + 1, 0)).next().map(|(key, _)| *key);
+        let block = match oldest.and_then(|key| shelves.free.remove(&key)) {
             Some(block) => {
                 shelves.cached_bytes -= bytes;
                 block
@@ -128,15 +128,17 @@ impl Shelves {
         if self.cached_bytes <= keep {
             return;
         }
-        let mut blocks: Vec<_> = self.free.drain().flat_map(|(_, shelf)| shelf).collect();
-        blocks.sort_by_key(|block| std::cmp::Reverse(block.returned_at));
-        while self.cached_bytes > keep
-            && let Some(block) = blocks.pop()
-        {
-            self.cached_bytes -= block.bytes;
-            backend.free(block.memory);
+        let mut by_age: Vec<_> =
+            self.free.iter().map(|(&key, block)| (block.returned_at, key)).collect();
+        by_age.sort_unstable();
+        for (_, key) in by_age {
+            // A little more than is needed, so that the next allocation need not sort again.
+            if self.cached_bytes > keep - keep / 8
+                && let Some(block) = self.free.remove(&key)
+            {
+                self.cached_bytes -= block.bytes;
+                backend.free(block.memory);
+            }
         }
-        blocks.sort_by_key(|block| std::cmp::Reverse(block.id));
-        blocks.into_iter().for_each(|block| self.free.entry(block.bytes).or_default().push(block));
     }
 }

@@ -34,17 +34,20 @@ pub(super) fn min<S: Simd>(a: Floats<S>, b: Floats<S>) -> Floats<S> {
 #[inline(always)]
 pub(super) fn exp<S: Simd>(x: Floats<S>) -> Floats<S> {
     // Results below the normal range become zero: many processors are slow on subnormals.
-    let underflows = x.simd_lt(-86.9);
+    let underflows = x.simd_lt(-87.336_55);
     let x =
         underflows.select(constant::<S>(x, 0.0), x.simd_gt(89.0).select(constant::<S>(x, 89.0), x));
     let twos = (x * LOG2_E).round_ties_even();
     let rest = twos.mul_add(2.121_944_4e-4, twos.mul_add(-355.0 / 512.0, x));
-    // Twice the series and half the power, since the power itself may be just out of range.
     let series = horner::<S, 8>(
         rest,
-        [2.0, 2.0, 1.0, 2.0 / 6.0, 2.0 / 24.0, 2.0 / 120.0, 2.0 / 720.0, 2.0 / 5040.0],
+        [1.0, 1.0, 1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0],
     );
-    let power: Floats<S> = ((twos.to_int::<S::i32s>() + 126) << 23).bitcast();
+    // The largest power of two is out of range by itself, so the series takes part of it.
+    let is_huge = twos.simd_gt(127.0);
+    let (series, twos) =
+        (is_huge.select(series + series, series), is_huge.select(twos - 1.0, twos));
+    let power: Floats<S> = ((twos.to_int::<S::i32s>() + 127) << 23).bitcast();
     underflows.select(constant::<S>(x, 0.0), series * power)
 }
 

@@ -61,7 +61,7 @@ fn unary_error(op: Unary, kind: Kind, x: &Bounded, i: usize, y: f64) -> f64 {
     };
     let own = match op {
         Unary::Exp | Unary::Expm1 => (16.0 + 2.0 * x.values[i].abs().min(100.0)) * y.abs(),
-        Unary::Sin | Unary::Cos => 8.0 + x.values[i].abs() / 2.0,
+        Unary::Sin | Unary::Cos => 8.0,
         Unary::Log | Unary::Log1p | Unary::Tanh | Unary::Erf => 16.0 * y.abs(),
         Unary::Sqrt | Unary::ToFloat => 4.0 * y.abs(),
         _ => 0.0,

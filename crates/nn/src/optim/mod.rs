@@ -22,6 +22,7 @@ pub trait Optimizer {
     ///
     /// It does not wait for the device. If a label or an index was out of range, that step and any
     /// after it change no parameter, and the error comes from one of the next three steps or a read.
+    /// A step that cannot run, say for lack of memory, leaves everything as it was.
     #[track_caller]
     fn step(&mut self, gradients: Gradients) -> Result<()>;
 
@@ -74,8 +75,7 @@ struct Update<'a> {
     /// How many steps the parameter has taken, this one included.
     steps: i32,
     state: &'a mut Vec<Buffer>,
-    skip_if: Option<&'a Tensor>,
-    writes: &'a mut Vec<Tensor>,
+    next_state: Vec<(usize, Tensor)>,
 }
 
 impl Update<'_> {
@@ -88,13 +88,8 @@ impl Update<'_> {
         self.state[number].value()
     }
 
-    #[track_caller]
     fn set_state(&mut self, number: usize, value: &Tensor) {
-        let state = &self.state[number];
-        self.writes.push(match self.skip_if {
-            Some(skip) => state.update(&skip.if_else(state.value(), value)),
-            None => state.update(value),
-        });
+        self.next_state.push((number, value.clone()));
     }
 }
 
@@ -137,8 +132,11 @@ impl Common {
         {
             return Err(Error::MissingGradient { name: slot.name.clone() });
         }
-        let (_scope, mut writes) = (untaped(), Vec::with_capacity(3 * self.slots.len()));
-        for slot in self.slots.iter_mut().filter(|slot| !slot.param.is_frozen()) {
+        let _scope = untaped();
+        let mut slots: Vec<_> =
+            self.slots.iter_mut().filter(|slot| !slot.param.is_frozen()).collect();
+        let mut next = Vec::with_capacity(slots.len());
+        for slot in &mut slots {
             let mut value = slot.param.value();
             let mut gradient = gradients.remove(&slot.param).unwrap_or_else(|| value.zeros_like());
             if self.weight_decay != 0.0 && rule.decouples_decay() {
@@ -146,27 +144,35 @@ impl Common {
             } else if self.weight_decay != 0.0 {
                 gradient = add_scaled(&gradient, &value, self.weight_decay);
             }
-            slot.steps = slot.steps.saturating_add(1);
-            let skip_if = gradients.skip_if.as_ref();
-            let mut next = rule.next(
-                &mut Update {
-                    value,
-                    gradient,
-                    steps: slot.steps,
-                    state: &mut slot.state,
-                    skip_if,
-                    writes: &mut writes,
-                },
-                self.lr,
-            );
-            if let Some(skip) = skip_if {
-                next = skip.if_else(slot.param.value(), next);
+            let steps = slot.steps.saturating_add(1);
+            let mut update =
+                Update { value, gradient, steps, state: &mut slot.state, next_state: Vec::new() };
+            next.push((rule.next(&mut update, self.lr), update.next_state));
+        }
+        // The writes come last, so that each sees a fault in any part of the step.
+        let mut writes = Vec::with_capacity(3 * slots.len());
+        let unless_skipped = |new: Tensor, old: &dyn Fn() -> Tensor| {
+            gradients.skip_if.iter().fold(new, |new, skip| skip.if_else(old(), new))
+        };
+        for (slot, (value, state)) in slots.iter().zip(next) {
+            for (buffer, value) in
+                state.into_iter().map(|(number, value)| (&slot.state[number], value))
+            {
+                writes.push(buffer.update(&unless_skipped(value, &|| buffer.value())));
             }
-            writes.push(slot.param.update(&next));
+            writes.push(slot.param.update(&unless_skipped(value, &|| slot.param.value())));
         }
         // A gradient that is still held would be stored.
         drop(gradients);
-        realize(&writes.iter().collect::<Vec<_>>())
+        let outcome = realize(&writes.iter().collect::<Vec<_>>());
+        for slot in slots {
+            slot.steps = slot.steps.saturating_add(outcome.is_ok().into());
+            if slot.steps == 0 {
+                // The zeros themselves may be what did not fit.
+                slot.state.clear();
+            }
+        }
+        outcome
     }
 }
 

@@ -1,0 +1,56 @@
+//! Runs pending work that has waited too long, so that unread results cannot grow memory.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+
+use crate::device::Device;
+use crate::node::Node;
+use crate::tensor::Tensor;
+
+/// How far the device's clock may advance before pending work runs by itself. A node is one tick.
+const BUDGET: u64 = 8192;
+/// New memory advances the clock too, since pending work may keep it alive.
+pub(crate) const BYTES_PER_TICK: usize = 64 << 10;
+/// The `pending_since` of a node with no unfinished work behind it.
+pub(crate) const NOTHING_PENDING: u64 = u64::MAX;
+
+/// When the oldest pending work behind `inputs` was recorded. Work past the budget runs first.
+pub(crate) fn oldest_behind(inputs: &[&Tensor], device: &Device, now: u64) -> u64 {
+    let since = |input: &&Tensor| {
+        if input.device() == device { input.0.pending_since.load(Relaxed) } else { NOTHING_PENDING }
+    };
+    let oldest = inputs.iter().map(since).min().unwrap_or(NOTHING_PENDING);
+    if now.saturating_sub(oldest) <= BUDGET {
+        return oldest;
+    }
+    let pending: Vec<_> =
+        inputs.iter().copied().filter(|input| since(input) != NOTHING_PENDING).collect();
+    device.engine().start(&pending);
+    pending.iter().for_each(|input| input.0.pending_since.store(NOTHING_PENDING, Relaxed));
+    NOTHING_PENDING
+}
+
+/// Results that may be kept but never used again, such as a list of norms, and that hold on to
+/// more than their own size while they are pending.
+#[derive(Default)]
+pub(crate) struct Watchlist(VecDeque<(u64, Weak<Node>)>);
+
+impl Watchlist {
+    /// Adds `tensor`, and returns the overdue ones. The latest is first, since it may end a chain.
+    pub fn add(&mut self, tensor: &Tensor) -> Vec<Weak<Node>> {
+        let now = tensor.0.serial;
+        // Most are gone within a step, and their memory is best reused while it is in the cache.
+        while self.0.front().is_some_and(|(_, node)| node.strong_count() == 0) {
+            self.0.pop_front();
+        }
+        self.0.push_back((now, Arc::downgrade(&tensor.0)));
+        let is_due = now.saturating_sub(self.0[0].0) > BUDGET;
+        let overdue = if is_due {
+            self.0.partition_point(|(serial, _)| serial + BUDGET / 2 < now)
+        } else {
+            0
+        };
+        self.0.drain(..overdue).rev().map(|(_, node)| node).collect()
+    }
+}
