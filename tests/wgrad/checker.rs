@@ -134,10 +134,8 @@ fn a_users_kernel_is_checked_against_its_twin() {
             .cpu(|x, _, y| y.iter_mut().zip(x[0]).for_each(|(y, x)| *y = x * 2.0))
     };
     doubling("2.0").apply(&[&matrix(&device)]).realize().unwrap();
-    assert_mentions(
-        doubling("2.01").apply(&[&matrix(&device)]).realize().unwrap_err(),
-        &["kernel double", &here(0)],
-    );
+    let wrong = doubling("2.01").apply(&[&matrix(&device)]);
+    assert_mentions(wrong.realize().unwrap_err(), &["kernel double", &here(1)]);
 }
 
 #[test]

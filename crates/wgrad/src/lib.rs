@@ -37,3 +37,8 @@ pub mod prelude {
         grad, keepdim, no_grad,
     };
 }
+
+/// The manual's programs are tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/autodiff.md")]
+struct Manual;

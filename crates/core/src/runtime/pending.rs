@@ -45,7 +45,8 @@ impl Watchlist {
             self.0.pop_front();
         }
         self.0.push_back((now, Arc::downgrade(&tensor.0)));
-        let is_due = now.saturating_sub(self.0[0].0) > BUDGET;
+        // A little late, so that a chain that is still in use runs first, and as one plan.
+        let is_due = now.saturating_sub(self.0[0].0) > BUDGET + BUDGET / 16;
         let overdue = if is_due {
             self.0.partition_point(|(serial, _)| serial + BUDGET / 2 < now)
         } else {
