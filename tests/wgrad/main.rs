@@ -8,6 +8,7 @@ mod errors;
 mod laziness;
 mod memory;
 mod modules;
+mod onnx;
 mod printing;
 mod products;
 mod programs;

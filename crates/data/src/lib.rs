@@ -6,6 +6,11 @@ mod dataset;
 mod digits;
 mod idx;
 
-pub use dataset::{Batches, Standardization, TensorDataset};
-pub use digits::digits;
-pub use idx::idx_folder;
+pub use datasets::*;
+
+/// What `wgrad::datasets` holds.
+pub mod datasets {
+    pub use crate::dataset::{Batches, Standardization, TensorDataset};
+    pub use crate::digits::digits;
+    pub use crate::idx::idx_folder;
+}

@@ -16,7 +16,7 @@ pub use wgrad_wgpu::{Adapter, AdapterKind, Tuned, adapters};
 
 /// Data sets on the device, and the readers that make them.
 pub mod datasets {
-    pub use wgrad_data::{Batches, Standardization, TensorDataset, digits, idx_folder};
+    pub use wgrad_data::datasets::*;
 }
 
 /// The ready-made loop, evaluation and weight files.
