@@ -2,10 +2,12 @@
 //!
 //! This crate is not public API. Depend on `wgrad`.
 
+mod array;
 mod dataset;
 mod digits;
 mod idx;
 
+pub use array::tensor_from_safetensors;
 pub use datasets::*;
 
 /// What `wgrad::datasets` holds.
