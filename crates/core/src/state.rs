@@ -7,20 +7,42 @@ use parking_lot::Mutex;
 
 use crate::autograd::LeafId;
 use crate::dtype::{DType, Kind};
-use crate::node::Record;
-use crate::operation::Operation;
-use crate::plan::Primitive;
+use crate::node::{Record, Storage};
+use crate::operation::{Operation, Step};
+use crate::plan::builder::{Array, Builder};
+use crate::plan::{Pattern, Primitive};
+use crate::shape::{self, Shape};
 use crate::tensor::Tensor;
 
-/// Of `[new, old]`: `new`, unless a fault is waiting to be reported.
+/// Of `[new, old]`: `new`, unless a fault is waiting to be reported. The settings are as in [`lay_out`].
 static GUARD: Operation = Operation::primitive("update", |builder, step| {
     let faulted = builder.add(Primitive::Faulted, &[], &[], Kind::Int);
     let operands = [faulted, step.inputs[1].clone(), step.inputs[0].clone()];
-    builder.map(Primitive::Select, &operands, step.shape, step.kind)
+    let chosen = builder.map(Primitive::Select, &operands, step.shape, step.kind);
+    in_order(builder, &chosen, step.settings)
 });
 
 /// Of `[new, old]`: `new`. It has the old value only to fall back on.
-static SET: Operation = Operation::primitive("set", |_, step| step.inputs[0].clone());
+static SET: Operation = Operation::primitive("set", lay_out);
+
+static LAY_OUT: Operation = Operation::primitive("set", lay_out);
+
+/// The first input, with its axes in memory in the order of the settings. None means row-major.
+fn lay_out(builder: &mut Builder, step: &Step) -> Array {
+    let x = &step.inputs[0];
+    // A constant has no layout until it is stored.
+    let x = if step.settings.is_empty() { x.clone() } else { builder.pinned(x) };
+    in_order(builder, &x, step.settings)
+}
+
+fn in_order(builder: &mut Builder, x: &Array, order: &[usize]) -> Array {
+    if order.is_empty() {
+        return builder.dense(x);
+    }
+    let ordered = builder.permute(x, order);
+    let stored = builder.dense(&ordered);
+    builder.permute(&stored, &shape::inverse(order))
+}
 
 /// If `tensor` is a pending write, gives it the value that it was to replace.
 pub(crate) fn call_off_write(tensor: &Tensor) -> bool {
@@ -34,18 +56,55 @@ pub(crate) fn call_off_write(tensor: &Tensor) -> bool {
     called_off
 }
 
-/// A shared tensor whose shape, type and device never change.
-struct Cell(Mutex<Tensor>);
+/// A shared tensor whose shape, type, device and layout never change.
+///
+/// The layout decides the order of sums, so a loaded value must take it to give the same bits.
+struct Cell {
+    value: Mutex<Tensor>,
+    /// The axes from the slowest to the fastest in memory. Empty if they are row-major.
+    order: Shape,
+    layout: Arc<Pattern>,
+}
 
 impl Cell {
     /// Stores `value` now, so that the first step is the same plan as every other.
     fn new(value: Tensor) -> Self {
         value.start();
-        Self(Mutex::new(value))
+        let stored = value.0.storage.get().filter(|_| value.numel() > 0);
+        let order = stored.and_then(|storage| storage.layout.axis_order(value.shape()));
+        let order = order.filter(|order| !order.is_sorted()).unwrap_or_default();
+        let layout = if order.is_empty() {
+            Pattern::identity(value.numel())
+        } else {
+            let ordered: Shape = order.iter().map(|&axis| value.shape()[axis]).collect();
+            Pattern::permutation(&ordered, &shape::inverse(&order))
+        };
+        Self { value: Mutex::new(value), order, layout: layout.into() }
     }
 
     fn get(&self) -> Tensor {
-        self.0.lock().clone()
+        self.value.lock().clone()
+    }
+
+    fn record(&self, operation: &'static Operation, value: &Tensor) -> Record {
+        Record::new(operation, value.shape()).settings(self.order.iter().copied())
+    }
+
+    /// The storage of `value`, if the cell can take it as it is.
+    fn fitting_storage(&self, value: &Tensor) -> Option<Storage> {
+        let fits = |storage: &&Storage| storage.layout == self.layout || value.numel() == 0;
+        value.0.storage.get().filter(fits).cloned()
+    }
+
+    #[track_caller]
+    fn conform(&self, value: &Tensor) -> Tensor {
+        let _scope = crate::context::untaped();
+        let value = value.to(self.get().device());
+        self.record(&LAY_OUT, &value).finish(
+            value.device(),
+            &[&value],
+            self.fitting_storage(&value),
+        )
     }
 
     /// Records a [`GUARD`] or a [`SET`] of `value`, and returns the new contents.
@@ -61,13 +120,11 @@ impl Cell {
             describe(value),
             describe(&old)
         );
-        let storage = value.0.storage.get().filter(|_| std::ptr::eq(operation, &SET)).cloned();
-        let new = Record::new(operation, value.shape()).leaf(leaf).finish(
-            value.device(),
-            &[value, &old],
-            storage,
-        );
-        *self.0.lock() = new.clone();
+        let storage =
+            if std::ptr::eq(operation, &SET) { self.fitting_storage(value) } else { None };
+        let record = self.record(operation, value).leaf(leaf);
+        let new = record.finish(value.device(), &[value, &old], storage);
+        *self.value.lock() = new.clone();
         new
     }
 }
@@ -118,6 +175,24 @@ impl Param {
         self.0.cell.write(&GUARD, value, Some(self.0.id))
     }
 
+    /// `value` on this parameter's device and in its layout. Once it is stored, `set` cannot fail.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn conform(&self, value: &Tensor) -> Tensor {
+        self.0.cell.conform(value)
+    }
+
+    /// Zeros in this parameter's layout, stored without a run: the start of an optimizer's state.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn stored_zeros(&self) -> Tensor {
+        let (cell, like) = (&self.0.cell, self.0.cell.get());
+        let zeros = Tensor::from_slice(&vec![0f32; like.numel()], like.shape(), like.device());
+        let storage = zeros.0.storage.get().cloned();
+        let storage = storage.map(|storage| Storage { layout: cell.layout.clone(), ..storage });
+        cell.record(&LAY_OUT, &zeros).finish(like.device(), &[&zeros], storage)
+    }
+
     /// Whether it is left off the tape and out of optimizer steps.
     pub fn is_frozen(&self) -> bool {
         self.0.frozen.load(Relaxed)
@@ -158,6 +233,19 @@ impl Buffer {
     #[track_caller]
     pub fn set(&self, value: &Tensor) {
         self.0.write(&SET, value, None).join_next_run();
+    }
+
+    /// A number that its clones share, and no other live buffer has.
+    #[doc(hidden)]
+    pub fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    /// As [`Param::conform`].
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn conform(&self, value: &Tensor) -> Tensor {
+        self.0.conform(value)
     }
 
     /// As [`Param::update`].

@@ -72,15 +72,6 @@ impl Tensor {
         record.extra(Extra::Failure(error)).finish(device, from, None)
     }
 
-    /// Zeros that are stored at once, laid out as `self` is: the start of an optimizer's state.
-    #[doc(hidden)]
-    #[track_caller]
-    pub fn stored_zeros_like(&self) -> Self {
-        let stored = self.0.storage.get().map(|storage| Pattern::clone(&storage.layout));
-        let layout = stored.unwrap_or_else(|| Pattern::identity(self.numel()));
-        Self::upload(&vec![0f32; self.numel()], self.shape(), layout, self.device(), &[])
-    }
-
     /// The extent of each axis.
     pub fn shape(&self) -> &[usize] {
         &self.0.shape

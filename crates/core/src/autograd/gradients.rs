@@ -1,13 +1,16 @@
 //! `backward`, and what it returns.
 
+use std::ops::{Add, AddAssign};
 use std::panic::Location;
 
 use rustc_hash::FxHashMap;
 
 use super::LeafId;
 use super::tape::Tape;
+use crate::context::untaped;
+use crate::error::Result;
 use crate::state::Param;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, realize};
 
 /// What a gradient belongs to: a [`Param`], or a tensor that [`Tensor::requires_grad`] returned.
 pub trait Leaf {
@@ -48,12 +51,59 @@ impl Gradients {
         self.by_leaf.remove(&leaf.leaf_id()?)
     }
 
-    /// Replaces each gradient by `f` of it, in the order in which their leaves were made.
+    /// Every gradient, in the order in which their leaves were made.
+    pub fn iter(&self) -> impl Iterator<Item = &Tensor> {
+        in_order(&self.by_leaf, |leaf| **leaf).map(|(_, gradient)| gradient)
+    }
+
+    /// Replaces each gradient by `f` of it, in the order of [`Self::iter`].
     pub fn map(mut self, mut f: impl FnMut(&Tensor) -> Tensor) -> Self {
-        let mut all: Vec<_> = self.by_leaf.iter_mut().collect();
-        all.sort_by_key(|(leaf, _)| leaf.0);
-        all.into_iter().for_each(|(_, gradient)| *gradient = f(gradient));
+        in_order(&mut self.by_leaf, |leaf| **leaf)
+            .for_each(|(_, gradient)| *gradient = f(gradient));
         self
+    }
+
+    /// Multiplies each gradient by `factor`.
+    pub fn scale(self, factor: f32) -> Self {
+        let _scope = untaped();
+        self.map(|gradient| gradient * factor)
+    }
+
+    /// The Euclidean norm of all gradients together. While it is held, the next step computes it.
+    #[track_caller]
+    pub fn norm(&self) -> Tensor {
+        let _scope = untaped();
+        let squares = self.iter().map(|gradient| gradient.square().sum(..));
+        let sum = squares.reduce(|sum, next| &sum + next.to(sum.device()));
+        let norm = sum.expect("norm: there are no gradients").sqrt();
+        norm.join_next_run();
+        norm
+    }
+
+    /// Scales all gradients alike, so that [`Self::norm`] is at most `max_norm`. It reads nothing back.
+    #[track_caller]
+    pub fn clip_norm(self, max_norm: f32) -> Self {
+        assert!(max_norm >= 0.0, "clip_norm: the limit is {max_norm}, but must be at least 0");
+        if self.by_leaf.is_empty() {
+            return self;
+        }
+        let _scope = untaped();
+        let factor = (max_norm / (self.norm() + 1e-6)).clamp_max(1.0);
+        self.map(|gradient| gradient * factor.to(gradient.device()))
+    }
+
+    /// Clamps every element to `±limit`.
+    #[track_caller]
+    pub fn clip_value(self, limit: f32) -> Self {
+        assert!(limit >= 0.0, "clip_value: the limit is {limit}, but must be at least 0");
+        let _scope = untaped();
+        self.map(|gradient| gradient.clamp(-limit, limit))
+    }
+
+    /// Adds a micro-batch's gradients and starts the work, which frees its activations. It does not wait.
+    pub fn accumulate(&mut self, other: Self) -> Result<()> {
+        *self += other;
+        realize(&self.iter().chain(&self.skip_if).collect::<Vec<_>>())
     }
 
     /// Sets the gradient of `param`, which must have its shape.
@@ -66,6 +116,37 @@ impl Gradients {
             value.shape()
         );
         self.by_leaf.insert(param.leaf(), gradient.detach());
+    }
+}
+
+/// A hash map's order would change the plan, and the order of sums, from one process to the next.
+fn in_order<K, V>(
+    entries: impl IntoIterator<Item = (K, V)>,
+    leaf: impl Fn(&K) -> LeafId,
+) -> impl Iterator<Item = (K, V)> {
+    let mut all: Vec<_> = entries.into_iter().collect();
+    all.sort_unstable_by_key(|(key, _)| leaf(key).0);
+    all.into_iter()
+}
+
+/// The sum for each leaf of either side. It only records: see [`Gradients::accumulate`].
+impl AddAssign for Gradients {
+    fn add_assign(&mut self, other: Self) {
+        let _scope = untaped();
+        for (leaf, gradient) in in_order(other.by_leaf, |leaf| *leaf) {
+            self.by_leaf.entry(leaf).and_modify(|sum| *sum += &gradient).or_insert(gradient);
+        }
+        let skips = self.skip_if.take().into_iter().chain(other.skip_if);
+        self.skip_if = skips.reduce(|first, second| first.logical_or(&second));
+    }
+}
+
+impl Add for Gradients {
+    type Output = Self;
+
+    fn add(mut self, other: Self) -> Self {
+        self += other;
+        self
     }
 }
 
