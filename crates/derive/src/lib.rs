@@ -9,7 +9,7 @@ use syn::{Data, DeriveInput, Field, LitStr, Member, parse_macro_input, parse_quo
 /// Implements `Module` for a struct by visiting each field under its name.
 ///
 /// `#[module(skip)]` leaves out a field that is no module, and `#[module(rename = "name")]` lists
-/// one under another name.
+/// one under another name. `deep_copy` clones skipped fields; they need be `Clone` only for that.
 #[proc_macro_derive(Module, attributes(module))]
 pub fn derive_module(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     expand(parse_macro_input!(input)).unwrap_or_else(syn::Error::into_compile_error).into()
@@ -23,9 +23,16 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
         ));
     };
     let (mut visits, is_generic) = (Vec::new(), input.generics.type_params().next().is_some());
+    let mut copies = Vec::new();
     for (field, member) in data.fields.iter().zip(data.fields.members()) {
-        let Some(name) = listed_name(field, &member)? else { continue };
+        let Some(name) = listed_name(field, &member)? else {
+            copies.push(quote!(#member: (&Field(&self.#member)).__copy()?));
+            continue;
+        };
         let field_type = &field.ty;
+        copies.push(quote_spanned!(field_type.span()=>
+            #member: ::wgrad::nn::Module::copy_with(&self.#member, copier)?
+        ));
         visits.push(quote_spanned!(field_type.span()=> visitor.child(#name, &self.#member);));
         if is_generic {
             input
@@ -41,6 +48,15 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
             #[allow(unused_variables)]
             fn visit(&self, visitor: &mut ::wgrad::nn::Visitor<'_>) {
                 #(#visits)*
+            }
+
+            #[allow(unused_variables, unused_imports)]
+            fn copy_with(
+                &self,
+                copier: &mut ::wgrad::nn::Copier,
+            ) -> ::wgrad::nn::__skipped::Result<Self> {
+                use ::wgrad::nn::__skipped::{Cloned as _, Field, Refused as _};
+                ::core::result::Result::Ok(Self { #(#copies),* })
             }
         }
     })

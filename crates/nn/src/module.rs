@@ -4,17 +4,26 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use wgrad_core::{Buffer, Param, Tensor};
+use wgrad_core::{Buffer, Error, Param, Result, Tensor};
+
+use crate::copy::{Copier, CopyUnsized};
+use crate::nn::{Mismatch, StateDict, Summary};
 
 /// Whether a module is training. One that acts differently in evaluation holds a field of this type.
 ///
 /// It starts as training, and has no bearing on the tape.
 #[derive(Debug, Default)]
 pub struct Mode {
-    evaluating: Arc<AtomicBool>,
+    pub(crate) evaluating: Arc<AtomicBool>,
+    pub(crate) is_dropout: bool,
 }
 
 impl Mode {
+    /// A mode that [`Module::train_dropout`] reaches, for a layer that is random in training.
+    pub fn for_dropout() -> Self {
+        Self { is_dropout: true, ..Self::default() }
+    }
+
     /// Whether the module is training.
     pub fn is_training(&self) -> bool {
         !self.evaluating.load(Relaxed)
@@ -26,6 +35,15 @@ enum Item<'a> {
     Param(&'a Param),
     Buffer(&'a Buffer),
     Mode(&'a Mode),
+}
+
+/// Some of a module's parameters, buffers and modes, shared with it and under its names for them.
+pub struct Part(Vec<(String, Box<dyn Module + Send + Sync>)>);
+
+impl Module for Part {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        self.0.iter().for_each(|(name, item)| visitor.child(name, item));
+    }
 }
 
 /// Walks a module. [`Module::visit`] hands it each child.
@@ -51,6 +69,14 @@ fn walk(module: &(impl Module + ?Sized), mut found: impl FnMut(&str, Item)) {
     module.visit(&mut Visitor { path: String::new(), found: &mut found });
 }
 
+/// Every parameter once, under the first of its names.
+pub(crate) fn distinct_parameters(
+    module: &(impl Module + ?Sized),
+) -> impl Iterator<Item = (String, Param)> {
+    let mut seen = HashSet::new();
+    module.named_parameters().into_iter().filter(move |(_, param)| seen.insert(param.id()))
+}
+
 /// Puts modes back as they were when it is dropped.
 #[must_use = "the module trains again as soon as this is dropped"]
 pub struct Evaluating(Vec<(Arc<AtomicBool>, bool)>);
@@ -65,7 +91,7 @@ impl Drop for Evaluating {
 #[diagnostic::on_unimplemented(
     note = "derive `Module` for it, or mark the field `#[module(skip)]`"
 )]
-pub trait Module {
+pub trait Module: CopyUnsized {
     /// Hands each child to `visitor`.
     fn visit(&self, visitor: &mut Visitor<'_>);
 
@@ -82,12 +108,7 @@ pub trait Module {
 
     /// Every parameter, once.
     fn parameters(&self) -> Vec<Param> {
-        let mut seen = HashSet::new();
-        self.named_parameters()
-            .into_iter()
-            .map(|(_, param)| param)
-            .filter(|param| seen.insert(param.id()))
-            .collect()
+        distinct_parameters(self).map(|(_, param)| param).collect()
     }
 
     /// Every buffer with its dotted name.
@@ -111,6 +132,15 @@ pub trait Module {
         self.evaluating().0.clear();
     }
 
+    /// Puts only dropout in training mode. After [`Self::eval`], this is Monte Carlo dropout.
+    fn train_dropout(&self) {
+        walk(self, |_, item| {
+            if let Item::Mode(mode @ Mode { is_dropout: true, .. }) = item {
+                mode.evaluating.store(false, Relaxed);
+            }
+        });
+    }
+
     /// [`Self::eval`] until the result is dropped.
     fn evaluating(&self) -> Evaluating {
         let mut earlier = Vec::new();
@@ -125,6 +155,68 @@ pub trait Module {
     /// Freezes or thaws every parameter. Optimizers leave frozen ones alone, whenever they were made.
     fn set_frozen(&self, frozen: bool) {
         self.parameters().iter().for_each(|param| param.set_frozen(frozen));
+    }
+
+    /// Everything whose dotted name passes `test`: to freeze, to group, or to set the mode of.
+    fn matching(&self, test: &dyn Fn(&str) -> bool) -> Part {
+        let mut items = Vec::new();
+        walk(self, |name, item| {
+            let shared: Box<dyn Module + Send + Sync> = match item {
+                _ if !test(name) => return,
+                Item::Param(param) => Box::new(param.clone()),
+                Item::Buffer(buffer) => Box::new(buffer.clone()),
+                Item::Mode(mode) => Box::new(Mode { evaluating: mode.evaluating.clone(), ..*mode }),
+            };
+            items.push((name.to_owned(), shared));
+        });
+        Part(items)
+    }
+
+    /// Everything at or below a dotted `path`, such as `layer1.0`.
+    #[track_caller]
+    fn submodule(&self, path: &str) -> Part {
+        let part = self.matching(&|name| {
+            name.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        });
+        assert!(!part.0.is_empty(), "submodule: there is no parameter, buffer or mode at {path:?}");
+        part
+    }
+
+    /// Loads the entries of `state` that fit, and returns what it skipped on either side.
+    ///
+    /// For the strict load, see [`Stateful`](crate::nn::Stateful), which every module implements.
+    fn load_matching(&self, state: &StateDict) -> Result<Mismatch> {
+        crate::state_dict::load_module(self, state, false)
+    }
+
+    /// A table of the parameters and buffers with their shapes and counts, to print.
+    fn summary(&self) -> Summary {
+        Summary::of(self)
+    }
+
+    /// A module with equal values and modes that shares nothing with this one. Ties stay within it.
+    ///
+    /// It panics at a field that is a reference, or that is `#[module(skip)]` and not `Clone`.
+    #[track_caller]
+    fn deep_copy(&self) -> Self
+    where
+        Self: Sized,
+    {
+        match self.copy_with(&mut Copier::new()) {
+            Ok(copy) => copy,
+            Err(error) => panic!("deep_copy: {error}"),
+        }
+    }
+
+    /// One step of [`Self::deep_copy`], which the derive writes: call it on each child.
+    fn copy_with(&self, _copier: &mut Copier) -> Result<Self>
+    where
+        Self: Sized,
+    {
+        let name = std::any::type_name::<Self>();
+        Err(Error::invalid(format!(
+            "{name} cannot be copied: it must own its parts, and derive `Module` or implement `copy_with`"
+        )))
     }
 }
 
@@ -142,68 +234,17 @@ pub trait Layer: Module {
 }
 
 macro_rules! leaves {
-    ($($type:ident),*) => {$(
+    ($($type:ident: $copy:ident),*) => {$(
         impl Module for $type {
             fn visit(&self, visitor: &mut Visitor<'_>) {
                 (visitor.found)(&visitor.path, Item::$type(self));
             }
-        }
-    )*};
-}
 
-leaves!(Param, Buffer, Mode);
-
-macro_rules! settings {
-    ($($type:ty),*) => {$(
-        impl Module for $type {
-            fn visit(&self, _: &mut Visitor<'_>) {}
-        }
-    )*};
-}
-
-settings!(bool, i32, usize, f32, f64, String);
-
-macro_rules! pointers {
-    ($($type:ty),*) => {$(
-        impl<T: Module + ?Sized> Module for $type {
-            fn visit(&self, visitor: &mut Visitor<'_>) {
-                T::visit(self, visitor);
-            }
-        }
-
-        impl<T: Layer + ?Sized> Layer for $type {
-            #[track_caller]
-            fn forward(&self, x: &Tensor) -> Tensor {
-                T::forward_for_caller(self, x)
+            fn copy_with(&self, copier: &mut Copier) -> Result<Self> {
+                Ok(copier.$copy(self))
             }
         }
     )*};
 }
 
-pointers!(&T, Box<T>, Arc<T>);
-
-impl<T: Module> Module for Option<T> {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.iter().for_each(|module| module.visit(visitor));
-    }
-}
-
-impl<T: Module> Module for [T] {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.iter()
-            .enumerate()
-            .for_each(|(position, module)| visitor.child(&position.to_string(), module));
-    }
-}
-
-impl<T: Module> Module for Vec<T> {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        self[..].visit(visitor);
-    }
-}
-
-impl<T: Module, const N: usize> Module for [T; N] {
-    fn visit(&self, visitor: &mut Visitor<'_>) {
-        self[..].visit(visitor);
-    }
-}
+leaves!(Param: param, Buffer: buffer, Mode: mode);

@@ -86,7 +86,7 @@ impl Dropout {
             (0.0..=1.0).contains(&p),
             "Dropout: the probability is {p}, but must be from 0 to 1"
         );
-        Self { p, mode: Mode::default() }
+        Self { p, mode: Mode::for_dropout() }
     }
 }
 

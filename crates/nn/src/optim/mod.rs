@@ -1,23 +1,32 @@
 //! Optimizers. A step is one run: the forward pass, the backward pass and the update, fused.
 
 mod adam;
+mod average;
 mod rmsprop;
+mod rule;
+mod rule_state;
 mod scaler;
+mod scheduler;
+mod schedules;
 mod sgd;
 
-use std::collections::HashSet;
-
 pub use adam::{Adam, AdamW};
+pub use average::AveragedModel;
 pub use rmsprop::RMSprop;
+pub use rule::{Rule, RuleOptimizer, Update};
 pub use scaler::GradScaler;
+pub use scheduler::{Position, Schedule, Scheduler};
+pub use schedules::*;
 pub use sgd::SGD;
-use wgrad_core::composite::{Operation, Record, untaped};
-use wgrad_core::{Buffer, Error, Gradients, Param, Result, Tensor, realize};
+use wgrad_core::composite::{Operation, Record};
+use wgrad_core::{Gradients, Result, Tensor};
 
-use crate::nn::Module;
+use crate::nn::Stateful;
 
 /// Turns gradients into updates of the parameters that it was made for.
-pub trait Optimizer {
+///
+/// One that treats each parameter by itself is best written as a [`Rule`].
+pub trait Optimizer: Stateful {
     /// Updates every parameter that is not frozen, and starts all pending work behind the update.
     ///
     /// It does not wait for the device. If a label or an index was out of range, that step and any
@@ -26,11 +35,59 @@ pub trait Optimizer {
     #[track_caller]
     fn step(&mut self, gradients: Gradients) -> Result<()>;
 
-    /// The learning rate.
-    fn lr(&self) -> f32;
+    /// The settings of each group. The first is for all parameters that are in no other.
+    fn groups(&self) -> &[ParamGroup];
 
-    /// Changes the learning rate. This compiles nothing.
-    fn set_lr(&mut self, lr: f32);
+    /// The same, to change. This compiles nothing.
+    fn groups_mut(&mut self) -> &mut [ParamGroup];
+
+    /// The momentum, or Adam's first beta, for a schedule to cycle.
+    fn momentum_mut(&mut self) -> Option<&mut f32> {
+        None
+    }
+
+    /// The learning rate of the first group.
+    fn lr(&self) -> f32 {
+        self.groups()[0].lr
+    }
+
+    /// Changes that rate, and those of the other groups in their initial proportion to it.
+    fn set_lr(&mut self, lr: f32) {
+        let (first, others) = self.groups_mut().split_first_mut().expect("there is a group");
+        first.lr = lr;
+        if first.initial_lr != 0.0 {
+            others
+                .iter_mut()
+                .for_each(|group| group.lr = group.initial_lr * (lr / first.initial_lr));
+        }
+    }
+}
+
+/// The settings of some of an optimizer's parameters.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+#[must_use]
+pub struct ParamGroup {
+    /// The learning rate of the next step.
+    pub lr: f32,
+    /// The rate that it was made with, from which schedules start.
+    pub initial_lr: f32,
+    /// The weight decay. None means that of the first group.
+    pub weight_decay: Option<f32>,
+}
+
+impl ParamGroup {
+    /// A group with this learning rate and the optimizer's weight decay.
+    #[track_caller]
+    pub fn new(lr: f32) -> Self {
+        assert!(lr >= 0.0, "the learning rate is {lr}, but must be at least 0");
+        Self { lr, initial_lr: lr, weight_decay: None }
+    }
+
+    /// Gives it a weight decay of its own.
+    pub fn weight_decay(self, weight_decay: f32) -> Self {
+        Self { weight_decay: Some(weight_decay), ..self }
+    }
 }
 
 static BLEND: Operation =
@@ -59,154 +116,3 @@ fn average_squares(average: &Tensor, gradient: &Tensor, decay: f32) -> Tensor {
         .words([decay, 1.0 - decay])
         .of(&[average, gradient])
 }
-
-/// A parameter with its optimizer's state.
-struct Slot {
-    name: String,
-    param: Param,
-    state: Vec<Buffer>,
-    steps: i32,
-}
-
-/// One parameter's share of a step.
-struct Update<'a> {
-    value: Tensor,
-    gradient: Tensor,
-    /// How many steps the parameter has taken, this one included.
-    steps: i32,
-    state: &'a mut Vec<Buffer>,
-    next_state: Vec<(usize, Tensor)>,
-}
-
-impl Update<'_> {
-    /// The state tensor with this number, which starts at zero.
-    #[track_caller]
-    fn state(&mut self, number: usize) -> Tensor {
-        while self.state.len() <= number {
-            self.state.push(Buffer::new(&self.value.stored_zeros_like()));
-        }
-        self.state[number].value()
-    }
-
-    fn set_state(&mut self, number: usize, value: &Tensor) {
-        self.next_state.push((number, value.clone()));
-    }
-}
-
-/// What every optimizer has.
-struct Common {
-    slots: Vec<Slot>,
-    lr: f32,
-    weight_decay: f32,
-    missing_as_zero: bool,
-}
-
-/// The part in which optimizers differ.
-trait Rule {
-    /// The parameter's next value.
-    #[track_caller]
-    fn next(&self, update: &mut Update, lr: f32) -> Tensor;
-
-    /// Whether decay shrinks the weights directly, and not through the gradient.
-    fn decouples_decay(&self) -> bool {
-        false
-    }
-}
-
-impl Common {
-    fn new(module: &(impl Module + ?Sized), lr: f32, weight_decay: f32) -> Self {
-        let mut seen = HashSet::new();
-        let distinct =
-            module.named_parameters().into_iter().filter(|(_, param)| seen.insert(param.id()));
-        let slots = distinct
-            .map(|(name, param)| Slot { name, param, state: Vec::new(), steps: 0 })
-            .collect();
-        Self { slots, lr, weight_decay, missing_as_zero: false }
-    }
-
-    #[track_caller]
-    fn step(&mut self, mut gradients: Gradients, rule: &impl Rule) -> Result<()> {
-        let lacks_gradient =
-            |slot: &&Slot| !slot.param.is_frozen() && gradients.get(&slot.param).is_none();
-        if let Some(slot) = self.slots.iter().find(lacks_gradient).filter(|_| !self.missing_as_zero)
-        {
-            return Err(Error::MissingGradient { name: slot.name.clone() });
-        }
-        let _scope = untaped();
-        let mut slots: Vec<_> =
-            self.slots.iter_mut().filter(|slot| !slot.param.is_frozen()).collect();
-        let mut next = Vec::with_capacity(slots.len());
-        for slot in &mut slots {
-            let mut value = slot.param.value();
-            let mut gradient = gradients.remove(&slot.param).unwrap_or_else(|| value.zeros_like());
-            if self.weight_decay != 0.0 && rule.decouples_decay() {
-                value = add_scaled(&value, &value, -self.lr * self.weight_decay);
-            } else if self.weight_decay != 0.0 {
-                gradient = add_scaled(&gradient, &value, self.weight_decay);
-            }
-            let steps = slot.steps.saturating_add(1);
-            let mut update =
-                Update { value, gradient, steps, state: &mut slot.state, next_state: Vec::new() };
-            next.push((rule.next(&mut update, self.lr), update.next_state));
-        }
-        // The writes come last, so that each sees a fault in any part of the step.
-        let mut writes = Vec::with_capacity(3 * slots.len());
-        let unless_skipped = |new: Tensor, old: &dyn Fn() -> Tensor| {
-            gradients.skip_if.iter().fold(new, |new, skip| skip.if_else(old(), new))
-        };
-        for (slot, (value, state)) in slots.iter().zip(next) {
-            for (buffer, value) in
-                state.into_iter().map(|(number, value)| (&slot.state[number], value))
-            {
-                writes.push(buffer.update(&unless_skipped(value, &|| buffer.value())));
-            }
-            writes.push(slot.param.update(&unless_skipped(value, &|| slot.param.value())));
-        }
-        // A gradient that is still held would be stored.
-        drop(gradients);
-        let outcome = realize(&writes.iter().collect::<Vec<_>>());
-        for slot in slots {
-            slot.steps = slot.steps.saturating_add(outcome.is_ok().into());
-            if slot.steps == 0 {
-                // The zeros themselves may be what did not fit.
-                slot.state.clear();
-            }
-        }
-        outcome
-    }
-}
-
-/// Gives a struct with the fields `common` and `rule` the settings and the trait that all share.
-macro_rules! optimizer {
-    ($name:ident) => {
-        impl $name {
-            /// Adds `weight_decay` times each weight to its gradient (for `AdamW`, shrinks the weight
-            /// by `lr * weight_decay` instead). Default: 0, and 0.01 for `AdamW`.
-            pub fn weight_decay(mut self, weight_decay: f32) -> Self {
-                self.common.weight_decay = weight_decay;
-                self
-            }
-
-            /// Treats a missing gradient as zeros. By default such a step is an error.
-            pub fn missing_gradients_as_zero(mut self, allowed: bool) -> Self {
-                self.common.missing_as_zero = allowed;
-                self
-            }
-        }
-
-        impl super::Optimizer for $name {
-            fn step(&mut self, gradients: wgrad_core::Gradients) -> wgrad_core::Result<()> {
-                self.common.step(gradients, &self.rule)
-            }
-
-            fn lr(&self) -> f32 {
-                self.common.lr
-            }
-
-            fn set_lr(&mut self, lr: f32) {
-                self.common.lr = lr;
-            }
-        }
-    };
-}
-use optimizer;

@@ -2,30 +2,24 @@
 
 use wgrad_core::Tensor;
 
-use super::{Common, Rule, Update, add_scaled, average_squares, optimizer};
+use super::{Rule, RuleOptimizer, Update, add_scaled, average_squares};
 use crate::nn::Module;
 
 /// Steps along the gradient, over the root of its average square.
-pub struct RMSprop {
-    common: Common,
-    rule: MeanSquare,
-}
+pub type RMSprop = RuleOptimizer<MeanSquare>;
 
-struct MeanSquare {
+/// The rule of [`RMSprop`].
+pub struct MeanSquare {
     alpha: f32,
     eps: f32,
     momentum: f32,
 }
 
-optimizer!(RMSprop);
-
 impl RMSprop {
     /// An optimizer of the parameters of `module`, with PyTorch's defaults.
+    #[track_caller]
     pub fn new(module: &(impl Module + ?Sized), lr: f32) -> Self {
-        Self {
-            common: Common::new(module, lr, 0.0),
-            rule: MeanSquare { alpha: 0.99, eps: 1e-8, momentum: 0.0 },
-        }
+        Self::with_rule(module, lr, MeanSquare { alpha: 0.99, eps: 1e-8, momentum: 0.0 })
     }
 
     /// The decay of the average square. Default: 0.99.
@@ -48,14 +42,25 @@ impl RMSprop {
 }
 
 impl Rule for MeanSquare {
-    fn next(&self, update: &mut Update, lr: f32) -> Tensor {
-        let square = average_squares(&update.state(0), &update.gradient, self.alpha);
-        update.set_state(0, &square);
-        let mut direction = &update.gradient / (square.sqrt() + self.eps);
-        if self.momentum != 0.0 {
-            direction = add_scaled(&direction, &update.state(1), self.momentum);
-            update.set_state(1, &direction);
+    fn state_names(&self) -> &[&str] {
+        if self.momentum == 0.0 { &["square_avg"] } else { &["square_avg", "momentum_buffer"] }
+    }
+
+    fn next(&self, update: &mut Update) -> Tensor {
+        update.state[0] = average_squares(&update.state[0], &update.gradient, self.alpha);
+        let mut direction = &update.gradient / (update.state[0].sqrt() + self.eps);
+        if let [_, velocity] = update.state {
+            direction = add_scaled(&direction, velocity, self.momentum);
+            *velocity = direction.clone();
         }
-        add_scaled(&update.value, &direction, -lr)
+        add_scaled(&update.value, &direction, -update.lr)
+    }
+
+    fn momentum_mut(&mut self) -> Option<&mut f32> {
+        Some(&mut self.momentum)
+    }
+
+    fn momentum(&self) -> Option<f32> {
+        Some(self.momentum)
     }
 }

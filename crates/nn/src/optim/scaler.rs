@@ -11,8 +11,7 @@ const LARGEST_SCALE: f32 = (1u64 << 32) as f32;
 /// Multiplies the loss, so that small gradients survive f16, and divides the gradients again.
 ///
 /// If a gradient is not finite, the optimizer skips that step and the scale halves; after a stretch
-/// of good steps it doubles. All of this is decided on the device, so nothing is read back. A
-/// skipped step still counts toward Adam's bias correction.
+/// of good steps it doubles. All of this is decided on the device, so nothing is read back.
 #[derive(Module)]
 pub struct GradScaler {
     scale: Buffer,

@@ -2,29 +2,23 @@
 
 use wgrad_core::Tensor;
 
-use super::{Common, Rule, Update, add_scaled, optimizer};
+use super::{Rule, RuleOptimizer, Update, add_scaled};
 use crate::nn::Module;
 
 /// Gradient descent, with optional momentum.
-pub struct SGD {
-    common: Common,
-    rule: Momentum,
-}
+pub type SGD = RuleOptimizer<Momentum>;
 
-struct Momentum {
+/// The rule of [`SGD`].
+pub struct Momentum {
     momentum: f32,
     nesterov: bool,
 }
 
-optimizer!(SGD);
-
 impl SGD {
     /// Plain descent on the parameters of `module`.
+    #[track_caller]
     pub fn new(module: &(impl Module + ?Sized), lr: f32) -> Self {
-        Self {
-            common: Common::new(module, lr, 0.0),
-            rule: Momentum { momentum: 0.0, nesterov: false },
-        }
+        Self::with_rule(module, lr, Momentum { momentum: 0.0, nesterov: false })
     }
 
     /// The share of the last velocity that is added to each gradient. Default: 0.
@@ -41,18 +35,28 @@ impl SGD {
 }
 
 impl Rule for Momentum {
-    fn next(&self, update: &mut Update, lr: f32) -> Tensor {
-        if self.momentum == 0.0 {
-            return add_scaled(&update.value, &update.gradient, -lr);
+    fn state_names(&self) -> &[&str] {
+        if self.momentum == 0.0 { &[] } else { &["momentum_buffer"] }
+    }
+
+    fn next(&self, update: &mut Update) -> Tensor {
+        let mut direction = update.gradient.clone();
+        if let [velocity] = update.state {
+            *velocity = add_scaled(&direction, velocity, self.momentum);
+            direction = if self.nesterov {
+                add_scaled(&direction, velocity, self.momentum)
+            } else {
+                velocity.clone()
+            };
         }
-        let earlier = update.state(0);
-        let velocity = add_scaled(&update.gradient, &earlier, self.momentum);
-        update.set_state(0, &velocity);
-        let direction = if self.nesterov {
-            add_scaled(&update.gradient, &velocity, self.momentum)
-        } else {
-            velocity
-        };
-        add_scaled(&update.value, &direction, -lr)
+        add_scaled(&update.value, &direction, -update.lr)
+    }
+
+    fn momentum_mut(&mut self) -> Option<&mut f32> {
+        Some(&mut self.momentum)
+    }
+
+    fn momentum(&self) -> Option<f32> {
+        Some(self.momentum)
     }
 }
