@@ -13,6 +13,8 @@ pub(crate) struct Context {
     pub internal: bool,
     /// A checkpointed stretch is being recorded again.
     pub replaying: bool,
+    /// Nodes are logged for an exporter, and nothing runs by itself.
+    pub tracing: bool,
     pub mixed_precision: bool,
     /// Stands in for the caller's line, in gradient rules.
     pub origin: Option<Origin>,
@@ -20,7 +22,7 @@ pub(crate) struct Context {
 
 thread_local! {
     static CONTEXT: Cell<Context> = const {
-        Cell::new(Context { taping: true, expanding: false, internal: false, replaying: false, mixed_precision: false, origin: None })
+        Cell::new(Context { taping: true, expanding: false, internal: false, replaying: false, tracing: false, mixed_precision: false, origin: None })
     };
 }
 
@@ -45,7 +47,8 @@ pub(crate) fn enter(change: impl FnOnce(&mut Context)) -> Scope {
 
 pub(crate) fn expanding<T>(f: impl FnOnce() -> T) -> T {
     let _scope = enter(|context| {
-        (context.expanding, context.internal, context.taping) = (true, true, false)
+        (context.expanding, context.internal, context.taping) = (true, true, false);
+        context.tracing = false;
     });
     f()
 }

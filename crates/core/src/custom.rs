@@ -44,7 +44,7 @@ static KERNEL: Operation = Operation::primitive("kernel", |builder, step| {
 #[derive(Clone)]
 pub struct Kernel {
     id: usize,
-    name: Arc<str>,
+    pub(crate) name: Arc<str>,
     wgsl: Arc<str>,
     shape: Option<Arc<ShapeRule>>,
     gradient: Option<Arc<GradientRule>>,

@@ -18,6 +18,7 @@ mod runtime;
 mod shape;
 mod state;
 mod tensor;
+pub mod trace;
 
 pub use autograd::{Gradients, Leaf, checkpoint, grad, grad_or_zeros, hvp, jacobian, jvp, vjp};
 pub use context::no_grad;

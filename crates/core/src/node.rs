@@ -202,7 +202,7 @@ impl Record {
         let (mut serial, mut pending_since) = (0, NOTHING_PENDING);
         if !context.expanding {
             serial = device.tick(1);
-            if storage.is_none() {
+            if storage.is_none() && !context.tracing {
                 let oldest = pending::oldest_behind(inputs, device, serial);
                 pending_since = if operation.is_view { oldest } else { oldest.min(serial) };
             }
@@ -238,6 +238,9 @@ impl Record {
         }));
         if is_watched {
             device.watch(&tensor);
+        }
+        if context.tracing {
+            crate::trace::note_node(&tensor, inputs);
         }
         tensor
     }

@@ -184,6 +184,7 @@ impl Tensor {
             self.dtype(),
             T::DTYPE
         );
+        crate::trace::note_read(self);
         Ok(self.read(true)?.into_iter().map(T::from_word).collect())
     }
 
@@ -195,6 +196,7 @@ impl Tensor {
             "item: shape {:?} does not have exactly one element",
             self.shape()
         );
+        crate::trace::note_read(self);
         let word = self.read(true)?[0];
         Ok(if self.dtype() == DType::F32 {
             f32::from_bits(word)

@@ -97,6 +97,12 @@ impl PoolOptions {
         Self { count_include_pad, ..self }
     }
 
+    /// What a trace shows of a pool.
+    fn settings(&self) -> [[usize; 2]; 5] {
+        let flags = [self.ceil_mode, self.count_include_pad].map(usize::from);
+        [self.kernel, self.stride, self.padding, self.dilation, flags]
+    }
+
     /// The `[images, height, width, channels, taps]` windows of `x`. The padding holds `fill`, and
     /// what hangs over it holds `beyond`.
     #[track_caller]
@@ -158,12 +164,13 @@ impl Tensor {
     /// The largest element of each window. The first of equal ones takes the gradient.
     #[track_caller]
     pub fn max_pool2d(&self, options: impl Into<PoolOptions>) -> Self {
-        let windows =
-            options.into().windows("max_pool2d", self, f32::NEG_INFINITY, f32::NEG_INFINITY);
+        let options = options.into();
+        let windows = options.windows("max_pool2d", self, f32::NEG_INFINITY, f32::NEG_INFINITY);
         Record::new(&MAX_POOL, &windows.shape()[..4])
             .of(&[&windows])
             .contiguous()
             .permute(FROM_CHANNELS_LAST)
+            .summarised("max_pool", self, options.settings().as_flattened())
     }
 
     /// The mean of each window.
@@ -180,7 +187,8 @@ impl Tensor {
         } else {
             windows.mean(-1)
         };
-        means.contiguous().permute(FROM_CHANNELS_LAST)
+        let means = means.contiguous().permute(FROM_CHANNELS_LAST);
+        means.summarised("avg_pool", self, options.settings().as_flattened())
     }
 
     /// Averages over windows that are sized to give `output_size`.

@@ -65,7 +65,8 @@ impl Tensor {
     #[track_caller]
     pub fn argsort(&self, axis: impl Int) -> Self {
         let rows = self.sort_keys().transpose(self.axis("sort", axis), -1);
-        Record::new(&SORT_ROWS, rows.shape()).dtype(DType::I32).of(&[&rows]).transpose(axis, -1)
+        let positions = Record::new(&SORT_ROWS, rows.shape()).dtype(DType::I32).of(&[&rows]);
+        positions.transpose(axis, -1).summarised("smallest", self, &[self.axis("sort", axis)])
     }
 
     #[track_caller]
@@ -93,6 +94,7 @@ impl Tensor {
             "topk: axis {axis} of shape {shape:?} has fewer than {k} elements"
         );
         let positions = self.sort_keys().reversed_order().argsort(axis).narrow(axis, 0, k);
+        let positions = positions.summarised("largest", self, &[axis]);
         (self.gather(axis, &positions), positions)
     }
 }

@@ -94,7 +94,8 @@ impl Tensor {
             given().collect::<Vec<_>>(),
             self.numel()
         );
-        if shape[..] == *self.shape() {
+        // A trace keeps the node, since at another batch size the shapes may differ.
+        if shape[..] == *self.shape() && !crate::context::current().tracing {
             self.clone()
         } else {
             Record::new(&RESHAPE, &shape).of(&[self])
