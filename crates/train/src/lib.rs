@@ -2,10 +2,16 @@
 //!
 //! This crate is not public API. Depend on `wgrad`.
 
+mod atomic;
 mod evaluate;
+#[cfg(feature = "onnx")]
+mod onnx;
+mod tensor_file;
 mod trainer;
 mod weights;
 
 pub use evaluate::{Evaluation, evaluate};
+#[cfg(feature = "onnx")]
+pub use onnx::export_onnx;
 pub use trainer::{Epoch, Event, Trainer};
-pub use weights::{load_weights, save_weights};
+pub use weights::{load_weights, read_weights, save_weights};

@@ -21,8 +21,10 @@ pub mod datasets {
 
 /// The ready-made loop, evaluation and weight files.
 pub mod train {
+    #[cfg(feature = "onnx")]
+    pub use wgrad_train::export_onnx;
     pub use wgrad_train::{
-        Epoch, Evaluation, Event, Trainer, evaluate, load_weights, save_weights,
+        Epoch, Evaluation, Event, Trainer, evaluate, load_weights, read_weights, save_weights,
     };
 }
 

@@ -1,0 +1,244 @@
+//! The ONNX operator for each operation that `rewrite` leaves.
+
+use wgrad_core::plan::{Binary, Unary};
+use wgrad_core::trace::Action;
+use wgrad_core::{DType, Error, Result};
+
+use super::batch::{Line, Op};
+use super::graph::Graph;
+use super::proto::{int, ints, string};
+
+fn unsupported(op: Op) -> Error {
+    Error::invalid(format!("ONNX has no operator for {}", op.origin()))
+}
+
+/// The axes in the bit mask that is the first setting of `op`.
+fn masked_axes(op: Op) -> Vec<usize> {
+    (0..op.input(0).rank()).filter(|axis| op.settings[0] >> axis & 1 == 1).collect()
+}
+
+impl Graph {
+    /// Adds the nodes that compute `op`, and returns their result.
+    pub fn convert(&mut self, op: Op) -> Result<String> {
+        if let Some(fused) = self.fused(op)? {
+            return Ok(fused);
+        }
+        match op.action {
+            Action::Unary(function) => self.unary(function, op),
+            Action::Binary(function) => self.binary(function, op),
+            Action::Named("full") => {
+                let value = self.scalar(op.number()?, op.dtype());
+                self.expanded(value, op)
+            }
+            Action::Named("arange") => {
+                let count = op.size(|step, _| step.result.numel())?;
+                let range = [Line::fixed(0), count, Line::fixed(1)];
+                let range = range.map(|number| self.scalar(number, DType::I32));
+                let values = self.node("Range", range, []);
+                if op.rank() == 1 { Ok(values) } else { self.reshaped(values, op) }
+            }
+            Action::Named(name) if !op.inputs.is_empty() => self.named(name, op),
+            _ => Err(unsupported(op)),
+        }
+    }
+
+    /// `op_type` on all inputs of `op`, which it takes only as numbers.
+    fn arithmetic(&mut self, op_type: &str, op: Op) -> String {
+        let inputs: Vec<_> = (0..op.inputs.len()).map(|n| self.widened(op.input(n))).collect();
+        self.node(op_type, inputs, [])
+    }
+
+    fn unary(&mut self, function: Unary, op: Op) -> Result<String> {
+        let op_type = match function {
+            Unary::ToFloat | Unary::ToInt => {
+                return Ok(self.cast(self.value(op.input(0)), op.dtype()));
+            }
+            Unary::Neg => "Neg",
+            Unary::Abs => "Abs",
+            Unary::Exp => "Exp",
+            Unary::Log => "Log",
+            Unary::Sqrt => "Sqrt",
+            Unary::Sin => "Sin",
+            Unary::Cos => "Cos",
+            Unary::Tanh => "Tanh",
+            Unary::Erf => "Erf",
+            Unary::Floor => "Floor",
+            Unary::Round => "Round",
+            Unary::IsNan => "IsNaN",
+            _ => return Err(unsupported(op)),
+        };
+        Ok(self.arithmetic(op_type, op))
+    }
+
+    fn binary(&mut self, function: Binary, op: Op) -> Result<String> {
+        let [left, right] = [0, 1].map(|side| self.value(op.input(side)));
+        let number = match function {
+            // This is how a cast to bytes is recorded.
+            Binary::And if op.dtype() == DType::U8 => self.arithmetic("BitwiseAnd", op),
+            Binary::And => return Ok(self.node("And", [left, right], [])),
+            Binary::Or => return Ok(self.node("Or", [left, right], [])),
+            Binary::Xor => return Ok(self.node("Xor", [left, right], [])),
+            Binary::Eq => return Ok(self.arithmetic("Equal", op)),
+            Binary::Lt => return Ok(self.arithmetic("Less", op)),
+            Binary::Le => return Ok(self.arithmetic("LessOrEqual", op)),
+            Binary::Ne => {
+                let equal = self.arithmetic("Equal", op);
+                return Ok(self.node("Not", [equal], []));
+            }
+            Binary::Add => self.arithmetic("Add", op),
+            Binary::Sub => self.arithmetic("Sub", op),
+            Binary::Mul => self.arithmetic("Mul", op),
+            Binary::Div => self.arithmetic("Div", op),
+            Binary::Pow => self.arithmetic("Pow", op),
+            Binary::Max => self.arithmetic("Max", op),
+            Binary::Min => self.arithmetic("Min", op),
+            _ => return Err(unsupported(op)),
+        };
+        Ok(self.narrowed(number, op))
+    }
+
+    fn named(&mut self, name: &str, op: Op) -> Result<String> {
+        let x = self.value(op.input(0));
+        let axis = || int("axis", op.settings[0]);
+        let masked_axis = || int("axis", masked_axes(op)[0]);
+        Ok(match name {
+            "cast" => self.cast(x, op.dtype()),
+            "relu" => self.node("Relu", [x], []),
+            "sigmoid" => self.node("Sigmoid", [x], []),
+            "softplus" => self.node("Softplus", [x], []),
+            "ceil" => self.node("Ceil", [x], []),
+            "reciprocal" => self.node("Reciprocal", [x], []),
+            "rsqrt" => {
+                let root = self.node("Sqrt", [x], []);
+                self.node("Reciprocal", [root], [])
+            }
+            "if_else" => {
+                let [yes, no] = [1, 2].map(|side| self.widened(op.input(side)));
+                let chosen = self.node("Where", [x, yes, no], []);
+                self.narrowed(chosen, op)
+            }
+
+            "softmax" => self.node("Softmax", [x], [masked_axis()]),
+            "log_softmax" => self.node("LogSoftmax", [x], [masked_axis()]),
+            "sum" => self.reduction("ReduceSum", op)?,
+            "mean" => self.reduction("ReduceMean", op)?,
+            "amax" => self.reduction("ReduceMax", op)?,
+            "amin" => self.reduction("ReduceMin", op)?,
+            "argmax" => {
+                let x = self.widened(op.input(0));
+                let keepdims = int("keepdims", usize::from(op.rank() == op.input(0).rank()));
+                let position = self.node("ArgMax", [x], [masked_axis(), keepdims]);
+                self.cast(position, DType::I32)
+            }
+            "cumsum" => {
+                let axis = self.scalar(Line::fixed(op.settings[0] as f64), DType::I32);
+                self.node("CumSum", [x, axis], [])
+            }
+            "smallest" | "largest" => {
+                let inputs = [self.widened(op.input(0)), self.sizes(&[op.extent(op.settings[0])?])];
+                let largest = int("largest", usize::from(name == "largest"));
+                let [_, positions] = self.node_with("TopK", inputs, [axis(), largest]);
+                self.cast(positions, DType::I32)
+            }
+
+            "reshape" | "expand" if op.is_shaped_as(op.input(0)) => x,
+            "reshape" => self.reshaped(x, op)?,
+            "expand" => self.expanded(x, op)?,
+            "permute" if op.settings.is_sorted() => x,
+            "permute" => self.node("Transpose", [x], [ints("perm", &op.settings)]),
+            "flip" => self.flip(op),
+            "slice" => self.slice(op)?,
+            "pad" => self.pad(op)?,
+            "cat" => {
+                let parts: Vec<_> = (0..op.inputs.len()).map(|n| self.value(op.input(n))).collect();
+                self.node("Concat", parts, [axis()])
+            }
+
+            "index_select" => {
+                let inputs = [self.widened(op.input(1)), self.sizes(&[Line::fixed(-1)])];
+                let index = self.node("Reshape", inputs, []);
+                self.node("Gather", [x, index], [axis()])
+            }
+            "take" if op.settings.len() == 1 => {
+                let index = self.index(op.input(1), op)?;
+                self.node("GatherElements", [x, index], [axis()])
+            }
+            "scatter_add" => {
+                let zero = self.scalar(Line::fixed(0), op.dtype());
+                let inputs = [self.expanded(zero, op)?, self.index(op.input(1), op.input(0))?, x];
+                self.node("ScatterElements", inputs, [axis(), string("reduction", "add")])
+            }
+
+            "matmul" => self.matmul(op, None),
+            "max_pool" | "avg_pool" => self.pool(op)?,
+            "normalize" => self.layer_norm(op)?,
+            _ if super::layers::is_convolution(op) => self.convolution(op, None)?,
+            _ => return Err(unsupported(op)),
+        })
+    }
+
+    /// `index`, broadcast to the shape of `like`.
+    fn index(&mut self, index: Op, like: Op) -> Result<String> {
+        let value = self.widened(index);
+        if index.is_shaped_as(like) { Ok(value) } else { self.expanded(value, like) }
+    }
+
+    fn reduction(&mut self, op_type: &str, op: Op) -> Result<String> {
+        let axes = masked_axes(op);
+        let is_reduced = |keepdims: bool| {
+            op.is_shaped(op.input(0), |shape| {
+                let extent = |(axis, &extent)| match axes.contains(&axis) {
+                    true => keepdims.then_some(1),
+                    false => Some(extent),
+                };
+                shape.iter().enumerate().filter_map(extent).collect()
+            })
+        };
+        let keepdims = is_reduced(true);
+        let mut value = self.widened(op.input(0));
+        // To ONNX, no axes would mean all.
+        if !axes.is_empty() {
+            let inputs = [value, self.axes(&axes)];
+            value = self.node(op_type, inputs, [int("keepdims", usize::from(keepdims))]);
+        }
+        if !is_reduced(keepdims) {
+            value = self.reshaped(value, op)?;
+        }
+        Ok(self.narrowed(value, op))
+    }
+
+    fn flip(&mut self, op: Op) -> String {
+        let (x, axes) = (self.value(op.input(0)), masked_axes(op));
+        if axes.is_empty() {
+            return x;
+        }
+        let backward = self.sizes(&vec![Line::fixed(-1); axes.len()]);
+        let past_the_start = self.sizes(&vec![Line::fixed(i64::MIN as f64); axes.len()]);
+        let inputs = [x, backward.clone(), past_the_start, self.axes(&axes), backward];
+        self.node("Slice", inputs, [])
+    }
+
+    fn slice(&mut self, op: Op) -> Result<String> {
+        let (axis, stride) = (op.settings[0], op.settings[1]);
+        let start = op.size(|step, _| step.words()[0] as usize)?;
+        let end = op.size(|step, _| step.words()[0] as usize + step.shape()[axis] * stride)?;
+        let inputs = [
+            self.value(op.input(0)),
+            self.sizes(&[start]),
+            self.sizes(&[end]),
+            self.axes(&[axis]),
+            self.axes(&[stride]),
+        ];
+        Ok(self.node("Slice", inputs, []))
+    }
+
+    fn pad(&mut self, op: Op) -> Result<String> {
+        let mut widths: Vec<_> = op.settings.iter().map(|&n| Line::fixed(n as f64)).collect();
+        for (axis, before) in op.settings.iter().enumerate() {
+            widths.push(op.size(|step, from| step.shape()[axis] - from[axis] - before)?);
+        }
+        let fill = self.scalar(op.number()?, op.dtype());
+        let inputs = [self.value(op.input(0)), self.sizes(&widths), fill];
+        Ok(self.node("Pad", inputs, []))
+    }
+}
