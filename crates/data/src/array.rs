@@ -1,24 +1,40 @@
 //! Arrays in the host's memory, and the conversion of stored numbers to wgrad's element types.
 
+use std::any::Any;
+
 use half::{bf16, f16};
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
 use wgrad_core::plan::MAX_ELEMENTS;
-use wgrad_core::{Device, Tensor};
+use wgrad_core::{DType, Device, Element, Tensor};
 
 /// The most axes that a tensor may have.
 const MAX_RANK: usize = 32;
 
 /// Elements in row-major order.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Values {
+pub(crate) enum Values {
     F32(Vec<f32>),
     I32(Vec<i32>),
     U8(Vec<u8>),
     Bool(Vec<bool>),
 }
 
-/// Values and their shape in the host's memory.
+/// Runs `$body` on the vector in a [`Values`], whatever its element type.
+macro_rules! with_values {
+    ($values:expr, $vector:ident => $body:expr) => {
+        match $values {
+            $crate::array::Values::F32($vector) => $body,
+            $crate::array::Values::I32($vector) => $body,
+            $crate::array::Values::U8($vector) => $body,
+            $crate::array::Values::Bool($vector) => $body,
+        }
+    };
+}
+#[cfg(feature = "readers")]
+pub(crate) use with_values;
+
+/// Values and their shape in the host's memory, which any thread can make without a device.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Array {
     pub(crate) shape: Vec<usize>,
@@ -26,15 +42,96 @@ pub struct Array {
 }
 
 impl Array {
+    /// An array of `values` in row-major order.
+    #[track_caller]
+    pub fn new<T: Element>(values: Vec<T>, shape: impl AsRef<[usize]>) -> Self {
+        /// `U` is `T`, so this compiles to nothing.
+        fn same<T: Element, U: Element>(values: Vec<T>) -> Vec<U> {
+            values.into_iter().map(|value| U::from_word(value.to_word())).collect()
+        }
+        let shape = shape.as_ref().to_vec();
+        assert!(
+            element_count(&shape) == Ok(values.len()),
+            "Array::new: {} values do not make shape {shape:?}",
+            values.len()
+        );
+        let values = match T::DTYPE {
+            DType::F32 => Values::F32(same(values)),
+            DType::U8 => Values::U8(same(values)),
+            DType::Bool => Values::Bool(same(values)),
+            _ => Values::I32(same(values)),
+        };
+        Self { shape, values }
+    }
+
+    /// An array of no axes, such as a class label.
+    pub fn scalar<T: Element>(value: T) -> Self {
+        Self::new(vec![value], [])
+    }
+
+    /// The extent of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        match self.values {
+            Values::F32(_) => DType::F32,
+            Values::I32(_) => DType::I32,
+            Values::U8(_) => DType::U8,
+            Values::Bool(_) => DType::Bool,
+        }
+    }
+
+    /// The elements in row-major order. `T` must match [`Self::dtype`].
+    #[track_caller]
+    pub fn values<T: Element>(&self) -> &[T] {
+        let vector: &dyn Any = with_values!(&self.values, vector => vector);
+        match vector.downcast_ref::<Vec<T>>() {
+            Some(vector) => vector,
+            None => panic!("values: the array holds {}, not {}", self.dtype(), T::DTYPE),
+        }
+    }
+
+    /// The elements, to change in place. `T` must match [`Self::dtype`].
+    #[track_caller]
+    pub fn values_mut<T: Element>(&mut self) -> &mut [T] {
+        let dtype = self.dtype();
+        let vector: &mut dyn Any = with_values!(&mut self.values, vector => vector);
+        match vector.downcast_mut::<Vec<T>>() {
+            Some(vector) => vector,
+            None => panic!("values_mut: the array holds {dtype}, not {}", T::DTYPE),
+        }
+    }
+
     /// A copy on `device`.
     #[track_caller]
     pub fn to_tensor(&self, device: &Device) -> Tensor {
-        match &self.values {
-            Values::F32(values) => Tensor::from_slice(values, &self.shape, device),
-            Values::I32(values) => Tensor::from_slice(values, &self.shape, device),
-            Values::U8(values) => Tensor::from_slice(values, &self.shape, device),
-            Values::Bool(values) => Tensor::from_slice(values, &self.shape, device),
+        with_values!(&self.values, vector => Tensor::from_slice(vector, &self.shape, device))
+    }
+
+    /// The same values as the only row of an array with one more axis.
+    pub(crate) fn into_row(mut self) -> Self {
+        self.shape.insert(0, 1);
+        self
+    }
+
+    /// Adds the rows of `other`, which must be like these. An error says "it" of `other`.
+    pub(crate) fn append(&mut self, other: &Self) -> Result<(), String> {
+        let (own_row, other_row) = (&self.shape[1..], &other.shape[1..]);
+        if own_row != other_row || self.dtype() != other.dtype() {
+            return Err(format!(
+                "it is {} of shape {other_row:?}, but the others are {} of shape {own_row:?}",
+                other.dtype(),
+                self.dtype()
+            ));
         }
+        let shape = [&[self.shape[0] + other.shape[0]], own_row].concat();
+        element_count(&shape).map_err(|problem| format!("with the others {problem}"))?;
+        with_values!(&mut self.values, vector => vector.extend_from_slice(other.values()));
+        self.shape = shape;
+        Ok(())
     }
 
     /// Converts little-endian `bytes`, which must be as many as `dtype` and `shape` take.
@@ -57,6 +154,22 @@ impl Array {
             _ => return Err(format!("its elements have type {dtype}, which cannot be read")),
         };
         Ok(Self { shape: shape.to_vec(), values })
+    }
+
+    /// [`Self::decode`] for bytes in either order. It takes u8 without a copy.
+    pub(crate) fn from_bytes(
+        dtype: Dtype,
+        shape: &[usize],
+        mut bytes: Vec<u8>,
+        is_big_endian: bool,
+    ) -> Result<Self, String> {
+        if dtype == Dtype::U8 {
+            return element_count(shape).map(|_| Self::new(bytes, shape));
+        }
+        if is_big_endian {
+            bytes.chunks_exact_mut(dtype.bitsize() / 8).for_each(<[u8]>::reverse);
+        }
+        Self::decode(dtype, shape, &bytes)
     }
 }
 

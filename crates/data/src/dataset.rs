@@ -1,14 +1,62 @@
 //! Examples that live on the device, and are shuffled, cut into batches and standardised there.
 
-use wgrad_core::{DType, Device, Result, Tensor};
+use serde::{Deserialize, Serialize};
+use wgrad_core::{DType, Device, Generator, Result, Tensor};
+
+use crate::batches::{BatchSource, Batches, EpochBatches};
 
 /// The mean and standard deviation of each channel, or of each feature of plain vectors.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Standardization {
     /// What is subtracted.
     pub mean: Vec<f32>,
     /// What is then divided by. It is 1 for a constant channel.
     pub std: Vec<f32>,
+}
+
+impl Standardization {
+    /// Statistics from each channel's mean and variance.
+    pub(crate) fn from_moments(moments: impl IntoIterator<Item = (f64, f64)>) -> Self {
+        let (mean, std) = moments
+            .into_iter()
+            .map(|(mean, variance)| {
+                let (mean, std) = (mean as f32, variance.sqrt() as f32);
+                // Rounding leaves a constant channel a tiny spread, which must not be blown up.
+                let is_constant = std <= 1e-5 * mean.abs() || !std.is_normal();
+                (mean, if is_constant { 1.0 } else { std })
+            })
+            .unzip();
+        Self { mean, std }
+    }
+
+    /// The shift and the scale, shaped for examples of `shape`.
+    #[track_caller]
+    pub(crate) fn affine(&self, shape: &[usize], device: &Device) -> Result<Affine, String> {
+        let channels = shape.first().copied().unwrap_or(1);
+        if self.mean.len() != channels || self.std.len() != channels {
+            return Err(format!(
+                "{} means and {} deviations cannot standardise examples of shape {shape:?}",
+                self.mean.len(),
+                self.std.len()
+            ));
+        }
+        let shape: Vec<_> =
+            (0..shape.len()).map(|axis| if axis == 0 { channels } else { 1 }).collect();
+        let scale: Vec<_> = self.std.iter().map(|std| 1.0 / std).collect();
+        Ok([&self.mean, &scale].map(|values| Tensor::from_slice(values, &shape, device)))
+    }
+}
+
+/// What is subtracted from inputs, and what they are then multiplied by.
+pub(crate) type Affine = [Tensor; 2];
+
+/// Stored inputs as a model takes them: f32, except for plain i32, which may be tokens.
+pub(crate) fn model_inputs(stored: Tensor, affine: Option<&Affine>) -> Tensor {
+    match affine {
+        Some([mean, scale]) => (stored.float() - mean) * scale,
+        None if stored.dtype() == DType::I32 => stored,
+        None => stored.float(),
+    }
 }
 
 /// Inputs and targets with one example in each row. Clones and subsets share them.
@@ -18,12 +66,11 @@ pub struct TensorDataset {
     targets: Tensor,
     /// The rows that belong to this set.
     rows: Tensor,
-    /// The shift and the scale of the inputs.
-    affine: Option<[Tensor; 2]>,
+    affine: Option<Affine>,
 }
 
 impl TensorDataset {
-    /// A set of all rows. Inputs may be stored as `u8`: batches are f32 either way.
+    /// A set of all rows. Inputs stored as `u8` or `bool` come as f32 in batches.
     #[track_caller]
     pub fn new(inputs: &Tensor, targets: &Tensor) -> Self {
         let (x, y) = (inputs.shape(), targets.shape());
@@ -100,25 +147,17 @@ impl TensorDataset {
         drop(x);
         wgrad_core::realize(&[&mean, &variance])?;
         let (mean, variance) = (mean.to_vec::<f32>()?, variance.to_vec::<f32>()?);
-        // Rounding leaves a constant channel a tiny spread, which must not be blown up.
-        let spread = |(variance, mean): (&f32, &f32)| {
-            if variance.sqrt() > 1e-5 * mean.abs() { variance.sqrt() } else { 1.0 }
-        };
-        Ok(Standardization { std: variance.iter().zip(&mean).map(spread).collect(), mean })
+        let moments = mean.into_iter().map(f64::from).zip(variance.into_iter().map(f64::from));
+        Ok(Standardization::from_moments(moments))
     }
 
     /// The same examples, whose stored inputs are standardised by `statistics` as batches are made.
     #[track_caller]
     pub fn standardized(&self, statistics: &Standardization) -> Self {
-        let shape: Vec<_> = (0..self.input_shape().len())
-            .map(|axis| if axis == 0 { self.channels() } else { 1 })
-            .collect();
-        let scale: Vec<_> = statistics.std.iter().map(|std| 1.0 / std).collect();
-        let affine = [
-            Tensor::from_slice(&statistics.mean, &shape, self.device()),
-            Tensor::from_slice(&scale, &shape, self.device()),
-        ];
-        Self { affine: Some(affine), ..self.clone() }
+        match statistics.affine(self.input_shape(), self.device()) {
+            Ok(affine) => Self { affine: Some(affine), ..self.clone() },
+            Err(problem) => panic!("standardized: {problem}"),
+        }
     }
 
     fn channels(&self) -> usize {
@@ -128,14 +167,41 @@ impl TensorDataset {
     /// One pass in order, as `(inputs, targets)`. The last batch may be short.
     #[track_caller]
     pub fn batches(&self, batch_size: usize) -> Batches {
-        assert!(batch_size > 0, "batches: the batch size must be positive");
-        Batches { data: self.clone(), batch_size, next: 0 }
+        Batches::new(self.clone(), batch_size)
     }
 
     /// One pass in a new random order, drawn from the device's generator.
     #[track_caller]
     pub fn shuffled_batches(&self, batch_size: usize) -> Batches {
         self.subset(&Tensor::randperm(self.len(), self.device())).batches(batch_size)
+    }
+
+    /// The inputs and targets at these positions.
+    pub(crate) fn batch(&self, positions: std::ops::Range<usize>) -> (Tensor, Tensor) {
+        let rows = self.rows.narrow(0, positions.start, positions.len());
+        let inputs = model_inputs(self.inputs.index_select(0, &rows), self.affine.as_ref());
+        (inputs, self.targets.index_select(0, &rows))
+    }
+}
+
+impl BatchSource for TensorDataset {
+    fn len(&self) -> usize {
+        self.len()
+    }
+
+    fn device(&self) -> &Device {
+        self.device()
+    }
+
+    #[track_caller]
+    fn epoch(&self, batch_size: usize, shuffle: Option<Generator>) -> EpochBatches {
+        let data = match shuffle {
+            Some(mut generator) => {
+                self.subset(&Tensor::randperm(self.len(), (self.device(), &mut generator)))
+            }
+            None => self.clone(),
+        };
+        EpochBatches::stored(data, batch_size)
     }
 }
 
@@ -144,32 +210,3 @@ fn stored(x: Tensor) -> Tensor {
     x.start();
     x
 }
-
-/// One pass over a [`TensorDataset`].
-pub struct Batches {
-    data: TensorDataset,
-    batch_size: usize,
-    next: usize,
-}
-
-impl Iterator for Batches {
-    type Item = (Tensor, Tensor);
-
-    fn next(&mut self) -> Option<Self::Item> {
-        let count = self.batch_size.min(self.data.len() - self.next);
-        let rows = (count > 0).then(|| self.data.rows.narrow(0, self.next, count))?;
-        self.next += count;
-        let mut inputs = self.data.inputs.index_select(0, &rows).float();
-        if let Some([mean, scale]) = &self.data.affine {
-            inputs = (inputs - mean) * scale;
-        }
-        Some((inputs, self.data.targets.index_select(0, &rows)))
-    }
-
-    fn size_hint(&self) -> (usize, Option<usize>) {
-        let left = (self.data.len() - self.next).div_ceil(self.batch_size);
-        (left, Some(left))
-    }
-}
-
-impl ExactSizeIterator for Batches {}

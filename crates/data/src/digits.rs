@@ -2,9 +2,9 @@
 
 use std::io::Read;
 
-use wgrad_core::{Device, Result, Tensor};
+use wgrad_core::{Device, Result};
 
-use crate::TensorDataset;
+use crate::{Array, Example, TensorDataset};
 
 const SIDE: usize = 8;
 
@@ -13,6 +13,13 @@ const SIDE: usize = 8;
 /// Every fourth is a test example, and both sets are standardised as the training set. The digits
 /// are by Alpaydin and Kaynak (1998), doi:10.24432/C50P49, under CC BY 4.0.
 pub fn digits(device: &Device) -> Result<(TensorDataset, TensorDataset)> {
+    let [train, test] = sets().map(|set| set.into_dataset(device));
+    let statistics = train.standardization()?;
+    Ok((train.standardized(&statistics), test.standardized(&statistics)))
+}
+
+/// The training and the test set, with pixels from 0 to 16.
+pub(crate) fn sets() -> [Example; 2] {
     let (mut text, packed) = (String::new(), &include_bytes!("../digits/digits.csv.gz")[..]);
     flate2::read::GzDecoder::new(packed)
         .read_to_string(&mut text)
@@ -25,10 +32,8 @@ pub fn digits(device: &Device) -> Result<(TensorDataset, TensorDataset)> {
         );
         labels.extend(pixels.pop().map(i32::from));
     }
-    let [train, test] = sets.map(|(pixels, labels)| {
-        let images = Tensor::from_slice(&pixels, [labels.len(), 1, SIDE, SIDE], device);
-        TensorDataset::new(&images, &Tensor::from_slice(&labels, [labels.len()], device))
-    });
-    let statistics = train.standardization()?;
-    Ok((train.standardized(&statistics), test.standardized(&statistics)))
+    sets.map(|(pixels, labels)| {
+        let count = labels.len();
+        Example::new(Array::new(pixels, [count, 1, SIDE, SIDE]), Array::new(labels, [count]))
+    })
 }

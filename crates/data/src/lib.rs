@@ -3,16 +3,31 @@
 //! This crate is not public API. Depend on `wgrad`.
 
 mod array;
+mod batches;
 mod dataset;
 mod digits;
+mod files;
 mod idx;
+mod lazy;
+mod loader;
+#[cfg(feature = "readers")]
+mod readers;
 
 pub use array::tensor_from_safetensors;
 pub use datasets::*;
 
 /// What `wgrad::datasets` holds.
 pub mod datasets {
-    pub use crate::dataset::{Batches, Standardization, TensorDataset};
+    pub use crate::array::Array;
+    pub use crate::batches::{BatchSource, Batches, EpochBatches};
+    pub use crate::dataset::{Standardization, TensorDataset};
     pub use crate::digits::digits;
     pub use crate::idx::idx_folder;
+    pub use crate::lazy::{Dataset, Example, Subset};
+    pub use crate::loader::DataLoader;
+    #[cfg(feature = "readers")]
+    pub use crate::readers::{
+        ImageFolder, LoadOptions, Loaded, Preparation, Prepared, Task, load, load_digits,
+        read_array, read_arrays,
+    };
 }

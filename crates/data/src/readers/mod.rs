@@ -1,0 +1,42 @@
+//! The readers behind the `readers` feature, and the way from a path to prepared data sets.
+
+mod arrays;
+mod cifar;
+mod format;
+mod host;
+mod image;
+mod image_folder;
+mod load;
+mod named;
+mod npy;
+mod options;
+mod preparation;
+mod table;
+mod target;
+
+pub use image_folder::ImageFolder;
+pub use load::{Loaded, load, load_digits};
+pub use named::{read_array, read_arrays};
+pub use options::{LoadOptions, Task};
+pub use preparation::{Preparation, Prepared};
+
+/// Quotes the first few of `names` for a message of one line.
+fn listed<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
+    const MOST: usize = 12;
+    let mut names = names.into_iter();
+    let mut shown: Vec<_> = names.by_ref().take(MOST).map(|name| quoted(name.as_ref())).collect();
+    match names.count() {
+        0 if shown.is_empty() => shown.push("none".into()),
+        0 => {}
+        more => shown.push(format!("and {more} more")),
+    }
+    shown.join(", ")
+}
+
+/// Quotes the start of `text` for a message of one line.
+fn quoted(text: &str) -> String {
+    match text.char_indices().nth(40) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}

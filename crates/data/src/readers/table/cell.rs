@@ -1,0 +1,115 @@
+//! What the text of one cell means.
+
+use std::borrow::Cow;
+
+use unicode_normalization::UnicodeNormalization;
+
+const MISSING: [&str; 7] = ["", "?", "NA", "N/A", "#N/A", "NaN", "null"];
+
+/// A character that can stand before the decimals, or between thousands.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Mark {
+    Point,
+    Comma,
+}
+
+/// What a number's spelling tells of the decimal mark.
+#[derive(Clone, Copy)]
+pub(super) enum Spelling {
+    Plain,
+    Shows(Mark),
+    /// Such as `1,234`. It was read as a fraction, but may be a thousand times that.
+    Doubtful(Mark),
+}
+
+pub(super) enum Parsed<'a> {
+    Missing,
+    Number(f32, Spelling),
+    Word(Cow<'a, str>),
+}
+
+/// `text` without what surrounds a value unseen, or quotes that a space hid from the CSV reader.
+pub(super) fn trimmed(text: &str) -> &str {
+    let text = text.trim_matches(|c: char| c.is_whitespace() || c.is_control() || c == '\u{feff}');
+    let unquoted = text.strip_prefix('"').and_then(|text| text.strip_suffix('"'));
+    unquoted.map_or(text, str::trim)
+}
+
+/// `text` with one spelling for what looks the same: accents, wide letters, spaces and minus signs.
+pub(super) fn normalized(text: &str) -> Cow<'_, str> {
+    if text.is_ascii() {
+        return text.into();
+    }
+    text.nfkc().map(|c| if c == '\u{2212}' { '-' } else { c }).collect()
+}
+
+pub(super) fn parse(text: &str) -> Parsed<'_> {
+    // Most cells of a large file are numbers as Rust reads them.
+    if let Some((value, spelling)) = plain_number(text) {
+        return Parsed::Number(value, spelling);
+    }
+    let text = normalized(trimmed(text));
+    if MISSING.iter().any(|missing| missing.eq_ignore_ascii_case(&text)) {
+        return Parsed::Missing;
+    }
+    match plain_number(&text).or_else(|| local_number(&text)) {
+        Some((value, spelling)) => Parsed::Number(value, spelling),
+        None => Parsed::Word(text),
+    }
+}
+
+fn plain_number(text: &str) -> Option<(f32, Spelling)> {
+    let value = text.parse::<f32>().ok().filter(|value| value.is_finite())?;
+    // Adding zero makes -0 the same category as 0.
+    Some((value + 0.0, spelling(text, Mark::Point)))
+}
+
+/// The spelling of a number that has no mark but, perhaps, the decimal `mark`.
+fn spelling(text: &str, mark: Mark) -> Spelling {
+    let symbol = if mark == Mark::Point { '.' } else { ',' };
+    if !text.bytes().any(|byte| byte == symbol as u8) {
+        Spelling::Plain
+    } else if text.len() <= "-123.456".len() && is_grouped(text, symbol) {
+        Spelling::Doubtful(mark)
+    } else {
+        Spelling::Shows(mark)
+    }
+}
+
+/// Whether `text` is a whole number with `symbol` between its thousands.
+fn is_grouped(text: &str, symbol: char) -> bool {
+    let mut groups = text.trim_start_matches(['-', '+']).split(symbol);
+    let first = groups.next().unwrap_or_default();
+    let are_digits = |group: &str| group.bytes().all(|byte| byte.is_ascii_digit());
+    (1..=3).contains(&first.len())
+        && !first.starts_with('0')
+        && are_digits(first)
+        && groups.all(|group| group.len() == 3 && are_digits(group))
+}
+
+/// A number with a decimal comma or grouped thousands: `1,5`, `1,234.5`, `1.234,5` or `1 234`.
+fn local_number(text: &str) -> Option<(f32, Spelling)> {
+    if !text.ends_with(|c: char| c.is_ascii_digit()) || text.contains(|c: char| c > 'e') {
+        return None;
+    }
+    if let Some((value, _)) = plain_number(&text.replacen(',', ".", 1)) {
+        return Some((value, spelling(text, Mark::Comma)));
+    }
+    let forms = [(',', '.'), ('.', ','), (' ', ','), (' ', '.'), ('\'', '.')];
+    forms.into_iter().find_map(|(thousands, decimal)| {
+        let (whole, fraction) = text.split_once(decimal).unwrap_or((text, ""));
+        if !is_grouped(whole, thousands) {
+            return None;
+        }
+        let (value, _) = plain_number(&format!("{}.{fraction}", whole.replace(thousands, "")))?;
+        let shows_mark = matches!(thousands, ',' | '.') || !fraction.is_empty();
+        let mark = if decimal == '.' { Mark::Point } else { Mark::Comma };
+        Some((value, if shows_mark { Spelling::Shows(mark) } else { Spelling::Plain }))
+    })
+}
+
+/// A column's name without what people vary: letter case, spaces and underscores.
+pub(super) fn name_key(name: &str) -> String {
+    let name = normalized(name).to_lowercase();
+    name.trim_start_matches("# ").chars().filter(|&c| !c.is_whitespace() && c != '_').collect()
+}

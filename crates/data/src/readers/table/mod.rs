@@ -1,0 +1,153 @@
+//! Tables in delimited text.
+
+mod categories;
+mod cell;
+mod column;
+mod dialect;
+mod encoding;
+mod labelled;
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use wgrad_core::plan::MAX_ELEMENTS;
+use wgrad_core::{Error, Result};
+
+use super::{listed, quoted};
+use crate::array::element_count;
+use crate::{Array, files};
+use cell::{Mark, name_key, normalized, trimmed};
+use column::Column;
+use dialect::{Dialect, Row, Rows};
+pub(super) use encoding::Encoding;
+pub(super) use labelled::Labelled;
+
+/// The cells of one file.
+pub(super) struct Table {
+    columns: Vec<Column>,
+    rows: usize,
+    has_header: bool,
+    /// The lines above the table.
+    skipped: Vec<u64>,
+    /// The columns that have each [`name_key`].
+    by_key: HashMap<String, Vec<usize>>,
+    /// For each column, why its numbers are ambiguous. It matters only if the column is used.
+    doubts: Vec<Result<(), String>>,
+}
+
+impl Table {
+    /// `has_header` overrides the guess. A first row with one of `known_names` is a header.
+    pub fn read(path: &Path, has_header: Option<bool>, known_names: &[&str]) -> Result<Self> {
+        let (start, text) = (files::open(path)?, files::open(path)?);
+        Dialect::of(start, has_header, known_names)
+            .and_then(|dialect| Self::parse(text, dialect))
+            .map_err(|problem| Error::file(path, problem))
+    }
+
+    fn parse(text: files::Stream, dialect: Dialect) -> Result<Self, String> {
+        let Dialect { separator, width, least_width, header, .. } = dialect;
+        let name = |at: usize| match &header {
+            Some(names) => names.get(at).map(|name| normalized(name).into()).unwrap_or_default(),
+            None => (at + 1).to_string(),
+        };
+        let mut columns: Vec<_> = (0..width).map(|at| Column::new(name(at))).collect();
+        let (mut reader, mut rows) = (Rows::new(text, separator), 0);
+        while let Some(Row { cells, line }) = reader.next_row()? {
+            if line <= dialect.data_after {
+                continue;
+            }
+            let has_extra = cells.iter().skip(width).any(|cell| !trimmed(cell).is_empty());
+            if cells.len() < least_width || has_extra {
+                let (count, start) = (cells.len(), quoted(cells[0]));
+                return Err(format!(
+                    "line {line}: the row that starts with {start} has {count} cells, but the table has {width} columns"
+                ));
+            }
+            if rows == MAX_ELEMENTS {
+                return Err(format!("line {line}: a table may have {MAX_ELEMENTS} rows"));
+            }
+            columns.iter_mut().zip(cells).for_each(|(column, cell)| column.push(rows, line, cell));
+            rows += 1;
+        }
+        if rows == 0 {
+            return Err("it has a header, but no rows".into());
+        }
+        columns.iter_mut().for_each(Column::finish);
+        let shows = |mark| columns.iter().any(|column| column.shows(mark));
+        let are_decimal = match (shows(Mark::Point), shows(Mark::Comma)) {
+            (true, true) => [None, None],
+            // Semicolons are what spreadsheets write where the comma is the decimal mark.
+            (false, false) if separator == b';' => [None, Some(true)],
+            (false, false) => [Some(true), None],
+            (point, comma) => [Some(point), Some(comma)],
+        };
+        let doubts = columns.iter_mut().map(|column| column.settle(are_decimal)).collect();
+        let mut by_key: HashMap<_, Vec<_>> = HashMap::new();
+        for (at, column) in columns.iter().enumerate() {
+            by_key.entry(name_key(&column.name)).or_default().push(at);
+        }
+        let (has_header, skipped) = (header.is_some(), dialect.skipped);
+        Ok(Self { columns, rows, has_header, skipped, by_key, doubts })
+    }
+
+    /// The number of columns, without those that separators at the ends of the rows made.
+    fn width(&self) -> usize {
+        let is_real =
+            |column: &Column| !column.is_empty() || (self.has_header && !column.name.is_empty());
+        self.columns.iter().rposition(is_real).map_or(0, |last| last + 1)
+    }
+
+    /// The column of this name: as it is written, or else in any letter case and spacing.
+    fn named(&self, name: &str) -> Result<usize, String> {
+        let alike = self.by_key.get(&name_key(name)).map_or(&[][..], Vec::as_slice);
+        let exact: Vec<_> =
+            alike.iter().copied().filter(|&at| self.columns[at].name == name).collect();
+        match (&exact[..], alike) {
+            ([at], _) | (_, [at]) => Ok(*at),
+            (_, []) if self.has_header => {
+                let names = listed(self.columns[..self.width()].iter().map(|column| &column.name));
+                Err(format!("it has no column {}: its columns are {names}", quoted(name)))
+            }
+            (_, []) => Err(format!(
+                "it has no column {}: there is no header, so give a number from 1 to {}",
+                quoted(name),
+                self.width()
+            )),
+            _ => Err(format!("its header has {} columns named {}", alike.len(), quoted(name))),
+        }
+    }
+
+    /// The column that a user means by a name, or by a number from 1.
+    fn chosen(&self, name: &str) -> Result<usize, String> {
+        let number = name.trim().parse().ok().filter(|number| (1..=self.width()).contains(number));
+        self.named(name).or_else(|problem| number.map(|number: usize| number - 1).ok_or(problem))
+    }
+
+    /// The column at `at`, unless its numbers are ambiguous.
+    fn column(&self, at: usize) -> Result<&Column, String> {
+        self.doubts[at].clone().map(|()| &self.columns[at])
+    }
+
+    /// The table as `[rows, size]` numbers, without a column of labels.
+    pub fn matrix(&self, size: usize, label_last: bool) -> Result<Array, String> {
+        let width = self.width();
+        let named = ["label", "target", "class", "y"].iter().find_map(|name| self.named(name).ok());
+        let label = named.or(label_last.then_some(size)).filter(|_| width == size + 1);
+        if width != size && label.is_none() {
+            return Err(format!(
+                "it has {width} columns, but the model takes {size} numbers, and one more only if it is named label"
+            ));
+        }
+        let mut values = vec![0.0; element_count(&[self.rows, size])?];
+        for (place, at) in (0..width).filter(|&at| Some(at) != label).enumerate() {
+            let column = self.column(at)?;
+            column.expect_numbers()?;
+            for row in 0..self.rows {
+                values[row * size + place] = column.number(row).ok_or_else(|| {
+                    format!("row {}: column {} has no value", row + 1, quoted(&column.name))
+                })?;
+            }
+        }
+        Ok(Array::new(values, [self.rows, size]))
+    }
+}
