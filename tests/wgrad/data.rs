@@ -1,13 +1,86 @@
-//! Data sets and the IDX reader.
+//! Data sets, loaders and readers. `data/fixtures/write.py` wrote the files that they read.
+
+mod arrays;
+mod damage;
+mod dialects;
+mod idx;
+mod images;
+mod loader;
+mod tables;
 
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use rand::rngs::Xoshiro256PlusPlus;
-use rand::{RngExt, SeedableRng};
+use tempfile::TempDir;
+use wgrad::datasets::{LoadOptions, Loaded, Preparation, Task};
 use wgrad::prelude::*;
 
 use crate::common::*;
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/wgrad/data/fixtures").join(name)
+}
+
+fn fixture_bytes(name: &str) -> Vec<u8> {
+    std::fs::read(fixture(name)).unwrap()
+}
+
+/// A temporary folder with these files, whose names may have subfolders.
+fn folder(files: &[(impl AsRef<Path>, impl AsRef<[u8]>)]) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, bytes) in files {
+        let path = folder.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, bytes).unwrap();
+    }
+    folder
+}
+
+#[track_caller]
+fn loaded(path: impl AsRef<Path>, options: LoadOptions) -> Loaded {
+    datasets::load(path, options, &cpu()).unwrap()
+}
+
+fn load_text(text: impl AsRef<[u8]>, options: LoadOptions) -> wgrad::Result<Loaded> {
+    datasets::load(folder(&[("table.csv", text)]).path().join("table.csv"), options, &cpu())
+}
+
+#[track_caller]
+fn prepared(data: &Loaded, path: impl AsRef<Path>) -> Tensor {
+    data.preparation.inputs(path, &cpu()).unwrap().inputs
+}
+
+fn prepare_text(data: &Loaded, text: &str) -> wgrad::Result<Tensor> {
+    let files = folder(&[("new.csv", text)]);
+    Ok(data.preparation.inputs(files.path().join("new.csv"), &cpu())?.inputs)
+}
+
+fn sizes(data: &Loaded) -> [usize; 3] {
+    [&data.train, &data.validation, &data.test].map(TensorDataset::len)
+}
+
+/// All of `set` as one batch.
+fn whole(set: &TensorDataset) -> (Tensor, Tensor) {
+    set.batches(set.len()).next().unwrap()
+}
+
+/// The bits of every input and target.
+fn contents(data: &Loaded) -> [[Vec<u32>; 2]; 3] {
+    [&data.train, &data.validation, &data.test].map(whole).map(|(x, y)| [bits(&x), bits(&y)])
+}
+
+#[track_caller]
+fn assert_refused<T>(result: wgrad::Result<T>, words: &[&str]) {
+    let message = result.err().expect("it should be refused").to_string();
+    assert!(!message.contains('\n'), "{message:?} is not one line");
+    assert_mentions(message, words);
+}
 
 #[test]
 fn an_epoch_has_each_item_once_and_one_short_batch() {
@@ -61,99 +134,25 @@ fn the_digits_are_split_and_standardised() {
     assert_eq!(values(&test.batches(2).next().unwrap().1), [3.0, 7.0]);
 }
 
-fn idx(shape: &[u32]) -> Vec<u8> {
-    let header = [0, 0, 8, shape.len() as u8]
-        .into_iter()
-        .chain(shape.iter().flat_map(|extent| extent.to_be_bytes()));
-    header.chain((0..shape.iter().product::<u32>()).map(|value| value as u8)).collect()
-}
-
-fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), Default::default());
-    encoder.write_all(bytes).unwrap();
-    encoder.finish().unwrap()
-}
-
-fn read(files: &[(&str, Vec<u8>)]) -> wgrad::Result<(TensorDataset, Option<TensorDataset>)> {
-    let folder = tempfile::tempdir().unwrap();
-    files.iter().for_each(|(name, bytes)| std::fs::write(folder.path().join(name), bytes).unwrap());
-    datasets::idx_folder(folder.path(), &cpu())
-}
-
-const IMAGES: &str = "train-images-idx3-ubyte.gz";
-const LABELS: &str = "train-labels-idx1-ubyte.gz";
-
 #[test]
-fn idx_files_read_alike_however_they_were_saved() {
-    let (images, labels) = (idx(&[2, 1, 3]), idx(&[2]));
-    let folders = [
-        vec![(IMAGES, gzip(&images)), (LABELS, gzip(&labels))],
-        vec![
-            (IMAGES, images.clone()),
-            (LABELS, labels.clone()),
-            ("._train-images-idx3-ubyte.gz", vec![1]),
-        ],
-        vec![
-            ("TRAIN-IMAGES.IDX3-UBYTE", images.clone()),
-            ("emnist-train-labels-idx1-ubyte", labels.clone()),
-        ],
-        vec![
-            (IMAGES, gzip(&images)),
-            ("train-images-idx3-ubyte", images.clone()),
-            (LABELS, [gzip(&labels[..5]), gzip(&labels[5..])].concat()),
-        ],
-    ];
-    for files in folders {
-        let (train, test) = read(&files).unwrap();
-        let (x, y) = train.batches(9).next().unwrap();
-        assert_eq!(
-            (x.shape(), values(&x), values(&y)),
-            (&[2, 1, 1, 3][..], vec![0.0, 1.0, 2.0, 3.0, 4.0, 5.0], vec![0.0, 1.0])
-        );
-        assert!(test.is_none());
-    }
+fn the_loaded_digits_take_rows_of_pixels_with_or_without_a_label() {
+    let data = datasets::load_digits(&cpu()).unwrap();
+    assert_eq!((sizes(&data), data.preparation.input_shape()), ([1214, 134, 449], vec![1, 8, 8]));
+    let embedded = Path::new(env!("CARGO_MANIFEST_DIR")).join("crates/data/digits/digits.csv.gz");
+    let every_fourth = prepared(&data, embedded).slice_step(0, 3.., 4);
+    assert_eq!(bits(&every_fourth), bits(&whole(&data.test).0));
+
+    let white = prepare_text(&data, &["16"; 64].join(",")).unwrap();
+    let black = prepare_text(&data, &["0"; 64].join(",")).unwrap();
+    assert_eq!(white.shape(), [1, 1, 8, 8]);
+    let grey = values(&(&black + (white - &black) * (200.0 / 255.0)));
+    assert_close(&prepared(&data, fixture("images/grey.png")), &grey, 1e-5);
+    assert_refused(prepare_text(&data, "1,2,3"), &["3 columns", "64"]);
 }
 
 #[test]
-fn a_wrong_idx_folder_is_an_error_that_names_the_cause() {
-    let refused = |files: &[(&str, Vec<u8>)], words: &[&str]| {
-        assert_mentions(read(files).err().unwrap(), words)
-    };
-    let [images, labels] = [(IMAGES, idx(&[2, 2, 2])), (LABELS, idx(&[2]))];
-    refused(&[], &["train-images"]);
-    refused(std::slice::from_ref(&images), &[IMAGES, "labels is missing"]);
-    refused(&[images.clone(), (LABELS, idx(&[3]))], &[LABELS, "[3]", "2 images"]);
-    refused(&[(IMAGES, idx(&[2])), labels.clone()], &[IMAGES, "axes"]);
-    refused(&[(IMAGES, b"<html>".to_vec()), labels.clone()], &["not an IDX file"]);
-    refused(&[(IMAGES, [&idx(&[2, 2, 2])[..], &[0]].concat()), labels.clone()], &["holds more"]);
-    refused(&[(IMAGES, [&[0, 0, 8, 3][..], &[255; 12]].concat()), labels.clone()], &["4294967295"]);
-    refused(&[images.clone(), labels.clone(), ("a-train-images", vec![])], &["both", "keep one"]);
-    refused(
-        &[images, labels, ("t10k-images", idx(&[1, 3, 3])), ("t10k-labels", idx(&[1]))],
-        &["[1, 2, 2]", "[1, 3, 3]"],
-    );
-    assert_mentions(
-        datasets::idx_folder(Path::new("no such folder"), &cpu()).err().unwrap(),
-        &["no such folder"],
-    );
-}
-
-#[test]
-fn a_cut_off_or_damaged_idx_file_never_reads_as_other_data() {
-    let (plain, mut rng) = (idx(&[3, 4, 5]), Xoshiro256PlusPlus::seed_from_u64(0));
-    let pixels = |bytes: Vec<u8>| {
-        read(&[(IMAGES, bytes), (LABELS, idx(&[3]))])
-            .map(|(train, _)| values(&train.batches(3).next().unwrap().0))
-    };
-    for whole in [plain.clone(), gzip(&plain)] {
-        for length in 0..whole.len() {
-            assert!(pixels(whole[..length].to_vec()).is_err(), "cut to {length} bytes");
-        }
-    }
-    for _ in 0..200 {
-        let mut damaged = gzip(&plain);
-        let at = rng.random_range(0..damaged.len());
-        damaged[at] ^= rng.random_range(1..=255u8);
-        assert!(pixels(damaged).ok().is_none_or(|read| read == pixels(plain.clone()).unwrap()));
-    }
+fn integer_inputs_stay_integers_for_embeddings() {
+    let tokens = Tensor::arange(4, &cpu());
+    let data = TensorDataset::new(&tokens, &tokens);
+    assert_eq!(whole(&data).0.to_vec::<i32>().unwrap(), [0, 1, 2, 3]);
 }

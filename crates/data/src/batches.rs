@@ -133,6 +133,19 @@ impl EpochBatches {
         self.spans.drop_last();
         self
     }
+
+    /// Passes over `batches` batches. Unlike [`Iterator::skip`], it never loads the last of them.
+    pub fn skip(mut self, batches: usize) -> Self {
+        self.pass_over(batches);
+        self
+    }
+
+    fn pass_over(&mut self, batches: usize) {
+        if let (Supply::Loaded(loading), 1..) = (&mut self.supply, batches) {
+            loading.stop();
+        }
+        self.spans.pass_over(batches);
+    }
 }
 
 impl Iterator for EpochBatches {
@@ -148,10 +161,7 @@ impl Iterator for EpochBatches {
     }
 
     fn nth(&mut self, skipped: usize) -> Option<Self::Item> {
-        if let (Supply::Loaded(loading), 1..) = (&mut self.supply, skipped) {
-            loading.stop();
-        }
-        self.spans.pass_over(skipped);
+        self.pass_over(skipped);
         self.next()
     }
 

@@ -90,25 +90,35 @@ impl Job<'_> {
             let (train, test) = idx::sets(self.path)?;
             return self.arrays(Parts { train, others: [None, test] }, None);
         }
+        // Two folders of images are classes or parts. One may be plots beside the data.
+        let mut image_folders = 0;
+        for folder in &folders {
+            if image_folders < 2 && !image_folder::images_below(folder)?.is_empty() {
+                image_folders += 1;
+            }
+        }
+        if image_folders == 2 {
+            return self.images();
+        }
         if !arrays.is_empty() {
             return self.named(&arrays);
         }
         if !records.is_empty() {
             return self.arrays(cifar::parts(self.path, &records)?, cifar::class_names(self.path));
         }
-        for folder in &folders {
-            if !image_folder::images_below(folder)?.is_empty() {
-                let (classes, parts) = image_folder::parts(self.path, self.options.image_size)?;
-                return self.arrays(parts, Some(classes));
-            }
-        }
         let is_text = |file: &&Path| matches!(Format::named(file), None | Some(Format::Table));
         match parts_by_name(self.path, files.iter().map(PathBuf::as_path).filter(is_text))? {
             Some(parts) => self.tables(parts),
+            None if image_folders == 1 => self.images(),
             None => Err(self.error(
                 "it has no subfolders of images, no IDX, CIFAR or NumPy files, and no table named train",
             )),
         }
+    }
+
+    fn images(&self) -> Result<Loaded> {
+        let (classes, parts) = image_folder::parts(self.path, self.options.image_size)?;
+        self.arrays(parts, Some(classes))
     }
 
     fn named(&self, files: &[PathBuf]) -> Result<Loaded> {
@@ -175,7 +185,6 @@ impl Job<'_> {
 
     fn checked(&self, part: Example) -> Result<Example> {
         let (inputs, targets) = (part.input.shape(), part.target.shape());
-        // One axis more is added to some arrays, and a convolution needs few.
         if !(1..=5).contains(&inputs.len())
             || inputs.first() != targets.first()
             || inputs.contains(&0)

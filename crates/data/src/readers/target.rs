@@ -1,6 +1,7 @@
 //! Deciding between classes and regression, and encoding the targets.
 
 use serde::{Deserialize, Serialize};
+use wgrad_core::DType;
 
 use super::Task;
 use super::host::moments;
@@ -36,7 +37,7 @@ impl Targets {
             ));
         }
         if outputs == 1 {
-            return Self::from_numbers(values, task, array.dtype() != wgrad_core::DType::F32);
+            return Ok(Self::from_numbers(values, task, array.dtype() != DType::F32));
         }
         let hot = |row: &[f64]| {
             let is_alone = row.iter().filter(|&&value| value != 0.0).count() == 1;
@@ -53,14 +54,10 @@ impl Targets {
     }
 
     /// Targets from one number a row. `has_integer_type` if the file stores them as integers.
-    pub fn from_numbers(
-        values: Vec<f64>,
-        task: Option<Task>,
-        has_integer_type: bool,
-    ) -> Result<Self, String> {
+    pub fn from_numbers(values: Vec<f64>, task: Option<Task>, has_integer_type: bool) -> Self {
         let fraction = values.iter().find(|value| value.fract() != 0.0);
         if task == Some(Task::Regression) || (task.is_none() && fraction.is_some()) {
-            return Ok(Self::Numbers { values, outputs: 1 });
+            return Self::Numbers { values, outputs: 1 };
         }
         let mut sorted = values.clone();
         sorted.sort_unstable_by(f64::total_cmp);
@@ -68,17 +65,17 @@ impl Targets {
         let (distinct, counts): (Vec<_>, Vec<_>) =
             runs.map(|run| (run[0] + 0.0, run.len())).unzip();
         if task.is_none() && !are_classes(&distinct, &counts, has_integer_type) {
-            return Ok(Self::Numbers { values, outputs: 1 });
+            return Self::Numbers { values, outputs: 1 };
         }
         let name = |&value: &f64| match value as f32 {
             narrow if f64::from(narrow) == value => narrow.to_string(),
             _ => value.to_string(),
         };
         let label = |value: &f64| distinct.partition_point(|own| own < value) as i32;
-        Ok(Self::Classes {
+        Self::Classes {
             names: distinct.iter().map(name).collect(),
             labels: values.iter().map(label).collect(),
-        })
+        }
     }
 
     /// The meaning of the outputs, with a scale fitted on `train`, and all the targets so encoded.

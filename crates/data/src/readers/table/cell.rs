@@ -5,6 +5,8 @@ use std::borrow::Cow;
 use unicode_normalization::UnicodeNormalization;
 
 const MISSING: [&str; 7] = ["", "?", "NA", "N/A", "#N/A", "NaN", "null"];
+/// How far the wide forms that East Asian keyboards type are from ASCII.
+const FULL_WIDTH_OFFSET: u32 = 0xfee0;
 
 /// A character that can stand before the decimals, or between thousands.
 #[derive(Clone, Copy, PartialEq)]
@@ -40,7 +42,13 @@ pub(super) fn normalized(text: &str) -> Cow<'_, str> {
     if text.is_ascii() {
         return text.into();
     }
-    text.nfkc().map(|c| if c == '\u{2212}' { '-' } else { c }).collect()
+    let plain = |c| match c {
+        '\u{2212}' => '-',
+        '\u{a0}' | '\u{2009}' | '\u{202f}' => ' ',
+        '\u{ff01}'..='\u{ff5e}' => char::from((u32::from(c) - FULL_WIDTH_OFFSET) as u8),
+        _ => c,
+    };
+    text.nfc().map(plain).collect()
 }
 
 pub(super) fn parse(text: &str) -> Parsed<'_> {

@@ -157,9 +157,9 @@ impl Dialect {
             has_header.unwrap_or_else(|| is_header(&rows[first].cells, &body, known_names));
         // Above data with no header, only what cannot be a damaged row is passed over.
         let is_title = |row: &&Row<String>| {
-            row.is_comment()
-                || (row.used() == 1 && is_word(&row.cells[0]))
-                || (has_header && !row.cells.iter().all(|cell| is_number(cell)))
+            let is_lone_text = row.used() == 1 && is_word(&row.cells[0]);
+            let has_text = row.cells.iter().any(|cell| is_word(cell));
+            row.is_comment() || is_lone_text || (has_header && has_text)
         };
         let skipped: Vec<_> =
             rows[..first].iter().take_while(is_title).map(|row| row.line).collect();

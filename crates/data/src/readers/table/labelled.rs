@@ -10,7 +10,10 @@ use super::column::{Cell, Column};
 use super::encoding::is_near_unique;
 use crate::readers::format::Parts;
 use crate::readers::target::Targets;
-use crate::readers::{LoadOptions, Task, quoted};
+use crate::readers::{LoadOptions, Task, listed, quoted};
+
+/// Cells are f32, which cannot tell whole numbers apart from here on.
+const MAX_EXACT: f64 = (1 << 24) as f64;
 
 /// The rows of all the files of a data set.
 pub(in crate::readers) struct Labelled {
@@ -63,9 +66,27 @@ impl Labelled {
             let count = table.rows - rows.len();
             notes.push(format!("rows with no value in column {name} are left out: {count}"));
         }
-        let targets = table.column(target).and_then(|column| targets(column, &rows, options.task));
+        let targets =
+            table.column(target).and_then(|column| read_targets(column, &rows, options.task));
         let targets = targets.map_err(|problem| Error::file(path, problem))?;
-        Ok((Self { table, target, rows, counts }, targets))
+        let data = Self { table, target, rows, counts };
+        notes.extend(data.suspicion(&targets, options));
+        Ok((data, targets))
+    }
+
+    /// What suggests that `targets` are not what the user meant.
+    fn suspicion(&self, targets: &Targets, options: &LoadOptions) -> Option<String> {
+        let Targets::Classes { names, labels } = targets else {
+            let is_guess = options.target.is_none() && !self.table.has_header;
+            let first = is_guess.then(|| read_targets(&self.table.columns[0], &self.rows, None))?;
+            return matches!(first, Ok(Targets::Classes { .. }))
+                .then(|| "column 1 looks like labels: if it is, make it the target".into());
+        };
+        let mut counts = vec![0usize; names.len()];
+        labels.iter().for_each(|&label| counts[label as usize] += 1);
+        let lone = names.iter().zip(counts).filter(|&(_, count)| count == 1);
+        let lone: Vec<_> = lone.map(|(name, _)| name).collect();
+        (!lone.is_empty()).then(|| format!("these classes have only one row: {}", listed(lone)))
     }
 
     pub fn target_name(&self) -> String {
@@ -74,13 +95,20 @@ impl Labelled {
     }
 }
 
-fn targets(column: &Column, rows: &[usize], task: Option<Task>) -> Result<Targets, String> {
+fn read_targets(column: &Column, rows: &[usize], task: Option<Task>) -> Result<Targets, String> {
     if task == Some(Task::Regression) {
         column.expect_numbers()?;
     }
     if !column.has_words() {
         let values = rows.iter().filter_map(|&row| column.number(row)).map(f64::from);
-        return Targets::from_numbers(values.collect(), task, false);
+        let is_rounded = values.clone().any(|value| value.abs() >= MAX_EXACT);
+        return match Targets::from_numbers(values.collect(), task, false) {
+            Targets::Classes { .. } if is_rounded => Err(format!(
+                "the target, column {}, has labels of {MAX_EXACT} or more, which may be confused: put a letter before each, or ask for regression",
+                quoted(&column.name)
+            )),
+            targets => Ok(targets),
+        };
     }
     let mut names: Vec<_> =
         categories::count(column, rows).into_iter().map(|(name, _)| name).collect();
