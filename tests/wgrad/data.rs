@@ -145,7 +145,8 @@ fn the_loaded_digits_take_rows_of_pixels_with_or_without_a_label() {
     let white = prepare_text(&data, &["16"; 64].join(",")).unwrap();
     let black = prepare_text(&data, &["0"; 64].join(",")).unwrap();
     assert_eq!(white.shape(), [1, 1, 8, 8]);
-    let grey = values(&(&black + (white - &black) * (200.0 / 255.0)));
+    let (black, white) = (values(&black)[0], values(&white)[0]);
+    let grey = [black + (white - black) * 200.0 / 255.0; 64];
     assert_close(&prepared(&data, fixture("images/grey.png")), &grey, 1e-5);
     assert_refused(prepare_text(&data, "1,2,3"), &["3 columns", "64"]);
 }

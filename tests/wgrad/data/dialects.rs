@@ -2,11 +2,11 @@
 
 use super::*;
 
-/// Thirty birds: a text column, two of numbers, of which one has a gap, and a class.
+/// Thirty birds: a text column, two of numbers, of which one has gaps, and a class.
 pub fn birds() -> String {
     let row = |at: usize| {
         let island = ["Biscoe", "Dream Isle", "Torgé"][at % 3];
-        let bill = if at == 4 { "NA".into() } else { format!("{}.5", 30 + at) };
+        let bill = if at % 7 == 4 { "NA".into() } else { format!("{}.5", 30 + at) };
         format!("{island},{bill},{},{}\n", 3001 + 25 * at, ["Adelie", "Gentoo"][at % 2])
     };
     format!("island,bill_length,mass,species\n{}", (0..30).map(row).collect::<String>())
@@ -52,6 +52,7 @@ fn variants() -> Vec<(&'static str, String)> {
         ("padded title", format!("Birds;;;\n;;;\n{german}")),
         ("title, no header", format!("Birds\n{body}")),
         ("comments", format!("# From: a, b, c, d\nsep=,\n{clean}")),
+        ("header as a comment", format!("# Birds\n# {clean}")),
         ("no header", body.into()),
         ("header spelling", format!("ISLAND , Bill Length,Mass,species \n{body}")),
         ("stray spaces", quoted.replace(',', ", ")),
@@ -105,7 +106,8 @@ fn a_broken_table_is_refused_at_its_line_whatever_ends_the_lines() {
     refused(b"a;b\n1.234;1\n2;0\n3;1\n4;0\n", &["line 2", "\"1.234\"", "thousands"]);
     refused(b"1,2\n1,2,3\n4,5,6\n7,8,9\n", &["line 1", "2 cells"]);
     refused(b"a,b\n1,2,3\n4,5,6\n7,8,9\n", &["line 1", "2 cells"]);
-    refused(b" \n,,\n", &["empty"]);
+    refused(b" \n", &["empty"]);
+    refused(b",,\n", &["no rows"]);
     refused(b"a,b\n", &["no rows"]);
 }
 

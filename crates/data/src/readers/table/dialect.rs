@@ -1,94 +1,14 @@
 //! Finding a table in text: its separator, where it starts, and whether it has a header.
 
-use std::io::{self, Read};
-
-use csv::StringRecord;
+use std::collections::HashSet;
+use std::io::Read;
 
 use super::cell::{self, Parsed, name_key, trimmed};
-use crate::readers::quoted;
+use super::rows::{Row, Rows};
 
 /// The start of a file, from which its dialect is told. It must hold a whole line.
 const SAMPLE_BYTES: usize = 4 << 20;
 const SAMPLE_ROWS: usize = 100;
-/// Put after the text, it is a blank row, unless an open quote takes it into a cell.
-pub(super) const END: &str = "\n\x1a\n";
-
-/// Text whose lines all end in `\n`, so that the CSV reader counts them rightly.
-struct UnixLines<R> {
-    text: R,
-    is_after_return: bool,
-}
-
-impl<R: Read> Read for UnixLines<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            let count = self.text.read(buffer)?;
-            if count == 0 || !(self.is_after_return || buffer[..count].contains(&b'\r')) {
-                return Ok(count);
-            }
-            let mut kept = 0;
-            for at in 0..count {
-                let byte = buffer[at];
-                buffer[kept] = if byte == b'\r' { b'\n' } else { byte };
-                kept += usize::from(!(self.is_after_return && byte == b'\n'));
-                self.is_after_return = byte == b'\r';
-            }
-            if kept > 0 {
-                return Ok(kept);
-            }
-        }
-    }
-}
-
-/// The rows of a text that are not blank.
-pub(super) struct Rows<R> {
-    reader: csv::Reader<io::Chain<UnixLines<R>, &'static [u8]>>,
-    record: StringRecord,
-    separator: u8,
-}
-
-/// The cells of a row, and the line that it ends on.
-pub(super) struct Row<T> {
-    pub cells: Vec<T>,
-    pub line: u64,
-}
-
-impl<R: Read> Rows<R> {
-    pub fn new(text: R, separator: u8) -> Self {
-        let text = UnixLines { text, is_after_return: false }.chain(END.as_bytes());
-        let mut builder = csv::ReaderBuilder::new();
-        builder.delimiter(separator).has_headers(false).flexible(true);
-        Self { reader: builder.from_reader(text), record: StringRecord::new(), separator }
-    }
-
-    pub fn next_row(&mut self) -> Result<Option<Row<&str>>, String> {
-        loop {
-            let read = self.reader.read_record(&mut self.record);
-            let line = self.reader.position().line() - 1;
-            match read.map_err(csv::Error::into_kind) {
-                Ok(false) => return Ok(None),
-                Ok(true) if self.record.iter().all(|cell| trimmed(cell).is_empty()) => continue,
-                Ok(true) => {}
-                Err(csv::ErrorKind::Io(error)) => return Err(crate::files::describe(error)),
-                Err(_) => {
-                    return Err(format!("line {line}: it is not UTF-8 text: save it as that"));
-                }
-            }
-            if let Some(open) = self.record.iter().next_back().filter(|cell| cell.ends_with(END)) {
-                let first = line + 1 - open.matches('\n').count() as u64;
-                return Err(format!(
-                    "line {first}: the quote before {} is not closed",
-                    quoted(open)
-                ));
-            }
-            // Spaces align columns, so a run of them is one separator.
-            let is_cell = |cell: &&str| self.separator != b' ' || !cell.is_empty();
-            let mut cells = Vec::with_capacity(self.record.len());
-            cells.extend(self.record.iter().filter(is_cell));
-            return Ok(Some(Row { cells, line }));
-        }
-    }
-}
 
 type Sample = Vec<Row<String>>;
 
@@ -142,19 +62,41 @@ impl Dialect {
             let end = start.iter().rposition(|byte| b"\r\n".contains(byte));
             start.truncate(end.ok_or("line 1: it is longer than 4 MiB")?);
         }
-        let (separator, rows) = best_split(&start)?;
+        let known: HashSet<_> = known_names.iter().map(|name| name_key(name)).collect();
+        let is_known = |cell: &str| is_word(cell) && known.contains(&name_key(cell));
+        let (mut separator, mut rows) = best_split(&start)?;
+        // Below the name of a lone column, `1,5` is one number.
+        if let [name] = &rows[0].cells[..]
+            && is_known(name)
+            && rows[1..].iter().all(|row| is_number(&row.cells.join(",")))
+            && separator == b','
+        {
+            (separator, rows) = (b'\t', sample(&start, b'\t')?);
+        }
         let width = usual_width(&rows).0;
         let usual = || rows.iter().filter(|row| row.cells.len() == width);
         let is_padded = usual().all(|row| row.used() < width);
         let least_width = width - usize::from(is_padded);
         let fits = |row: &Row<String>| row.cells.len() >= least_width && row.used() <= width;
+        let looks_like_header = |at: usize| {
+            let body: Vec<_> = rows[at + 1..].iter().filter(|row| fits(row)).collect();
+            rows[at].cells.iter().any(|cell| is_known(cell)) || is_header(&rows[at].cells, &body)
+        };
 
         // Titles and group names fill few of their cells.
         let most = usual().map(Row::filled).max().unwrap_or(0);
-        let first = rows.iter().position(|row| fits(row) && 2 * row.filled() > most).unwrap_or(0);
-        let body: Vec<_> = rows[first + 1..].iter().filter(|row| fits(row)).collect();
-        let has_header =
-            has_header.unwrap_or_else(|| is_header(&rows[first].cells, &body, known_names));
+        let is_full = |row: &Row<String>| fits(row) && 2 * row.filled() > most;
+        let mut first =
+            rows.iter().position(|row| is_full(row) && is_content(row, &rows)).unwrap_or(0);
+        // NumPy writes the header as a comment.
+        if first > 0
+            && is_full(&rows[first - 1])
+            && !looks_like_header(first)
+            && looks_like_header(first - 1)
+        {
+            first -= 1;
+        }
+        let has_header = has_header.unwrap_or_else(|| looks_like_header(first));
         // Above data with no header, only what cannot be a damaged row is passed over.
         let is_title = |row: &&Row<String>| {
             let is_lone_text = row.used() == 1 && is_word(&row.cells[0]);
@@ -192,15 +134,15 @@ fn sample(text: &[u8], separator: u8) -> Result<Sample, String> {
     Ok(rows)
 }
 
-/// The rows that are not comments, or all of them if data starts with `#`.
-fn content(rows: &Sample) -> Vec<&Row<String>> {
-    let ends_in_comment = rows.last().is_some_and(Row::is_comment);
-    rows.iter().filter(|row| ends_in_comment || !row.is_comment()).collect()
+/// Whether `row` is no comment. Where the last of `rows` starts with `#` too, that is data.
+fn is_content(row: &Row<String>, rows: &Sample) -> bool {
+    !row.is_comment() || rows.last().is_some_and(Row::is_comment)
 }
 
 /// The commonest number of cells, and how many rows have it.
 fn usual_width(rows: &Sample) -> (usize, usize) {
-    let mut widths: Vec<_> = content(rows).iter().map(|row| row.cells.len()).collect();
+    let content = rows.iter().filter(|row| is_content(row, rows));
+    let mut widths: Vec<_> = content.map(|row| row.cells.len()).collect();
     widths.sort_unstable();
     let runs = widths.chunk_by(|a, b| a == b).map(|run| (run[0], run.len()));
     runs.max_by_key(|&(_, count)| count).expect("a sample has a row")
@@ -228,12 +170,7 @@ fn best_split(text: &[u8]) -> Result<(u8, Sample), String> {
 }
 
 /// Whether the cells of `first` name the columns of `body`.
-fn is_header(first: &[String], body: &[&Row<String>], known_names: &[&str]) -> bool {
-    let known: std::collections::HashSet<_> =
-        known_names.iter().map(|name| name_key(name)).collect();
-    if first.iter().any(|cell| is_word(cell) && known.contains(&name_key(cell))) {
-        return true;
-    }
+fn is_header(first: &[String], body: &[&Row<String>]) -> bool {
     let column = |at: usize| body.iter().filter_map(move |row| row.cells.get(at));
     let is_numeric = |at: usize| {
         column(at).filter(|cell| is_number(cell)).count()

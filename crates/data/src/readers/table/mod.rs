@@ -6,6 +6,7 @@ mod column;
 mod dialect;
 mod encoding;
 mod labelled;
+mod rows;
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -18,9 +19,10 @@ use crate::array::element_count;
 use crate::{Array, files};
 use cell::{Mark, name_key, normalized, trimmed};
 use column::Column;
-use dialect::{Dialect, Row, Rows};
+use dialect::Dialect;
 pub(super) use encoding::Encoding;
 pub(super) use labelled::Labelled;
+use rows::{Row, Rows};
 
 /// The cells of one file.
 pub(super) struct Table {
@@ -70,7 +72,7 @@ impl Table {
             rows += 1;
         }
         if rows == 0 {
-            return Err("it has a header, but no rows".into());
+            return Err("it has no rows of data".into());
         }
         columns.iter_mut().for_each(Column::finish);
         let shows = |mark| columns.iter().any(|column| column.shows(mark));
