@@ -79,7 +79,12 @@ impl Cell {
             let ordered: Shape = order.iter().map(|&axis| value.shape()[axis]).collect();
             Pattern::permutation(&ordered, &shape::inverse(&order))
         };
-        Self { value: Mutex::new(value), order, layout: layout.into() }
+        let cell = Self { value: Mutex::new(value.clone()), order, layout: layout.into() };
+        if stored.is_some() && cell.fitting_storage(&value).is_none() {
+            // Its layout splits an axis, which no later write would keep.
+            cell.write(&SET, &value, value.0.leaf).start();
+        }
+        cell
     }
 
     fn get(&self) -> Tensor {

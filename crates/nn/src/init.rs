@@ -40,7 +40,7 @@ fn fan(weight: &Param, side: Fan) -> usize {
 
 /// Stores the values now, so that the first step is the same plan as every other.
 #[track_caller]
-fn fill(param: &Param, values: &Tensor) {
+pub(crate) fn fill(param: &Param, values: &Tensor) {
     param.set(values);
     param.value().start();
 }

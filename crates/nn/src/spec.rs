@@ -39,11 +39,16 @@ pub enum LayerSpec {
     Dropout {
         p: f32,
     },
+    GroupNorm {
+        groups: usize,
+    },
     Residual {
         layers: ModelSpec,
     },
     // The braces make a stray field an error.
     BatchNorm {},
+    /// Over all axes of an example.
+    LayerNorm {},
     GlobalAvgPool {},
     Flatten {},
     Relu {},
@@ -96,6 +101,9 @@ impl LayerSpec {
             (Self::Dropout { p }, _) if !(0.0..=1.0).contains(p) => {
                 refuse(format!("p is {p}, but must be from 0 to 1"))
             }
+            (&Self::GroupNorm { groups }, [channels, ..]) if !channels.is_multiple_of(groups) => {
+                refuse(format!("{groups} groups do not divide its {channels} channels"))
+            }
             (&Self::Linear { out }, [_]) => Ok(vec![out]),
             (Self::Linear { .. }, _) => {
                 refuse(format!("its input has shape {input:?}: put a flatten layer before it"))
@@ -141,6 +149,8 @@ impl LayerSpec {
                 model.append(Residual::new(layers.build(input, device)?))
             }
             Self::BatchNorm {} => model.append(BatchNorm::new(input[0], device)),
+            Self::LayerNorm {} => model.append(LayerNorm::new(input, device)),
+            Self::GroupNorm { groups } => model.append(GroupNorm::new(groups, input[0], device)),
             Self::GlobalAvgPool {} => model.append(GlobalAvgPool2d),
             Self::Flatten {} => model.append(Flatten),
             Self::Relu {} => model.append(ReLU),

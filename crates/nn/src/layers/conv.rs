@@ -1,93 +1,117 @@
-//! The convolutional layer.
+//! The convolutional layers.
 
 use wgrad_core::{ConvOptions, Device, Pair, Param, Tensor};
 
 use super::initial;
 use crate::nn::{Layer, Module};
 
-/// A convolution over `[images, channels, height, width]`.
-#[derive(Module)]
-pub struct Conv2d {
-    /// Of shape `[out_channels, in_channels / groups, kernel_height, kernel_width]`.
-    pub weight: Param,
-    /// Of shape `[out_channels]`.
-    pub bias: Option<Param>,
-    #[module(skip)]
-    options: ConvOptions,
-    in_channels: usize,
+/// A weight of shape `[channels, kernel]` and a bias, drawn as PyTorch's are.
+#[track_caller]
+fn draw(channels: [usize; 2], kernel: &[usize], outputs: usize, device: &Device) -> [Param; 2] {
+    let fan_in = kernel.iter().fold(channels[1], |count, &taps| count.saturating_mul(taps));
+    // Channels-last, as the kernels read it and its gradient arrives.
+    let stored = initial(&[&channels[..1], kernel, &channels[1..]].concat(), fan_in, device);
+    let axes: Vec<_> = [0, kernel.len() + 1].into_iter().chain(1..=kernel.len()).collect();
+    [Param::new(&stored.permute(axes)), Param::new(&initial(&[outputs], fan_in, device))]
 }
 
-impl Conv2d {
-    /// A layer with a bias, stride 1 and no padding, initialised as PyTorch's is.
-    #[track_caller]
-    pub fn new(
-        in_channels: usize,
-        out_channels: usize,
-        kernel: impl Pair,
-        device: &Device,
-    ) -> Self {
-        let ([height, width], options) = (kernel.pair(), ConvOptions::default());
-        let fan_in = in_channels.saturating_mul(height).saturating_mul(width);
-        // Channels-last, as the kernels read it and its gradient arrives.
-        let weight = Param::new(
-            &initial(&[out_channels, height, width, in_channels], fan_in, device)
-                .permute([0, 3, 1, 2]),
-        );
-        Self {
-            weight,
-            bias: Some(Param::new(&initial(&[out_channels], fan_in, device))),
-            options,
-            in_channels,
+macro_rules! convolution {
+    (
+        $(#[$doc:meta])* $name:ident: $method:ident,
+        setting: $setting:ty, axes: $axes:literal, transposed: $transposed:literal, weight: $shape:literal
+    ) => {
+        $(#[$doc])*
+        #[derive(Module)]
+        pub struct $name {
+            #[doc = concat!("Of shape `", $shape, "`.")]
+            pub weight: Param,
+            /// Of shape `[out_channels]`.
+            pub bias: Option<Param>,
+            #[module(skip)]
+            options: ConvOptions,
+            in_channels: usize,
+            out_channels: usize,
         }
-    }
 
-    /// See [`ConvOptions::stride`].
-    pub fn stride(self, stride: impl Pair) -> Self {
-        Self { options: self.options.stride(stride), ..self }
-    }
+        impl $name {
+            /// A layer with a bias, stride 1 and no padding, initialised as PyTorch's is.
+            #[track_caller]
+            pub fn new(in_channels: usize, out_channels: usize, kernel: $setting, device: &Device) -> Self {
+                let channels = if $transposed { [in_channels, out_channels] } else { [out_channels, in_channels] };
+                let [weight, bias] = draw(channels, &kernel.pair()[..$axes], out_channels, device);
+                Self { weight, bias: Some(bias), options: ConvOptions::default(), in_channels, out_channels }
+            }
 
-    /// See [`ConvOptions::padding`].
-    pub fn padding(self, padding: impl Pair) -> Self {
-        Self { options: self.options.padding(padding), ..self }
-    }
+            /// See [`ConvOptions::stride`].
+            pub fn stride(self, stride: $setting) -> Self {
+                Self { options: self.options.stride(stride), ..self }
+            }
 
-    /// See [`ConvOptions::dilation`].
-    pub fn dilation(self, dilation: impl Pair) -> Self {
-        Self { options: self.options.dilation(dilation), ..self }
-    }
+            /// See [`ConvOptions::padding`].
+            pub fn padding(self, padding: $setting) -> Self {
+                Self { options: self.options.padding(padding), ..self }
+            }
 
-    /// See [`ConvOptions::groups`]. The parameters are drawn again, since the weight shrinks.
-    #[track_caller]
-    pub fn groups(self, groups: usize) -> Self {
-        let (weight, in_channels) = (self.weight.value(), self.in_channels);
-        let (out_channels, kernel) = (weight.size(0), [weight.size(2), weight.size(3)]);
-        let divides = groups > 0 && in_channels % groups == 0 && out_channels % groups == 0;
-        assert!(
-            divides,
-            "Conv2d: {groups} groups do not divide {in_channels} input and {out_channels} output channels"
-        );
-        let fresh = Self::new(in_channels / groups, out_channels, kernel, weight.device());
-        Self {
-            weight: fresh.weight,
-            bias: self.bias.and(fresh.bias),
-            options: self.options.groups(groups),
-            in_channels,
+            /// See [`ConvOptions::dilation`].
+            pub fn dilation(self, dilation: $setting) -> Self {
+                Self { options: self.options.dilation(dilation), ..self }
+            }
+
+            /// See [`ConvOptions::groups`]. The parameters are drawn again, since the weight shrinks.
+            #[track_caller]
+            pub fn groups(self, groups: usize) -> Self {
+                let (inputs, outputs) = (self.in_channels, self.out_channels);
+                assert!(
+                    groups > 0 && inputs % groups == 0 && outputs % groups == 0,
+                    "{}: {groups} groups do not divide {inputs} input and {outputs} output channels",
+                    stringify!($name)
+                );
+                let old = self.weight.value();
+                let channels = [old.size(0), if $transposed { outputs } else { inputs } / groups];
+                let [weight, bias] = draw(channels, &old.shape()[2..], outputs, old.device());
+                Self { weight, bias: self.bias.and(Some(bias)), options: self.options.groups(groups), ..self }
+            }
+
+            /// Drops the bias.
+            pub fn without_bias(self) -> Self {
+                Self { bias: None, ..self }
+            }
         }
-    }
 
-    /// Drops the bias.
-    pub fn without_bias(self) -> Self {
-        Self { bias: None, ..self }
-    }
+        impl Layer for $name {
+            #[track_caller]
+            fn forward(&self, x: &Tensor) -> Tensor {
+                let y = x.$method(&self.weight.value(), self.options);
+                match &self.bias {
+                    Some(bias) => y + bias.value().reshape(&[-1, 1, 1][..=$axes]),
+                    None => y,
+                }
+            }
+        }
+    };
 }
 
-impl Layer for Conv2d {
-    #[track_caller]
-    fn forward(&self, x: &Tensor) -> Tensor {
-        let y = x.conv2d(&self.weight.value(), self.options);
-        match &self.bias {
-            Some(bias) => y + bias.value().reshape([-1, 1, 1]),
-            None => y,
-        }
+convolution! {
+    /// A convolution over `[batch, channels, length]`.
+    Conv1d: conv1d, setting: usize, axes: 1, transposed: false,
+    weight: "[out_channels, in_channels / groups, kernel]"
+}
+
+convolution! {
+    /// A convolution over `[images, channels, height, width]`.
+    Conv2d: conv2d, setting: impl Pair, axes: 2, transposed: false,
+    weight: "[out_channels, in_channels / groups, kernel_height, kernel_width]"
+}
+
+convolution! {
+    /// The transpose of [`Conv2d`], whose stride makes images larger.
+    ConvTranspose2d: conv_transpose2d, setting: impl Pair, axes: 2, transposed: true,
+    weight: "[in_channels, out_channels / groups, kernel_height, kernel_width]"
+}
+
+impl ConvTranspose2d {
+    /// See [`ConvOptions::output_padding`].
+    pub fn output_padding(self, output_padding: impl Pair) -> Self {
+        Self { options: self.options.output_padding(output_padding), ..self }
     }
 }

@@ -3,13 +3,19 @@
 mod batch_norm;
 mod containers;
 mod conv;
+mod embedding;
 mod linear;
+mod multihead;
+mod sample_norm;
 mod stateless;
 
 pub use batch_norm::{BatchNorm, BatchNorm1d, BatchNorm2d};
 pub use containers::{Residual, Sequential};
-pub use conv::Conv2d;
+pub use conv::{Conv1d, Conv2d, ConvTranspose2d};
+pub use embedding::Embedding;
 pub use linear::Linear;
+pub use multihead::{AttentionMasks, MultiheadAttention};
+pub use sample_norm::{GroupNorm, LayerNorm};
 pub use stateless::*;
 use wgrad_core::{Device, Tensor};
 

@@ -2,6 +2,10 @@
 
 mod adam;
 mod average;
+mod curvature;
+mod lbfgs;
+mod line_search;
+mod plateau;
 mod rmsprop;
 mod rule;
 mod rule_state;
@@ -12,11 +16,13 @@ mod sgd;
 
 pub use adam::{Adam, AdamW};
 pub use average::AveragedModel;
+pub use lbfgs::LBFGS;
+pub use plateau::ReduceLROnPlateau;
 pub use rmsprop::RMSprop;
 pub use rule::{Rule, RuleOptimizer, Update};
 pub use scaler::GradScaler;
 pub use scheduler::{Position, Schedule, Scheduler};
-pub use schedules::*;
+pub use schedules::{CosineAnnealingLR, LinearLR, OneCycleLR, StepLR};
 pub use sgd::SGD;
 use wgrad_core::composite::{Operation, Record};
 use wgrad_core::{Gradients, Result, Tensor};

@@ -1,0 +1,46 @@
+//! The table of learnt vectors.
+
+use wgrad_core::{Device, Param, Tensor};
+
+use crate::nn::{Layer, Module, embedding, init};
+
+/// Turns each integer of its input into a vector, on a new last axis.
+#[derive(Module)]
+pub struct Embedding {
+    /// Of shape `[count, width]`.
+    pub weight: Param,
+    padding_idx: Option<i32>,
+}
+
+impl Embedding {
+    /// A table of `count` standard normal vectors.
+    #[track_caller]
+    pub fn new(count: usize, width: usize, device: &Device) -> Self {
+        Self { weight: Param::new(&Tensor::randn([count, width], device)), padding_idx: None }
+    }
+
+    /// Makes the vector at `index` zero, and gives it no gradient.
+    #[track_caller]
+    pub fn padding_idx(self, index: usize) -> Self {
+        let weight = self.weight.value().detach();
+        let count = weight.size(0);
+        assert!(
+            index < count,
+            "Embedding: the padding index {index} is out of range for {count} vectors"
+        );
+        let is_padding = Tensor::arange(count, weight.device()).eq(index as i32).unsqueeze(1);
+        init::fill(&self.weight, &is_padding.if_else(0.0, weight));
+        Self { padding_idx: Some(index as i32), ..self }
+    }
+}
+
+impl Layer for Embedding {
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Tensor {
+        let y = embedding(x, &self.weight.value());
+        match self.padding_idx {
+            Some(index) => x.eq(index).unsqueeze(-1).if_else(y.detach(), y),
+            None => y,
+        }
+    }
+}
