@@ -1,5 +1,14 @@
 //! Modules, their state, and weight files.
 
+mod fixture;
+mod gradients;
+mod layers;
+mod lbfgs;
+mod optimizers;
+mod resuming;
+mod schedules;
+mod structure;
+
 use wgrad::prelude::*;
 
 use crate::common::*;
