@@ -150,7 +150,7 @@ pub(super) fn parts(
     let [height, width] = size.unwrap_or([height, width]);
     let parts = parts.try_map(|(path, part)| {
         let label = |class: &String| {
-            classes.iter().position(|own| own == class).ok_or_else(|| {
+            classes.binary_search(class).map_err(|_| {
                 let (class, known) = (quoted(class), listed(&classes));
                 Error::file(
                     path,
