@@ -170,7 +170,7 @@ fn a_file_that_does_not_fit_changes_nothing() {
     let model = [Linear::new(2, 2, &device), Linear::new(2, 4, &device)];
     let before = weight_bits(&model);
     assert_mentions(load_weights(&model, &path).unwrap_err(), &["1.weight", "[3, 2]", "[4, 2]"]);
-    assert_mentions(load_weights(&model[..1], &path).unwrap_err(), &["1.bias", "lacks"]);
+    assert_mentions(load_weights(&model[..1], &path).unwrap_err(), &["extra: 1.bias, 1.weight"]);
     let bytes = std::fs::read(&path).unwrap();
     for length in 0..bytes.len() {
         std::fs::write(&path, &bytes[..length]).unwrap();
