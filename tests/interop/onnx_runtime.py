@@ -15,7 +15,15 @@ TOLERANCE = 1e-4
 OPERATORS = {
     "models.mlp-dropout": {"Gemm", "Relu"},
     "models.lenet": {"Conv", "Tanh", "AveragePool", "Reshape", "Gemm"},
-    "models.resnet9": {"Conv", "BatchNormalization", "Relu", "MaxPool", "Add", "ReduceMean", "Gemm"},
+    "models.resnet9": {
+        "Conv",
+        "BatchNormalization",
+        "Relu",
+        "MaxPool",
+        "Add",
+        "ReduceMean",
+        "Gemm",
+    },
     "images.grouped_transposed": {"ConvTranspose"},
     "images.avg_pool": {"AveragePool"},
     "integers.embedding": {"Gather", "Reshape"},
