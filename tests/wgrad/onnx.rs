@@ -121,6 +121,38 @@ fn a_graph_past_the_budget_of_pending_work_is_exported_whole_and_not_run() {
 }
 
 #[test]
+fn realizing_and_printing_in_the_model_compute_nothing() {
+    let device = cpu();
+    let chatty = Function(|x: &Tensor| {
+        let hidden = Buffer::new(&x.sin()).value();
+        hidden.realize().unwrap();
+        assert_mentions(&hidden, &["not computed"]);
+        hidden.cos()
+    });
+    let example = vector(&[1.0, 2.0], &device);
+    let quiet = exported(&Function(|x: &Tensor| x.sin().cos()), &example).unwrap();
+    assert_eq!(exported(&chatty, &example).unwrap(), quiet);
+    assert_eq!(device.stats().runs, 0);
+}
+
+#[test]
+fn state_may_have_the_names_of_the_input_and_the_output() {
+    #[derive(Module)]
+    struct Affine {
+        input: Param,
+        output: Param,
+    }
+    impl Layer for Affine {
+        fn forward(&self, x: &Tensor) -> Tensor {
+            x * self.input.value() + self.output.value()
+        }
+    }
+    let x = vector(&[1.0], &cpu());
+    let file = exported(&Affine { input: Param::new(&x), output: Param::new(&x) }, &x).unwrap();
+    assert_eq!([count(&file, "input_"), count(&file, "output_")], [2, 2]);
+}
+
+#[test]
 fn a_tied_weight_is_stored_once() {
     let device = cpu();
     let first = Linear::new(64, 64, &device).without_bias();

@@ -13,6 +13,9 @@ const LINE_WIDTH: usize = 75;
 /// Reads the tensor. `{:.2}` sets the digits after the point, which are at most 4 by default.
 impl Display for Tensor {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        if crate::trace::is_symbolic(self) {
+            return f.write_str("<not computed during an export>");
+        }
         let _scope = crate::context::untaped();
         let cut: Vec<_> =
             self.shape().iter().map(|&n| self.numel() > FULL_COUNT && n > 2 * EDGE).collect();

@@ -166,7 +166,9 @@ impl Tensor {
     /// comes again when it is used.
     #[doc(hidden)]
     pub fn start(&self) {
-        self.device().engine().start(&[self]);
+        if !crate::trace::is_symbolic(self) {
+            self.device().engine().start(&[self]);
+        }
     }
 
     /// Has the device's next run store this tensor, if it is still held then.
@@ -250,6 +252,9 @@ impl Tensor {
 /// Starts the pending work behind all `tensors`, as one plan for each device. It does not wait.
 pub fn realize(tensors: &[&Tensor]) -> Result<()> {
     let Some(first) = tensors.first() else { return Ok(()) };
+    if tensors.iter().any(|tensor| crate::trace::is_symbolic(tensor)) {
+        return Ok(());
+    }
     if tensors.iter().any(|tensor| tensor.device() != first.device()) {
         let (here, elsewhere): (Vec<_>, Vec<_>) =
             tensors.iter().partition(|x| x.device() == first.device());

@@ -194,12 +194,17 @@ pub(crate) fn note_node(result: &Tensor, inputs: &[&Tensor]) {
     });
 }
 
+/// Whether `x` depends on the input of a trace. That may be a stand-in too large to compute on.
+pub(crate) fn is_symbolic(x: &Tensor) -> bool {
+    context::current().tracing && with_log(|log| log.follows_input(x))
+}
+
 /// Notes that the caller's caller reads `x`.
 #[track_caller]
 pub(crate) fn note_read(x: &Tensor) {
-    if context::current().tracing && with_log(|log| log.follows_input(x)) {
-        let location = Location::caller();
-        let objection = format!("it reads a value that depends on its input at {location}");
+    if is_symbolic(x) {
+        let objection =
+            format!("it reads a value that depends on its input at {}", Location::caller());
         with_log(|log| log.object(objection));
     }
 }

@@ -27,9 +27,9 @@ pub fn save_weights(module: &(impl Module + ?Sized), path: impl AsRef<Path>) -> 
 
 /// Sets the parameters and buffers of `module` from a file. After an error none has changed.
 ///
-/// The file must hold exactly the module's tensors, and an error lists those that are missing, extra
-/// or misshapen. A tied weight needs only one of its names, and PyTorch's `num_batches_tracked` is
-/// ignored. To skip or rename entries, use [`read_weights`].
+/// The file must hold exactly the module's tensors, and an error lists those that are missing,
+/// extra or misshapen. A tied weight needs only one of its names, and PyTorch's
+/// `num_batches_tracked` is ignored. To skip or rename entries, use [`read_weights`].
 pub fn load_weights(mut module: &(impl Module + ?Sized), path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();
     let file = TensorFile::open(path)?;

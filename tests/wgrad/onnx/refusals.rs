@@ -30,6 +30,16 @@ fn the_example_is_never_baked_in() {
 }
 
 #[test]
+fn the_gradient_of_a_convolution_s_weight_does_not_pass_for_a_convolution() {
+    let error = refusal(|x| {
+        let weight = Tensor::ones([1, 1, 2, 1], x.device()).requires_grad();
+        let y = x.reshape([-1, 1, 3, 1]).conv2d(&weight, ConvOptions::default());
+        grad(&y.sum(..), &[&weight]).remove(0)
+    });
+    assert_mentions(error, &["no operator for the gradient of conv2d", &here(3)]);
+}
+
+#[test]
 fn a_write_is_refused() {
     let device = cpu();
     let calls = Buffer::new(&Tensor::zeros([], &device));

@@ -26,8 +26,8 @@ const IR_VERSION: i64 = 8;
 /// Writes `model`, in evaluation mode, as an ONNX file that runs at any batch size.
 ///
 /// `example` gives the input's type and shape, and its first axis is the batch. The file's input is
-/// called `input` and its output `output`. The model's modes are restored afterwards, and an earlier
-/// file is replaced whole or not at all.
+/// called `input` and its output `output`. The model's modes are restored afterwards, and an
+/// earlier file is replaced whole or not at all.
 ///
 /// It is an error, with the line, if the model draws random numbers, runs a `Kernel`, writes its
 /// state, reads a value that depends on its input, or does other things at other batch sizes.
