@@ -257,6 +257,12 @@ fn images() {
         x.conv_transpose2d(&weights([4, 1, 2, 3], x), conv().groups(2).dilation(2))
             + weights([2], x).reshape([2, 1, 1])
     });
+    case("dilated_transposed", |x| {
+        x.conv_transpose2d(
+            &weights([4, 1, 2, 2], x),
+            conv().dilation(4).stride([1, 2]).output_padding(3),
+        )
+    });
     case("max_pool", |x| x.max_pool2d(2));
     case("avg_pool", |x| x.avg_pool2d(pool(3, 2).padding(1)));
     case("adaptive", |x| {

@@ -158,9 +158,9 @@ impl Graph {
         self.evaluated(DataType::Int64, &[lines.len()], lines)
     }
 
-    pub fn axes(&mut self, axes: &[usize]) -> String {
-        let axes: Vec<_> = axes.iter().map(|&axis| axis as f64).collect();
-        self.literal(DataType::Int64, &[axes.len()], &axes)
+    /// A vector of axes, or of sizes that do not follow the batch size.
+    pub fn fixed_sizes(&mut self, sizes: &[usize]) -> String {
+        self.sizes(&sizes.iter().map(|&size| Line::fixed(size as f64)).collect::<Vec<_>>())
     }
 
     /// `value`, broadcast to the shape of `like`.

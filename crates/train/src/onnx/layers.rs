@@ -137,7 +137,7 @@ impl Graph {
             ints("dilations", &dilation),
             int("group", groups),
         ];
-        let inputs = self.with_bias(op, bias);
+        let mut inputs = self.with_bias(op, bias);
         if op.action == Action::Named("conv2d") {
             return Ok(self.node("Conv", inputs, attributes));
         }
@@ -148,7 +148,14 @@ impl Graph {
                 step.shape()[axis + 2] + 2 * padding[axis] - last_start - reach
             })
         };
-        attributes.push(ints("output_padding", &[added(0)?, added(1)?]));
+        let added = [added(0)?, added(1)?];
+        attributes.push(ints("output_padding", &[0, 1].map(|axis| added[axis] % stride[axis])));
+        // ONNX Runtime adds less than a stride. Each zero after the input adds a whole one.
+        let [rows, columns] = [0, 1].map(|axis| added[axis] / stride[axis]);
+        if rows + columns > 0 {
+            let widths = self.fixed_sizes(&[0, 0, 0, 0, 0, 0, rows, columns]);
+            inputs[0] = self.node("Pad", [inputs[0].clone(), widths], []);
+        }
         Ok(self.node("ConvTranspose", inputs, attributes))
     }
 

@@ -198,7 +198,7 @@ impl Graph {
         let mut value = self.widened(op.input(0));
         // To ONNX, no axes would mean all.
         if !axes.is_empty() {
-            let inputs = [value, self.axes(&axes)];
+            let inputs = [value, self.fixed_sizes(&axes)];
             value = self.node(op_type, inputs, [int("keepdims", usize::from(keepdims))]);
         }
         if !is_reduced(keepdims) {
@@ -214,7 +214,7 @@ impl Graph {
         }
         let backward = self.sizes(&vec![Line::fixed(-1); axes.len()]);
         let past_the_start = self.sizes(&vec![Line::fixed(i64::MIN as f64); axes.len()]);
-        let inputs = [x, backward.clone(), past_the_start, self.axes(&axes), backward];
+        let inputs = [x, backward.clone(), past_the_start, self.fixed_sizes(&axes), backward];
         self.node("Slice", inputs, [])
     }
 
@@ -226,8 +226,8 @@ impl Graph {
             self.value(op.input(0)),
             self.sizes(&[start]),
             self.sizes(&[end]),
-            self.axes(&[axis]),
-            self.axes(&[stride]),
+            self.fixed_sizes(&[axis]),
+            self.fixed_sizes(&[stride]),
         ];
         Ok(self.node("Slice", inputs, []))
     }
