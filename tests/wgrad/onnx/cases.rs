@@ -1,5 +1,7 @@
 //! Every family of operations exports. `tests/interop/onnx_runtime.py` runs the files.
 
+mod models;
+
 use super::*;
 
 const EXAMPLE_BATCH: usize = 4;
@@ -65,23 +67,6 @@ fn attend(x: &Tensor, options: AttentionOptions) -> Tensor {
 fn slope(x: &Tensor, function: impl Fn(&Tensor) -> Tensor) -> Tensor {
     let x = x.requires_grad();
     grad(&function(&x).square().sum(..), &[&x]).remove(0)
-}
-
-#[test]
-fn models() {
-    let device = cpu();
-    for name in ["mlp-dropout", "lenet", "resnet9"] {
-        let (spec, shape) = workload(name);
-        let model = spec.build(&shape, &device).unwrap();
-        scramble_norms(&model, &device);
-        export(&format!("models.{name}"), &model, |batch| normal(&shape)(batch, &device));
-    }
-    let model = Sequential::new()
-        .append(Function(|x: &Tensor| (x.float() / 255 - 0.5) * 3))
-        .append(Linear::new(6, 6, &device))
-        .append(BatchNorm1d::new(6, &device).eps(0.1));
-    scramble_norms(&model, &device);
-    export("models.bytes", &model, |batch| (digits(batch, &device) * 25).cast(DType::U8));
 }
 
 #[test]
