@@ -94,7 +94,7 @@ fn every_mixed_precision_variant_agrees_with_the_reference() {
 #[test]
 fn winograd_and_depthwise_convolutions_agree_with_the_direct_one() {
     let gpu = gpu_backend(Options {
-        winograd: Some(WinogradFrom { channels: 0, products: 0 }),
+        winograd: Some(WinogradFrom { channels: 0, products: 0, fused: false }),
         ..Default::default()
     });
     for device in gpu.map(checked).into_iter().chain([cpu()]) {

@@ -8,6 +8,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::error::Result;
 use crate::generator::Generator;
+use crate::plan::Limits;
 use crate::runtime::backend::Backend;
 use crate::runtime::engine::Engine;
 use crate::runtime::pending::Watchlist;
@@ -17,7 +18,7 @@ use crate::tensor::Tensor;
 struct Shared {
     name: String,
     description: String,
-    mixed_precision: bool,
+    limits: Limits,
     clock: AtomicU64,
     generator: Mutex<Generator>,
     watchlist: Mutex<Watchlist>,
@@ -36,7 +37,7 @@ pub fn open(backend: Box<dyn Backend>) -> Device {
     Device(Arc::new(Shared {
         name: backend.name(),
         description: backend.description(),
-        mixed_precision: backend.limits().mixed_precision,
+        limits: backend.limits(),
         clock: AtomicU64::new(0),
         generator: Mutex::new(Generator::new(0)),
         watchlist: Mutex::default(),
@@ -77,13 +78,14 @@ impl Device {
     /// computes in f32, and says so once on standard error.
     pub fn autocast<T>(&self, f: impl FnOnce() -> T) -> T {
         static FELL_BACK: std::sync::Once = std::sync::Once::new();
-        if !self.0.mixed_precision {
+        if !self.0.limits.mixed_precision {
             FELL_BACK.call_once(|| {
                 eprintln!("wgrad: {self:?} has no f16 matrices, so mixed precision computes in f32")
             });
         }
-        let _scope =
-            crate::context::enter(|context| context.mixed_precision = self.0.mixed_precision);
+        let _scope = crate::context::enter(|context| {
+            context.mixed_precision = self.0.limits.mixed_precision
+        });
         f()
     }
 
@@ -119,6 +121,10 @@ impl Device {
         self.engine().profile = Some(Profile::start());
         let result = f();
         (result, self.engine().profile.take().unwrap_or_else(Profile::start))
+    }
+
+    pub(crate) fn lanes(&self) -> usize {
+        self.0.limits.lanes
     }
 
     pub(crate) fn engine(&self) -> MutexGuard<'_, Engine> {

@@ -213,8 +213,11 @@ fn winograd_threshold(adapter: &Adapter, units: usize) -> Option<WinogradFrom> {
     let has_stacked_memory =
         ["H100", "H200", "A100"].iter().any(|name| adapter.name.contains(name));
     let channels = if has_stacked_memory { 31 } else { 110 };
-    (adapter.kind != AdapterKind::Software)
-        .then_some(WinogradFrom { channels, products: units << 23 })
+    (adapter.kind != AdapterKind::Software).then_some(WinogradFrom {
+        channels,
+        products: units << 23,
+        fused: false,
+    })
 }
 
 impl Backend for Gpu {
@@ -229,6 +232,7 @@ impl Backend for Gpu {
     fn limits(&self) -> Limits {
         let Hardware { bindings, words, buffer_bytes, matrices, .. } = self.hardware;
         Limits {
+            lanes: 0,
             bindings,
             words,
             buffer_bytes,

@@ -37,25 +37,30 @@ impl Tape {
         is_target: impl Fn(&Tensor) -> bool,
         is_past: impl Fn(&Tensor) -> bool,
     ) -> Self {
+        let caller = Location::caller();
         let mut links: Vec<Link> = Vec::with_capacity(32);
         let mut numbers: FxHashMap<_, Option<usize>> =
             FxHashMap::with_capacity_and_hasher(64, Default::default());
-        let mut stack: Vec<(Tensor, Option<Inputs>)> = Vec::with_capacity(32);
-        stack.push((result.clone(), None));
-        while let Some((tensor, inputs)) = stack.pop() {
-            let Some(inputs) = inputs else {
-                if numbers.contains_key(&tensor.address()) {
-                    continue;
-                }
-                let is_end = tensor.0.leaf.is_some() || is_past(&tensor);
-                let inputs = if is_end { Inputs::new() } else { taped_inputs(&tensor) };
-                let relevant =
-                    |input: &&Tensor| input.is_taped() || input.0.freed_at.get().is_some();
-                let next: Inputs = inputs.iter().filter(relevant).cloned().collect();
-                stack.push((tensor, Some(inputs)));
-                stack.extend(next.into_iter().map(|input| (input, None)));
-                continue;
+        let enter = |tensor: Tensor| {
+            let is_end = tensor.0.leaf.is_some() || is_past(&tensor);
+            let inputs = if is_end { Inputs::new() } else { taped_inputs(&tensor, caller) };
+            let unseen = inputs.len();
+            (tensor, inputs, unseen)
+        };
+        let mut stack = Vec::with_capacity(32);
+        stack.push(enter(result.clone()));
+        while let Some((_, inputs, unseen)) = stack.last_mut() {
+            let is_new = |input: &Tensor| {
+                (input.is_taped() || input.0.freed_at.get().is_some())
+                    && !numbers.contains_key(&input.address())
             };
+            if let Some(next) = inputs[..*unseen].iter().rposition(is_new) {
+                *unseen = next;
+                let input = inputs[next].clone();
+                stack.push(enter(input));
+                continue;
+            }
+            let (tensor, inputs, _) = stack.pop().expect("it was just looked at");
             let sources: SmallVec<_> =
                 inputs.iter().map(|x| numbers.get(&x.address()).copied().flatten()).collect();
             let is_target = is_target(&tensor);
@@ -122,15 +127,13 @@ impl Tape {
     }
 }
 
-#[track_caller]
-fn taped_inputs(tensor: &Tensor) -> Inputs {
+fn taped_inputs(tensor: &Tensor, caller: &Location) -> Inputs {
     let inputs = tensor.0.inputs.lock();
     if let Some(freed_at) = tensor.0.freed_at.get() {
         panic!(
             "the gradient asked for at {} needs the tape behind {}, which the `backward` at {freed_at} freed: \
              compute the value again, `detach` it, or use `grad`, which keeps the tape",
-            Location::caller(),
-            tensor.0.origin
+            caller, tensor.0.origin
         );
     }
     if tensor.is_taped() { inputs.clone() } else { Inputs::new() }

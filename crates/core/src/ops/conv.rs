@@ -1,13 +1,13 @@
 //! Convolution in its three forms, which differentiate into each other. All run channels-last.
 
-use super::matmul::product;
+use super::widen;
 use super::winograd::Winograd;
 use crate::context;
 use crate::dtype::Kind;
 use crate::node::Record;
 use crate::operation::{Backward, Call, Lowering, Operation, Reads};
 use crate::plan::builder::{Array, Builder};
-use crate::plan::{Operand, Patches};
+use crate::plan::{Operand, Patches, Product};
 use crate::shape::Pair;
 use crate::tensor::Tensor;
 
@@ -18,11 +18,11 @@ pub(super) const FROM_CHANNELS_LAST: [usize; 4] = [0, 3, 1, 2];
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct ConvOptions {
-    stride: [usize; 2],
+    pub(super) stride: [usize; 2],
     /// Negative only inside an input gradient.
     padding: [i64; 2],
-    dilation: [usize; 2],
-    groups: usize,
+    pub(super) dilation: [usize; 2],
+    pub(super) groups: usize,
     output_padding: [usize; 2],
     mixed_precision: usize,
 }
@@ -66,7 +66,7 @@ impl ConvOptions {
         Self { output_padding: output_padding.pair(), ..self }
     }
 
-    fn from_settings(s: &[usize]) -> Self {
+    pub(super) fn from_settings(s: &[usize]) -> Self {
         let (stride, padding, dilation) = ([s[0], s[1]], [s[2] as i64, s[3] as i64], [s[4], s[5]]);
         Self {
             stride,
@@ -79,7 +79,12 @@ impl ConvOptions {
     }
 
     #[track_caller]
-    fn record(self, form: &'static Operation, shape: &[usize], inputs: [&Tensor; 2]) -> Tensor {
+    pub(super) fn record(
+        self,
+        form: &'static Operation,
+        shape: &[usize],
+        inputs: [&Tensor; 2],
+    ) -> Tensor {
         let pairs = [
             self.stride,
             self.padding.map(|width| width as usize),
@@ -87,9 +92,16 @@ impl ConvOptions {
             [self.groups, self.mixed_precision],
         ];
         let is_depthwise = self.groups > 1 && self.groups == inputs[0].shape()[1];
+        let widens = |weight, result| widen::factor(self, weight, result, inputs[0].device()) > 1;
+        let [is_forward, is_weight_gradient] =
+            [&FORWARD, &WEIGHT_GRADIENT].map(|known| std::ptr::eq(form, known));
         let form = match form {
-            _ if is_depthwise && std::ptr::eq(form, &FORWARD) => &DEPTHWISE,
-            _ if is_depthwise && std::ptr::eq(form, &WEIGHT_GRADIENT) => &DEPTHWISE_WEIGHT_GRADIENT,
+            _ if is_forward && is_depthwise => &DEPTHWISE,
+            _ if is_forward && widens(inputs[1].shape(), shape) => &widen::WIDE_FORWARD,
+            _ if is_weight_gradient && is_depthwise => &DEPTHWISE_WEIGHT_GRADIENT,
+            _ if is_weight_gradient && widens(shape, inputs[1].shape()) => {
+                &widen::WIDE_WEIGHT_GRADIENT
+            }
             _ => form,
         };
         Record::new(form, shape).settings(pairs.into_iter().flatten()).of(&inputs)
@@ -103,6 +115,10 @@ impl ConvOptions {
     fn winograd(&self, builder: &Builder, weight: &[usize], result: &[usize]) -> Option<Winograd> {
         let is_plain = *self == Self { padding: self.padding, ..Self::default() };
         is_plain.then(|| Winograd::choose(builder, weight, result, self.padding)).flatten()
+    }
+
+    fn product(&self, operands: [Operand; 2], winograd: Option<Winograd>) -> Product {
+        Product { tiled: winograd.is_some(), ..Product::new(operands, self.mixed_precision == 1) }
     }
 
     /// The `[images, height, width, kernel height, kernel width, channels, 1]` windows of `x`.
@@ -163,13 +179,14 @@ impl ConvOptions {
 }
 
 /// Of `[input, weight]`.
-static FORWARD: Operation = Operation::primitive("conv2d", |builder, step| {
+pub(super) static FORWARD: Operation = Operation::primitive("conv2d", |builder, step| {
     let (options, [x, weight]) =
         (ConvOptions::from_settings(step.settings), [&step.inputs[0], &step.inputs[1]]);
     if x.shape.contains(&0) {
         return builder.zeros(step.shape, Kind::Float);
     }
-    if let Some(winograd) = options.winograd(builder, &weight.shape, step.shape) {
+    let winograd = options.winograd(builder, &weight.shape, step.shape);
+    if let Some(winograd) = winograd.as_ref().filter(|winograd| !winograd.fused) {
         return winograd.forward(builder, x, weight, step.shape);
     }
     let &[images, channels, height, width] = step.shape else {
@@ -183,7 +200,7 @@ static FORWARD: Operation = Operation::primitive("conv2d", |builder, step| {
         |_, filters| filters.clone(),
     );
     let grouped = [options.groups, images, height * width, channels / options.groups];
-    let result = product(builder, [patches, filters], options.mixed_precision, &grouped);
+    let result = builder.product(options.product([patches, filters], winograd), &grouped);
     builder.permute(&result, &[1, 0, 3, 2]).reshape(step.shape)
 })
 .gradient(Reads::Inputs, |b, input| match input {
@@ -192,13 +209,14 @@ static FORWARD: Operation = Operation::primitive("conv2d", |builder, step| {
 });
 
 /// Of `[input, output gradient]`.
-static WEIGHT_GRADIENT: Operation = Operation::primitive("conv2d", |builder, step| {
+pub(super) static WEIGHT_GRADIENT: Operation = Operation::primitive("conv2d", |builder, step| {
     let (options, [x, grad]) =
         (ConvOptions::from_settings(step.settings), [&step.inputs[0], &step.inputs[1]]);
     if x.shape.contains(&0) {
         return builder.zeros(step.shape, Kind::Float);
     }
-    if let Some(winograd) = options.winograd(builder, step.shape, &grad.shape) {
+    let winograd = options.winograd(builder, step.shape, &grad.shape);
+    if let Some(winograd) = winograd.as_ref().filter(|winograd| !winograd.fused) {
         return winograd.weight_gradient(builder, x, grad, step.shape);
     }
     let patches = options.patches(builder, x, step.shape, &grad.shape, true);
@@ -208,10 +226,8 @@ static WEIGHT_GRADIENT: Operation = Operation::primitive("conv2d", |builder, ste
     let grad = builder.dense(&grad).reshape(&[pixels, options.groups, filters]);
     let grad = builder
         .operand(&grad, [filters, pixels], |builder, grad| builder.permute(grad, &[1, 2, 0]));
-    let result = product(
-        builder,
-        [grad, patches],
-        options.mixed_precision,
+    let result = builder.product(
+        options.product([grad, patches], winograd),
         &TO_CHANNELS_LAST.map(|axis| step.shape[axis]),
     );
     builder.permute(&result, &FROM_CHANNELS_LAST)
@@ -282,6 +298,16 @@ fn input_gradient(c: &Call) -> Tensor {
     let (groups, [rows, columns]) = (options.groups, options.stride);
     let mut plain = ConvOptions { stride: [1; 2], ..options };
     let mut taps = [weight.shape()[2], weight.shape()[3]];
+    let is_covered = c.shape[2] <= grad.size(2) * rows && c.shape[3] <= grad.size(3) * columns;
+    if taps == [1; 2] && options.padding == [0; 2] && rows * columns > 1 && is_covered {
+        // All positions but one would multiply zeros alone.
+        let shape = [c.shape[0], c.shape[1], grad.size(2), grad.size(3)];
+        let touched = plain.record(&INPUT_GRADIENT, &shape, [grad, &weight]);
+        let spaced = touched.permute(TO_CHANNELS_LAST).unsqueeze(2).unsqueeze(4);
+        let spaced = spaced.pad(&[[0, rows - 1], [0, 0], [0, columns - 1], [0, 0]], 0.0);
+        let spaced = spaced.reshape([shape[0], shape[2] * rows, shape[3] * columns, shape[1]]);
+        return cropped(&spaced.contiguous(), c.shape);
+    }
     for (axis, taps) in taps.iter_mut().enumerate() {
         let (stride, padding, reach) =
             (options.stride[axis] as i64, options.padding[axis], options.reach(axis, *taps));
@@ -314,7 +340,12 @@ fn input_gradient(c: &Call) -> Tensor {
         .permute([0, 5, 2, 6, 3, 1, 4]);
     let woven = woven.reshape([images, height * rows, width * columns, groups * ins]);
     let woven = if rows * columns > 1 { woven.contiguous() } else { woven };
-    woven.narrow(1, 0, c.shape[2]).narrow(2, 0, c.shape[3]).permute(FROM_CHANNELS_LAST)
+    cropped(&woven, c.shape)
+}
+
+/// The top left corner of channels-last `images`, as `shape`.
+fn cropped(images: &Tensor, shape: &[usize]) -> Tensor {
+    images.narrow(1, 0, shape[2]).narrow(2, 0, shape[3]).permute(FROM_CHANNELS_LAST)
 }
 
 impl Tensor {

@@ -4,22 +4,9 @@ use crate::context;
 use crate::dtype::Kind;
 use crate::node::Record;
 use crate::operation::{Operation, Reads};
-use crate::plan::builder::{Array, Builder};
-use crate::plan::{Operand, Primitive, Product};
+use crate::plan::Product;
 use crate::shape::{self, Shape};
 use crate::tensor::Tensor;
-
-/// Adds the product of two operands to the graph, as an array of `shape`.
-pub(super) fn product(
-    builder: &mut Builder,
-    [left, right]: [Operand; 2],
-    mixed_precision: usize,
-    shape: &[usize],
-) -> Array {
-    let sources = [left.source, right.source];
-    let product = Product { left, right, mixed_precision: mixed_precision == 1 };
-    builder.add(Primitive::Product(product.into()), &sources, shape, Kind::Float)
-}
 
 /// Settings: whether each input is transposed, and the precision. With the transposes inside, a
 /// weight's gradient comes out in the weight's own layout.
@@ -41,7 +28,7 @@ static MATMUL: Operation = Operation::primitive("matmul", |builder, step| {
             builder.broadcast(&x, &[batch, &matrix].concat())
         })
     });
-    product(builder, operands, step.settings[2], step.shape)
+    builder.product(Product::new(operands, step.settings[2] == 1), step.shape)
 })
 .gradient(Reads::Inputs, |b, input| {
     let ([left, right], g) = ([&b.inputs[0], &b.inputs[1]], b.grad);

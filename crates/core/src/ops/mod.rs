@@ -16,6 +16,7 @@ mod reduce;
 mod resample;
 mod sort;
 mod view;
+mod widen;
 mod winograd;
 
 pub use conv::ConvOptions;

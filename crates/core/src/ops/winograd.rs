@@ -1,17 +1,20 @@
 //! Large 3×3 convolutions by Winograd's method, where the backend asks for it.
 
 use super::conv::{FROM_CHANNELS_LAST, TO_CHANNELS_LAST};
-use super::matmul::product;
 use crate::dtype::Kind;
 use crate::plan::builder::{Array, Builder};
-use crate::plan::{Opaque, TILE_SIDE, TILE_STEP, TileRole, TileTransform};
+use crate::plan::{Opaque, Product, TILE_SIDE, TILE_STEP, TileRole, TileTransform};
 
 const ENTRIES: usize = TILE_SIDE * TILE_SIDE;
+/// Transforming the filters takes about as long as multiplying this many tiles.
+const FILTER_COST: usize = 20;
 
 /// The tiling of one plain 3×3 convolution.
 pub(super) struct Winograd {
     tiles: [usize; 2],
     padding: [i64; 2],
+    /// Whether it is left to the backend.
+    pub fused: bool,
 }
 
 impl Winograd {
@@ -32,7 +35,9 @@ impl Winograd {
             >= (from.channels * (ins + outs) * waste).max(from.products / 9);
         let fits = 4 * ENTRIES * (all_tiles * ins.max(outs)).max(ins * outs)
             <= builder.limits.buffer_bytes;
-        (pays && fits).then_some(Self { tiles, padding })
+        // In cache the transforms are cheap, and what counts is the arithmetic that is saved.
+        let saves = !from.fused || pixels >= TILE_SIDE * (all_tiles + FILTER_COST);
+        (pays && saves && fits).then_some(Self { tiles, padding, fused: from.fused })
     }
 
     fn transform(&self, role: TileRole, to_tiles: bool, shape: &[usize]) -> TileTransform {
@@ -75,10 +80,8 @@ impl Winograd {
                 builder.permute(x, &order)
             })
         });
-        let products = product(
-            builder,
-            operands,
-            0,
+        let products = builder.product(
+            Product::new(operands, false),
             &[ENTRIES, sides[0].shape[order[1]], sides[1].shape[order[1]]],
         );
         let transform = Opaque::Tiles(self.transform(role, false, shape));

@@ -4,7 +4,8 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{
-    Binary, Check, Id, Limits, Lines, Opaque, Operand, Pattern, Primitive, Scalar, Site, Value,
+    Binary, Check, Id, Limits, Lines, Opaque, Operand, Pattern, Primitive, Product, Scalar, Site,
+    Value,
 };
 use crate::dtype::Kind;
 use crate::operation::Word;
@@ -300,6 +301,11 @@ impl Builder {
             in_place(self, &arranged)
         });
         found.expect("a matrix that is stored densely has runs")
+    }
+
+    pub(crate) fn product(&mut self, product: Product, shape: &[usize]) -> Array {
+        let sources = [product.left.source, product.right.source];
+        self.add(Primitive::Product(product.into()), &sources, shape, Kind::Float)
     }
 
     pub(crate) fn opaque(

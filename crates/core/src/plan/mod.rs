@@ -45,8 +45,10 @@ pub struct Limits {
     pub buffer_bytes: usize,
     /// Whether products can take f16 inputs.
     pub mixed_precision: bool,
-    /// Where convolutions become [`Opaque::Tiles`] and batched products, if anywhere.
+    /// Where convolutions use Winograd's method, if anywhere.
     pub winograd: Option<WinogradFrom>,
+    /// The columns of a product that are computed as one vector, or 0 if it does not matter.
+    pub lanes: usize,
 }
 
 /// A buffer of a run.

@@ -11,9 +11,15 @@ pub struct Product {
     pub right: Operand,
     /// Whether the inputs may be rounded to f16.
     pub mixed_precision: bool,
+    /// Whether it is a plain 3×3 convolution that the backend may do by Winograd's method.
+    pub tiled: bool,
 }
 
 impl Product {
+    pub(crate) fn new([left, right]: [Operand; 2], mixed_precision: bool) -> Self {
+        Self { left, right, mixed_precision, tiled: false }
+    }
+
     /// Whether summing these `lines` of `source` is summing the left operand over the depth.
     pub fn sums_left_as(&self, source: Id, lines: Lines) -> bool {
         let Operand { batch, outer, inner, patches, .. } = &self.left;

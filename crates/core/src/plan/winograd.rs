@@ -16,7 +16,7 @@ pub enum TileRole {
 
 impl TileRole {
     /// The matrix for the points 0, ±1, ±2 and ∞. It has a column for each side pixel of a tile.
-    pub fn matrix(self) -> [&'static [f64]; TILE_SIDE] {
+    pub const fn matrix(self) -> [&'static [f64]; TILE_SIDE] {
         match self {
             Self::Input => [
                 &[4.0, 0.0, -5.0, 0.0, 1.0, 0.0],
@@ -77,4 +77,6 @@ pub struct WinogradFrom {
     pub channels: usize,
     /// The least multiply-adds of the direct method.
     pub products: usize,
+    /// Whether the backend transforms within a [`tiled`](super::Product::tiled) product instead.
+    pub fused: bool,
 }

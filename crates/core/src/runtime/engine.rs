@@ -1,5 +1,6 @@
 //! A device's mutable half. One thread at a time runs plans through it.
 
+use std::borrow::Cow;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
@@ -16,7 +17,7 @@ use super::{Profile, Stats};
 use crate::dtype::Kind;
 use crate::error::{Error, Origin, Result};
 use crate::node::{Node, Storage};
-use crate::plan::{Check, Limits, Plan};
+use crate::plan::{Check, Limits, Plan, Slot};
 use crate::state::call_off_write;
 use crate::tensor::Tensor;
 
@@ -212,20 +213,21 @@ impl Engine {
                 .or_insert(next);
         }
 
+        let given =
+            |slot: &Slot| walk.entries[slot.input?].tensor.0.storage.get()?.allocation.as_ref();
         let mut take = |bytes| {
-            self.pool.take(&mut *self.backend, bytes, self.limits.buffer_bytes).map(Arc::new)
+            let taken = self.pool.take(&mut *self.backend, bytes, self.limits.buffer_bytes);
+            taken.map(|allocation| Cow::Owned(Arc::new(allocation)))
         };
         let mut allocations = Vec::with_capacity(plan.slots.len() + 1);
         for slot in &plan.slots {
-            let given = slot
-                .input
-                .and_then(|input| walk.entries[input].tensor.0.storage.get()?.allocation.clone());
-            allocations.push(given.map_or_else(|| take(slot.bytes), Ok)?);
+            allocations
+                .push(given(slot).map_or_else(|| take(slot.bytes), |own| Ok(Cow::Borrowed(own)))?);
         }
         if scratch_bytes > 0 {
             allocations.push(take(scratch_bytes)?);
         }
-        let buffers: Vec<&Memory> =
+        let buffers: SmallVec<[&Memory; 64]> =
             allocations.iter().map(|allocation| allocation.memory()).collect();
         let origin = |number: usize| walk.entries[number].tensor.0.origin;
         let kernels = 0..plan.kernels.len();
@@ -244,7 +246,8 @@ impl Engine {
 
         for output in &plan.outputs {
             let tensor = &walk.entries[output.node].tensor;
-            let allocation = output.value.map(|value| allocations[plan.slot_of[value]].clone());
+            let allocation =
+                output.value.map(|value| Arc::clone(&allocations[plan.slot_of[value]]));
             let kind =
                 output.value.map_or(Kind::of(tensor.dtype()), |value| plan.values[value].kind);
             let new_slot = output

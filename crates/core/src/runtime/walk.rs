@@ -65,10 +65,11 @@ impl Walk {
     pub fn add(&mut self, root: &Tensor) {
         self.visit(root);
         while let Some((tensor, first_input)) = self.stack.pop() {
-            let (inputs, depth) = (tensor.0.inputs.lock(), self.stack.len());
+            // SAFETY: a pending node's inputs change only under its engine's lock, which a walk
+            // holds. The node's own lock would be a twentieth of a small step.
+            let (inputs, depth) = (unsafe { &*tensor.0.inputs.data_ptr() }, self.stack.len());
             let mut rest = inputs[self.finished.len() - first_input..].iter();
             let is_complete = rest.all(|input| self.visit(input));
-            drop(inputs);
             if is_complete {
                 self.finish(tensor, first_input)
             } else {

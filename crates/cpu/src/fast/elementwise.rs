@@ -24,6 +24,12 @@ pub(super) enum Operation {
     Select,
     /// `a * b + c`.
     MulAdd,
+    /// `a * b + c * d`.
+    Blend,
+    /// `a * b + c * c * d`.
+    BlendSquare,
+    /// `a / (sqrt(b) + c)`.
+    OverRoot,
     /// `c - a * b`.
     MulSubFrom,
     /// `if a OP b { c } else { d }`.
@@ -34,11 +40,11 @@ pub(super) enum Operation {
 unsafe fn each<S: Simd, const N: usize>(
     simd: S,
     out: *mut f32,
-    sources: &[Source; 4],
+    sources: impl Fn(usize) -> Source,
     count: usize,
     f: impl Fn([Floats<S>; N]) -> Floats<S>,
 ) {
-    let mut sources: [Source; N] = std::array::from_fn(|i| sources[i]);
+    let mut sources: [Source; N] = std::array::from_fn(sources);
     let (turn, mut done) = (UNROLL * lanes::<S>(), 0);
     while done < count {
         // SAFETY: by the promise of `apply`'s caller.
@@ -108,7 +114,7 @@ pub(super) unsafe fn apply<S: Simd>(
     simd: S,
     operation: Operation,
     out: *mut f32,
-    sources: &[Source; 4],
+    sources: impl Fn(usize) -> Source,
     count: usize,
 ) {
     use {Binary as B, Operation as O, Unary as U};
@@ -174,6 +180,9 @@ pub(super) unsafe fn apply<S: Simd>(
         O::Binary(B::Mix, _) => each!(|a, b| hash::<S>(a.to_bits() ^ b.to_bits())),
         O::Select => each!(|condition, yes, no| int::<S>(condition).simd_eq(0).select(no, yes)),
         O::MulAdd => each!(|a, b, c| a.mul_add(b, c)),
+        O::Blend => each!(|a, b, c, d| a.mul_add(b, c * d)),
+        O::BlendSquare => each!(|a, b, c, d| a.mul_add(b, c * c * d)),
+        O::OverRoot => each!(|a, b, c| a / (b.sqrt() + c)),
         O::MulSubFrom => each!(|a, b, c| (-a).mul_add(b, c)),
         O::Choose(B::Lt, true) => each!(|a, b, yes, no| a.simd_lt(b).select(yes, no)),
         O::Choose(B::Le, true) => each!(|a, b, yes, no| a.simd_le(b).select(yes, no)),

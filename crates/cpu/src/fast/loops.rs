@@ -8,23 +8,33 @@ use fearless_simd::{Simd, dispatch};
 use smallvec::SmallVec;
 use wgrad_core::plan::{Kernel, Level, Lines, MAX_ROW_LENGTH, Plan};
 
+use super::block::{Block, Runs};
 use super::elementwise::{Fold, Source};
 use super::memory::{Arena, SLACK};
-use super::routine::{Block, Machine};
+use super::product::Tables;
+use super::routine::Machine;
 use super::simd::fill_over;
 use super::steps::Routine;
 use super::{Context, Runnable};
 
 /// Elements that go through a routine together: enough to hide its overhead, and few enough for
 /// all its registers to stay in the first-level cache.
-pub(super) const BLOCK: usize = 512;
+pub(super) const BLOCK: usize = 1024;
 /// The cycles of work that are handed to a thread at a time.
 const TASK_CYCLES: usize = 8000;
 /// The blocks that one task of a long reduction adds up.
 const CHUNK_BLOCKS: usize = 64;
 
+/// What a thread keeps from task to task, so that it allocates nothing.
+#[derive(Default)]
+pub(super) struct Workspace {
+    pub machine: Machine,
+    pub arena: Arena,
+    pub tables: Tables,
+}
+
 thread_local! {
-    pub(super) static WORKSPACE: RefCell<(Machine, Arena)> = RefCell::default();
+    pub(super) static WORKSPACE: RefCell<Workspace> = RefCell::default();
 }
 
 /// The `number`th piece of `0..total`.
@@ -34,11 +44,11 @@ pub(super) fn piece(number: usize, size: usize, total: usize) -> Range<usize> {
 
 /// Runs `$body` on all threads for each `$piece` below `$pieces`, which together take `$cycles`.
 macro_rules! in_parallel {
-    ($context:expr, $pieces:expr, $cycles:expr, |$simd:ident, $machine:pat_param, $arena:pat_param, $piece:ident| $body:expr) => {{
+    ($context:expr, $pieces:expr, $cycles:expr, |$simd:ident, $workspace:pat_param, $piece:ident| $body:expr) => {{
         let (pieces, cycles): (usize, usize) = ($pieces, $cycles);
         let per_task = $crate::fast::loops::pieces_per_task(pieces, cycles, $context.threads.count());
         $context.threads.each(pieces.div_ceil(per_task), cycles, &|task| {
-            $crate::fast::loops::WORKSPACE.with_borrow_mut(|($machine, $arena)| {
+            $crate::fast::loops::WORKSPACE.with_borrow_mut(|$workspace| {
                 dispatch!($context.level, $simd => for $piece in $crate::fast::loops::piece(task, per_task, pieces) { $body })
             })
         })
@@ -67,7 +77,7 @@ impl Runnable for Map {
             context,
             self.count.div_ceil(BLOCK),
             self.routine.cycles(self.count),
-            |simd, machine, _, block| {
+            |simd, Workspace { machine, .. }, block| {
                 // SAFETY: blocks do not overlap.
                 unsafe {
                     machine.run(
@@ -117,7 +127,7 @@ impl Runnable for Rows {
             context,
             outer.div_ceil(self.per_block),
             self.routine.cycles(outer * (length + 16)),
-            |simd, machine, _, block| {
+            |simd, Workspace { machine, .. }, block| {
                 let lines = piece(block, self.per_block, outer);
                 // SAFETY: blocks do not overlap.
                 unsafe {
@@ -126,8 +136,8 @@ impl Runnable for Rows {
                         &self.routine,
                         context,
                         &Block {
-                            elements: lines.start * length..lines.end * length,
-                            lines,
+                            elements: Runs::single(lines.start * length..lines.end * length),
+                            lines: Runs::single(lines),
                             given: &[],
                         },
                     )
@@ -223,7 +233,7 @@ impl Runnable for Columns {
             context,
             tasks,
             self.elements.cycles(self.lines.count() * self.lines.length),
-            |simd, machine, arena, task| {
+            |simd, Workspace { machine, arena, .. }, task| {
                 // SAFETY: by the caller's promise.
                 unsafe { self.add_up(simd, context, machine, arena, task) }
             }
@@ -256,34 +266,45 @@ pub(super) unsafe fn finish_partials(
     /// Parts are added in groups of this many, so that rounding does not pile up.
     const GROUP: usize = 64;
     let (cycles, room) = (routine.cycles(count) + folds.len() * parts * count / 4, BLOCK + SLACK);
-    in_parallel!(context, count.div_ceil(BLOCK), cycles, |simd, machine, arena, block| {
-        let (range, group) = (piece(block, BLOCK, count), arena.reserve((folds.len() + 1) * room));
-        let mut totals = SmallVec::<[*const f32; 4]>::new();
-        // SAFETY: scratch memory is only read, and blocks do not overlap.
-        unsafe {
-            for (number, fold) in folds.iter().enumerate() {
-                let (total, first) = (
-                    group.add((number + 1) * room),
-                    context.scratch().add(offset + number * parts * count + range.start),
-                );
-                for part in 0..parts {
-                    let sums = if part < GROUP { total } else { group };
-                    if part % GROUP == 0 {
-                        fill_over(simd, fold.identity(), sums, range.len());
-                    }
-                    fold.accumulate(
-                        simd,
-                        sums,
-                        Source { at: first.add(part * count), step: 1 },
-                        range.len(),
+    in_parallel!(
+        context,
+        count.div_ceil(BLOCK),
+        cycles,
+        |simd, Workspace { machine, arena, .. }, block| {
+            let (range, group) =
+                (piece(block, BLOCK, count), arena.reserve((folds.len() + 1) * room));
+            let mut totals = SmallVec::<[*const f32; 4]>::new();
+            // SAFETY: scratch memory is only read, and blocks do not overlap.
+            unsafe {
+                for (number, fold) in folds.iter().enumerate() {
+                    let (total, first) = (
+                        group.add((number + 1) * room),
+                        context.scratch().add(offset + number * parts * count + range.start),
                     );
-                    if part >= GROUP && (part % GROUP == GROUP - 1 || part + 1 == parts) {
-                        fold.accumulate(simd, total, Source { at: group, step: 1 }, range.len());
+                    for part in 0..parts {
+                        let sums = if part < GROUP { total } else { group };
+                        if part % GROUP == 0 {
+                            fill_over(simd, fold.identity(), sums, range.len());
+                        }
+                        fold.accumulate(
+                            simd,
+                            sums,
+                            Source { at: first.add(part * count), step: 1 },
+                            range.len(),
+                        );
+                        if part >= GROUP && (part % GROUP == GROUP - 1 || part + 1 == parts) {
+                            fold.accumulate(
+                                simd,
+                                total,
+                                Source { at: group, step: 1 },
+                                range.len(),
+                            );
+                        }
                     }
+                    totals.push(total);
                 }
-                totals.push(total);
+                machine.run(simd, routine, context, &Block::flat(range, &totals));
             }
-            machine.run(simd, routine, context, &Block::flat(range, &totals));
         }
-    });
+    );
 }

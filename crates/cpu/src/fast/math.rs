@@ -31,33 +31,45 @@ pub(super) fn min<S: Simd>(a: Floats<S>, b: Floats<S>) -> Floats<S> {
     (a.simd_lt(b) | a.is_nan()).select(a, b)
 }
 
+/// `n` and a small `r` such that `x = n ln 2 + r`.
+#[inline(always)]
+fn in_powers_of_two<S: Simd>(x: Floats<S>) -> (Floats<S>, Floats<S>) {
+    let twos = (x * LOG2_E).round_ties_even();
+    (twos, twos.mul_add(2.121_944_4e-4, twos.mul_add(-355.0 / 512.0, x)))
+}
+
+#[inline(always)]
+fn power_of_two<S: Simd>(exponent: Floats<S>) -> Floats<S> {
+    ((exponent.to_int::<S::i32s>() + 127) << 23).bitcast()
+}
+
+/// For `|x|` up to half of `ln 2`.
+#[inline(always)]
+fn small_expm1<S: Simd>(x: Floats<S>) -> Floats<S> {
+    x * horner::<S, 7>(
+        x,
+        [1.0, 1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0],
+    )
+}
+
 #[inline(always)]
 pub(super) fn exp<S: Simd>(x: Floats<S>) -> Floats<S> {
     // Results below the normal range become zero: many processors are slow on subnormals.
     let underflows = x.simd_lt(-87.336_55);
     let x =
         underflows.select(constant::<S>(x, 0.0), x.simd_gt(89.0).select(constant::<S>(x, 89.0), x));
-    let twos = (x * LOG2_E).round_ties_even();
-    let rest = twos.mul_add(2.121_944_4e-4, twos.mul_add(-355.0 / 512.0, x));
-    let series = horner::<S, 8>(
-        rest,
-        [1.0, 1.0, 1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0],
-    );
+    let (twos, rest) = in_powers_of_two::<S>(x);
+    let series = small_expm1::<S>(rest) + 1.0;
     // The largest power of two is out of range by itself, so the series takes part of it.
     let is_huge = twos.simd_gt(127.0);
     let (series, twos) =
         (is_huge.select(series + series, series), is_huge.select(twos - 1.0, twos));
-    let power: Floats<S> = ((twos.to_int::<S::i32s>() + 127) << 23).bitcast();
-    underflows.select(constant::<S>(x, 0.0), series * power)
+    underflows.select(constant::<S>(x, 0.0), series * power_of_two::<S>(twos))
 }
 
 #[inline(always)]
 pub(super) fn expm1<S: Simd>(x: Floats<S>) -> Floats<S> {
-    let series = x * horner::<S, 7>(
-        x,
-        [1.0, 1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0],
-    );
-    x.abs().simd_lt(0.35).select(series, exp::<S>(x) - 1.0)
+    x.abs().simd_lt(0.35).select(small_expm1::<S>(x), exp::<S>(x) - 1.0)
 }
 
 #[inline(always)]
@@ -115,10 +127,13 @@ fn near_sine<S: Simd>(x: Floats<S>, quarters: i32) -> Floats<S> {
 
 #[inline(always)]
 pub(super) fn tanh<S: Simd>(x: Floats<S>) -> Floats<S> {
-    let series =
-        x * horner::<S, 5>(x * x, [1.0, -1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0, 62.0 / 2835.0]);
-    let far = (constant::<S>(x, -2.0) / (exp::<S>(x.abs() * 2.0) + 1.0) + 1.0).copysign(x);
-    x.abs().simd_lt(0.25).select(series, far)
+    // With g = exp(2|x|) - 1, it is g / (g + 2), which loses nothing near zero.
+    let doubled = x.abs() * 2.0;
+    let (twos, rest) =
+        in_powers_of_two::<S>(doubled.simd_gt(20.0).select(constant::<S>(x, 20.0), doubled));
+    let power = power_of_two::<S>(twos);
+    let grown = power.mul_add(small_expm1::<S>(rest), power - 1.0);
+    (grown / (grown + 2.0)).copysign(x)
 }
 
 #[inline(always)]

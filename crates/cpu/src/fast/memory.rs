@@ -11,6 +11,11 @@ const HUGE_PAGE: usize = 2 << 20;
 /// From this size on, a buffer is worth rounding up to huge pages.
 const LARGE: usize = 640 << 10;
 
+/// Has its cache lines to itself, so that writing it does not disturb another thread.
+#[repr(align(64))]
+#[derive(Clone, Default)]
+pub(super) struct Padded<T>(pub T);
+
 /// The start of a buffer. Elements of every kind are moved as `f32` bit patterns.
 #[derive(Clone, Copy)]
 pub(super) struct Pointer(pub *mut f32);
@@ -78,13 +83,11 @@ pub(super) struct Arena(Option<Buffer>);
 
 impl Arena {
     /// Room for `length` elements. The contents survive unless it has to grow.
+    #[inline]
     pub fn reserve(&mut self, length: usize) -> *mut f32 {
-        let kept = self.0.take_if(|buffer| buffer.length >= length);
-        self.0
-            .insert(
-                kept.or_else(|| Buffer::new(length)).expect("no memory for a thread's workspace"),
-            )
-            .pointer()
-            .0
+        match &self.0 {
+            Some(buffer) if buffer.length >= length => buffer.start.0,
+            _ => self.0.insert(Buffer::new(length).expect("no memory for a workspace")).start.0,
+        }
     }
 }

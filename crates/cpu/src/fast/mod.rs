@@ -1,14 +1,19 @@
 //! The `cpu` device: fused programs over SIMD blocks, one product microkernel, and threads.
 
+mod block;
 mod elementwise;
+mod loads;
 mod loops;
 mod math;
 mod memory;
+mod merge;
 mod opaque;
 mod product;
 mod routine;
 mod simd;
 mod steps;
+mod stream;
+mod subnormal;
 mod threads;
 mod walker;
 
@@ -19,13 +24,15 @@ use std::time::{Duration, Instant};
 
 use fearless_simd::Level;
 use memory::{Buffer, Pointer};
+use simd::Registers;
 use threads::Threads;
 use wgrad_core::backend::{Backend, Compiled, Counters, Fault, Kind, Launch, Memory};
-use wgrad_core::plan::{Kernel, Limits, MAX_ELEMENTS, Opaque, Plan, Work};
+use wgrad_core::plan::{Code, Kernel, Limits, MAX_ELEMENTS, Opaque, Plan, WinogradFrom, Work};
 use wgrad_core::{Error, Result};
 
 pub(crate) const LIMITS: Limits = Limits {
     winograd: None,
+    lanes: 0,
     mixed_precision: false,
     bindings: 24,
     words: 64,
@@ -40,7 +47,8 @@ pub(crate) fn require_twins(plan: &Plan) -> Result<()> {
     })
 }
 
-/// What a kernel runs with.
+/// What a kernel runs with. All threads read it, so it keeps clear of what the caller writes.
+#[repr(align(64))]
 struct Context<'a> {
     level: Level,
     threads: &'static Threads,
@@ -71,11 +79,45 @@ trait Runnable: Send {
     unsafe fn run(&self, context: &Context);
 }
 
+/// A kernel whose writes a fault cancels. Without one it need not keep the old values.
+struct Guarded {
+    usual: Box<dyn Runnable>,
+    faulted: Box<dyn Runnable>,
+}
+
+impl Runnable for Guarded {
+    fn scratch_bytes(&self) -> usize {
+        self.usual.scratch_bytes()
+    }
+
+    unsafe fn run(&self, context: &Context) {
+        let form = if context.fault.load(Relaxed) == 0 { &self.usual } else { &self.faulted };
+        // SAFETY: by the caller's promise.
+        unsafe { form.run(context) }
+    }
+}
+
 fn prepare(plan: &Plan, kernel: &Kernel, level: Level) -> Box<dyn Runnable> {
+    if !kernel.reads_fault() {
+        return prepare_form(plan, kernel, level);
+    }
+    let mut usual = kernel.clone();
+    for store in &mut usual.stores {
+        if let Code::Select(condition, _, new) = kernel.program[store.register].code
+            && kernel.program[condition].code == Code::Faulted
+        {
+            store.register = new;
+        }
+    }
+    let [usual, faulted] = [&usual, kernel].map(|form| prepare_form(plan, form, level));
+    Box::new(Guarded { usual, faulted })
+}
+
+fn prepare_form(plan: &Plan, kernel: &Kernel, level: Level) -> Box<dyn Runnable> {
     match &kernel.work {
         Work::Map(count) => Box::new(loops::Map::new(plan, kernel, *count)),
         Work::Reduce(lines) => loops::reduction(plan, kernel, *lines),
-        Work::Product(matrices) => Box::new(product::Gemm::new(plan, kernel, matrices, level)),
+        Work::Product(matrices) => product::prepare(plan, kernel, matrices, Registers::of(level)),
         Work::Opaque(work, inputs) => {
             Box::new(opaque::Plain::new(plan, work, inputs, kernel.stores[0].value))
         }
@@ -141,7 +183,8 @@ impl Backend for Cpu {
     }
 
     fn limits(&self) -> Limits {
-        LIMITS
+        let winograd = Some(WinogradFrom { channels: 7, products: 1 << 22, fused: true });
+        Limits { winograd, lanes: Registers::of(self.level).lanes, ..LIMITS }
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<Box<Memory>> {

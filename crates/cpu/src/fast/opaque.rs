@@ -94,7 +94,9 @@ impl Runnable for Plain {
             std::slice::from_raw_parts_mut(context.buffers[slot].0.add(start), length)
         };
         match self.work {
-            Opaque::Tiles(_) => unreachable!("the CPU's limits do not ask for Winograd's method"),
+            Opaque::Tiles(_) => {
+                unreachable!("the CPU's limits ask for Winograd's method within products")
+            }
             Opaque::Custom(ref kernel) => kernel.run_twin(&inputs, output(0, count)),
             Opaque::Scan(lines) | Opaque::Sort(lines) | Opaque::Scatter { lines, .. } => {
                 let (size, per_task) =

@@ -1,47 +1,27 @@
 //! Runs a routine's steps on one block of elements.
 
-use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fearless_simd::prelude::*;
-use wgrad_core::plan::{Level, Scalar};
+use wgrad_core::plan::Scalar;
 
 use super::Context;
+use super::block::{Block, Runs};
 use super::elementwise::{self, Source};
-use super::memory::{Arena, SLACK};
-use super::simd::{LINE, copy_over, fill_over, lanes, load, prefetch, store};
+use super::loads::gather;
+use super::loops::BLOCK;
+use super::memory::{Arena, Padded, SLACK};
+use super::simd::{LINE, copy_over, fill_over, lanes, load};
 use super::steps::{Action, Routine, Step};
-use super::walker::Walker;
 
 /// One thread's registers.
 #[derive(Default)]
 pub(super) struct Machine {
     arena: Arena,
     /// Where each register's elements are for the current block.
-    sources: Vec<Source>,
+    sources: Vec<Padded<*const f32>>,
     /// The launch and routine whose hoisted steps have run.
     prepared: (u64, u64),
-}
-
-/// The part of a kernel that one call computes.
-pub(super) struct Block<'a> {
-    pub elements: Range<usize>,
-    pub lines: Range<usize>,
-    /// The product, or for each reduction its running sums or its totals.
-    pub given: &'a [*const f32],
-}
-
-impl<'a> Block<'a> {
-    /// For a routine of one level.
-    pub fn flat(range: Range<usize>, given: &'a [*const f32]) -> Self {
-        Self { elements: range.clone(), lines: range, given }
-    }
-
-    #[inline(always)]
-    fn at(&self, level: Level) -> (usize, usize) {
-        let range = if level == Level::Element { &self.elements } else { &self.lines };
-        (range.start, range.end - range.start)
-    }
 }
 
 impl Machine {
@@ -50,7 +30,7 @@ impl Machine {
     /// # Safety
     /// The context must be that of the routine's kernel, no other thread may have these elements,
     /// and each given array must be readable for [`SLACK`] elements past the block's.
-    #[inline(always)]
+    #[inline(never)]
     pub unsafe fn run<S: Simd>(
         &mut self,
         simd: S,
@@ -58,8 +38,47 @@ impl Machine {
         context: &Context,
         block: &Block,
     ) {
-        // SAFETY: by the caller's promise. Going through `vectorize` keeps one copy of this code.
-        unsafe { outlined(simd, self, routine, context, block) }
+        // SAFETY: by the caller's promise.
+        simd.vectorize(
+            #[inline(always)]
+            || unsafe { self.interpret(simd, routine, context, block) },
+        );
+    }
+
+    /// Runs a product's epilogue on these runs of its elements, whose sums lie without gaps at `sums`.
+    ///
+    /// # Safety
+    /// As for [`Self::run`].
+    #[inline(always)]
+    pub unsafe fn finish<S: Simd>(
+        &mut self,
+        simd: S,
+        epilogue: &Routine,
+        context: &Context,
+        runs: Runs,
+        sums: *const f32,
+    ) {
+        let together = (BLOCK / runs.length).max(1);
+        for run in (0..runs.count).step_by(together) {
+            for done in (0..runs.length).step_by(BLOCK) {
+                let elements = Runs {
+                    first: runs.first + run * runs.stride + done,
+                    length: BLOCK.min(runs.length - done),
+                    count: together.min(runs.count - run),
+                    ..runs
+                };
+                let given = [sums.wrapping_add(run * runs.length + done)];
+                // SAFETY: by the caller's promise.
+                unsafe {
+                    self.run(
+                        simd,
+                        epilogue,
+                        context,
+                        &Block { elements, lines: elements, given: &given },
+                    )
+                };
+            }
+        }
     }
 
     #[inline(always)]
@@ -71,316 +90,208 @@ impl Machine {
         block: &Block,
     ) {
         let cells = self.arena.reserve(routine.cells);
-        let stale = std::mem::replace(&mut self.prepared, (context.launch, routine.part))
-            != (context.launch, routine.part);
-        if stale {
-            self.sources.resize(routine.registers, Source { at: cells, step: 0 });
-        }
-        let hoisted = if stale { &routine.hoisted[..] } else { &[] };
-        // The first step would wait for memory and the others leave it idle, so each asks for its
-        // share of a later block.
-        let lines = block.elements.len() / LINE;
-        let (mut ahead, share) =
-            (block.elements.start + 2 * lines * LINE, lines.div_ceil(routine.steps.len().max(1)));
-        // SAFETY: each cell has room for its step's elements and a turn more, and the planner keeps
-        // every pattern within its buffer, which has that slack too.
+        let launch = (context.launch, routine.part);
+        // SAFETY: each cell has room for its step's elements and a turn more.
         unsafe {
-            for (number, step) in hoisted.iter().chain(&routine.steps).enumerate() {
-                let is_hoisted = number < hoisted.len();
-                let (first, count) =
-                    if is_hoisted { (0, step.hoisted_count) } else { block.at(step.level) };
-                if !is_hoisted {
-                    for &slot in &routine.streams {
-                        (0..share).for_each(|line| {
-                            prefetch(context.buffers[slot].0.wrapping_add(ahead + line * LINE))
-                        });
+            if std::mem::replace(&mut self.prepared, launch) != launch {
+                self.sources.resize(routine.registers, Padded(cells));
+                for step in &routine.hoisted {
+                    let (out, runs) = (cells.add(step.cell), Runs::single(0..step.hoisted_count));
+                    let source = match step.action {
+                        Action::Scalar(Scalar::Constant(word)) => uniform(simd, word, out),
+                        Action::Scalar(Scalar::Word(word)) => {
+                            uniform(simd, context.words[word], out)
+                        }
+                        _ => match execute(simd, self, step, context, block, out, &runs) {
+                            source if runs.length == 1 => {
+                                uniform(simd, (*source.at).to_bits(), out)
+                            }
+                            source => source,
+                        },
+                    };
+                    self.set(step.register, source);
+                }
+            }
+            // The first step would wait for memory and the others leave it idle, so each asks for
+            // its share of a later block.
+            let streams = if routine.prefetches { &routine.streams[..] } else { &[] };
+            let (mut ahead, mut share) = (block.elements.first + 2 * block.elements.length, 0);
+            if !streams.is_empty() {
+                share = block.elements.length.div_ceil(routine.steps.len().max(1) * LINE) * LINE;
+            }
+            for step in &routine.steps {
+                for stream in streams {
+                    stream.lines(context, ahead..ahead + share).prefetch();
+                }
+                ahead += share;
+                let (runs, mut out) = (block.at(step.level), cells.add(step.cell));
+                let source = match step.action {
+                    Action::Compute(operation) => {
+                        // A whole turn is written, so only whole turns may go straight to the output.
+                        if let Some(slot) = step.direct
+                            && runs.count == 1
+                            && runs.length.is_multiple_of(SLACK)
+                        {
+                            out = context.buffers[slot].0.add(runs.first);
+                        }
+                        let operand = |number: usize| self.get(step.operands[number]);
+                        elementwise::apply(simd, operation, out, operand, runs.total());
+                        Source { at: out, step: 1 }
                     }
-                    ahead += share * LINE;
-                }
-                // A whole turn is written, so only whole turns may go straight to the output.
-                let direct = step.direct.filter(|_| {
-                    count.is_multiple_of(SLACK) && matches!(step.action, Action::Compute(_))
-                });
-                let out =
-                    direct.map_or(cells.add(step.cell), |slot| context.buffers[slot].0.add(first));
-                let mut source = self.execute(simd, step, context, block, out, (first, count));
-                if is_hoisted && count == 1 {
-                    fill_over(simd, *source.at, out, SLACK);
-                    source = Source { at: out, step: 0 };
-                }
-                self.sources[step.register] = source;
+                    Action::Load(ref load) => {
+                        load.runs(simd, context, self.get(step.operands[0]), runs, out)
+                    }
+                    Action::Given(number) => Source { at: block.given[number], step: 1 },
+                    _ => execute(simd, self, step, context, block, out, runs),
+                };
+                self.set(step.register, source);
             }
-            // A result that still lies in a buffer is set aside, since another may overwrite it.
-            for output in &routine.outputs {
-                let ((first, count), source) =
-                    (block.at(output.level), &mut self.sources[output.register]);
-                let is_safe = (cells.cast_const()..cells.add(routine.cells).cast_const())
-                    .contains(&source.at);
-                let is_done = source.at == context.buffers[output.slot].0.add(first);
-                if source.step == 0 {
-                    fill_over(simd, *source.at, cells.add(output.cell), count);
-                    source.at = cells.add(output.cell);
-                } else if !is_safe && !is_done && routine.outputs.len() > 1 {
-                    source.at.copy_to(cells.add(output.cell), count);
-                    source.at = cells.add(output.cell);
-                }
-            }
-            for output in &routine.outputs {
-                let ((first, count), from) =
-                    (block.at(output.level), self.sources[output.register].at);
-                let to = context.buffers[output.slot].0.add(first);
-                if from != to && count.is_multiple_of(lanes::<S>()) {
-                    copy_over(simd, from, to, count);
-                } else if from != to {
-                    from.copy_to(to, count);
-                }
-            }
+            self.store(simd, routine, context, block, cells);
         }
     }
 
-    /// Returns where the step's result is: at `out`, or wherever it already lay.
+    /// A source is kept as one word, with its step in the lowest bit. Two words would be read back
+    /// as one vector, which waits until all earlier stores are done.
     #[inline(always)]
-    unsafe fn execute<S: Simd>(
-        &self,
+    fn set(&mut self, register: usize, source: Source) {
+        self.sources[register].0 = source.at.map_addr(|address| address | source.step);
+    }
+
+    #[inline(always)]
+    fn get(&self, register: usize) -> Source {
+        let word = self.sources[register].0;
+        Source { at: word.map_addr(|address| address & !1), step: word.addr() & 1 }
+    }
+
+    #[inline(always)]
+    unsafe fn store<S: Simd>(
+        &mut self,
         simd: S,
-        step: &Step,
+        routine: &Routine,
         context: &Context,
         block: &Block,
-        out: *mut f32,
-        (first, count): (usize, usize),
-    ) -> Source {
-        let operand = |number: usize| self.sources[step.operands[number]];
-        let (run_at, bits) =
-            (|at: *const f32| Source { at, step: 1 }, |at: *const f32| at.cast::<u32>());
-        // SAFETY: as in `interpret`.
+        cells: *mut f32,
+    ) {
+        // SAFETY: as in `interpret`. Exactly the block's elements are written to each output.
         unsafe {
-            match step.action {
-                Action::Compute(operation) => elementwise::apply(
-                    simd,
-                    operation,
-                    out,
-                    &[operand(0), operand(1), operand(2), operand(3)],
-                    count,
-                ),
-                Action::Scalar(Scalar::Constant(word)) => *out = f32::from_bits(word),
-                Action::Scalar(Scalar::Word(word)) => *out = f32::from_bits(context.words[word]),
-                Action::Faulted => *out = f32::from_bits((context.fault.load(Relaxed) != 0).into()),
-                Action::Given(number) => return run_at(block.given[number]),
-                Action::Cycle(period) => return run_at(operand(0).at.add(first % period)),
-                Action::Pick => return operand(if *bits(operand(0).at) != 0 { 1 } else { 2 }),
-                Action::Index(ref walker) => {
-                    indices(simd, walker, walker.start(context.words), out, first, count)
+            // A result that still lies in a buffer is set aside, since another may overwrite it.
+            for output in &routine.outputs {
+                let (runs, source) = (block.at(output.level), self.get(output.register));
+                let is_safe = (cells.cast_const()..cells.add(routine.cells)).contains(&source.at);
+                let is_done = source.at == context.buffers[output.slot].0.add(runs.first);
+                if source.step == 0 {
+                    fill_over(simd, *source.at, cells.add(output.cell), runs.total());
+                    self.set(output.register, Source { at: cells.add(output.cell), step: 1 });
+                } else if !is_safe && !is_done && routine.outputs.len() > 1 {
+                    source.at.copy_to(cells.add(output.cell), runs.total());
+                    self.set(output.register, Source { at: cells.add(output.cell), step: 1 });
                 }
-                Action::Load { slot, bytes: true, ref walker, .. } => {
-                    let (base, stride) = (
-                        context.buffers[slot].0.cast::<u8>().offset(walker.start(context.words)),
-                        walker.run.stride as isize,
-                    );
-                    walker.walk(
-                        first,
-                        count,
-                        #[inline(always)]
-                        |done, address, length| {
-                            (0..length).for_each(|i| {
-                                *out.add(done + i) = f32::from_bits(
-                                    (*base.offset(address + i as isize * stride)).into(),
-                                )
-                            });
-                        },
-                    );
-                }
-                // Reading past the block would race with the thread that overwrites the next.
-                Action::Load { slot, overwritten: true, .. } if !count.is_multiple_of(SLACK) => {
-                    context.buffers[slot].0.add(first).copy_to(out, count)
-                }
-                Action::Load { slot, ref walker, .. } => {
-                    return fetch(
-                        simd,
-                        walker,
-                        context.buffers[slot].0.offset(walker.start(context.words)),
-                        out,
-                        first,
-                        count,
-                    );
-                }
-                Action::Gather { slot, bytes, count: size } => {
-                    gather(simd, context.buffers[slot].0, bytes, size, operand(0), out, count)
-                }
-                Action::Trap(word, float) => {
-                    let (value, safe) = (operand(0), operand(1));
-                    for at in (0..count).step_by(lanes::<S>()) {
-                        let (a, b) = (
-                            load(simd, value.at.add(at * value.step)),
-                            load(simd, safe.at.add(at * safe.step)),
-                        );
-                        let unequal =
-                            if float { a.simd_ne(b) } else { a.to_bits().simd_ne(b.to_bits()) };
-                        let lane = unequal.to_bitmask().trailing_zeros() as usize;
-                        if lane < lanes::<S>().min(count - at) {
-                            let record =
-                                u64::from(context.words[word]) << 32 | u64::from(a[lane].to_bits());
-                            let _ = context.fault.compare_exchange(0, record, Relaxed, Relaxed);
-                        }
+            }
+            for output in &routine.outputs {
+                let (runs, mut from) = (block.at(output.level), self.get(output.register).at);
+                for run in runs.each() {
+                    let to = context.buffers[output.slot].0.add(run.start);
+                    if from != to && runs.length.is_multiple_of(lanes::<S>()) {
+                        copy_over(simd, from, to, runs.length);
+                    } else if from != to {
+                        from.copy_to(to, runs.length);
                     }
-                    return safe;
-                }
-                Action::Accumulate(fold, number) => {
-                    fold.accumulate(simd, block.given[number].cast_mut(), operand(0), count)
-                }
-                Action::FoldRows(fold) => {
-                    let (terms, length) = (operand(0), block.elements.len() / count);
-                    for row in 0..count {
-                        *out.add(row) = fold.total(
-                            simd,
-                            Source { at: terms.at.add(row * length * terms.step), ..terms },
-                            length,
-                        );
-                    }
-                }
-                Action::Spread if block.lines.len() == 1 => {
-                    fill_over(simd, *operand(0).at, out, SLACK);
-                    return Source { at: out, step: 0 };
-                }
-                Action::Spread => {
-                    let (totals, length) = (operand(0), count / block.lines.len());
-                    for row in 0..block.lines.len() {
-                        fill_over(
-                            simd,
-                            *totals.at.add(row * totals.step),
-                            out.add(row * length),
-                            length,
-                        );
-                    }
+                    from = from.add(runs.length);
                 }
             }
         }
-        run_at(out)
     }
 }
 
+/// # Safety
+/// A turn must be writable at `out`.
+#[inline(always)]
+unsafe fn uniform<S: Simd>(simd: S, word: u32, out: *mut f32) -> Source {
+    // SAFETY: by the caller's promise.
+    unsafe { fill_over(simd, f32::from_bits(word), out, SLACK) };
+    Source { at: out, step: 0 }
+}
+
+/// Any step, out of the way of the usual ones. Returns where its result is.
 #[inline(never)]
-unsafe fn outlined<S: Simd>(
+unsafe fn execute<S: Simd>(
     simd: S,
-    machine: &mut Machine,
-    routine: &Routine,
+    machine: &Machine,
+    step: &Step,
     context: &Context,
     block: &Block,
-) {
-    // SAFETY: by the promise of `Machine::run`'s caller.
+    out: *mut f32,
+    runs: &Runs,
+) -> Source {
+    // SAFETY: as in `Machine::interpret`.
     simd.vectorize(
         #[inline(always)]
-        || unsafe { machine.interpret(simd, routine, context, block) },
-    );
+        || unsafe { execute_inline(simd, machine, step, context, block, out, runs) },
+    )
 }
 
 #[inline(always)]
-unsafe fn fetch<S: Simd>(
+unsafe fn execute_inline<S: Simd>(
     simd: S,
-    walker: &Walker,
-    base: *const f32,
+    machine: &Machine,
+    step: &Step,
+    context: &Context,
+    block: &Block,
     out: *mut f32,
-    first: usize,
-    count: usize,
+    runs: &Runs,
 ) -> Source {
-    // SAFETY: as in `interpret`. Runs are written in order, so each repairs the last one's excess.
+    let (count, lines) = (runs.total(), block.lines.length);
+    // SAFETY: as in `Machine::interpret`.
     unsafe {
-        match (walker.run.stride as isize, walker.single_run(first, count)) {
-            (1, Some(address)) => return Source { at: base.offset(address), step: 1 },
-            (0, Some(address)) => {
-                fill_over(simd, *base.offset(address), out, SLACK);
-                return Source { at: out, step: 0 };
+        let operands = step.operands.map(|register| machine.get(register));
+        let first = operands[0];
+        match step.action {
+            Action::Compute(operation) => {
+                elementwise::apply(simd, operation, out, |number| operands[number], count)
             }
-            (1, _) => walker.walk(
-                first,
-                count,
-                #[inline(always)]
-                |done, address, length| {
-                    copy_over(simd, base.offset(address), out.add(done), length)
-                },
-            ),
-            (0, _) => walker.walk(
-                first,
-                count,
-                #[inline(always)]
-                |done, address, length| {
-                    fill_over(simd, *base.offset(address), out.add(done), length)
-                },
-            ),
-            (stride, _) => walker.walk(
-                first,
-                count,
-                #[inline(always)]
-                |done, address, length| {
-                    for i in 0..length {
-                        *out.add(done + i) =
-                            base.offset(address + i as isize * stride).read_volatile();
+            Action::Load(ref load) => return load.runs(simd, context, first, runs, out),
+            Action::Scalar(_) | Action::Given(_) => unreachable!("these are done in line"),
+            Action::Faulted => *out = f32::from_bits((context.fault.load(Relaxed) != 0).into()),
+            Action::Pick => return operands[if (*first.at).to_bits() != 0 { 1 } else { 2 }],
+            Action::Gather { slot, bytes, count: size } => {
+                gather(simd, context.buffers[slot].0, bytes, size, first, out, count)
+            }
+            Action::Trap(word, float) => {
+                let (value, safe) = (first, operands[1]);
+                for at in (0..count).step_by(lanes::<S>()) {
+                    let (a, b) = (
+                        load(simd, value.at.add(at * value.step)),
+                        load(simd, safe.at.add(at * safe.step)),
+                    );
+                    let unequal =
+                        if float { a.simd_ne(b) } else { a.to_bits().simd_ne(b.to_bits()) };
+                    let lane = unequal.to_bitmask().trailing_zeros() as usize;
+                    if lane < lanes::<S>().min(count - at) {
+                        let record =
+                            u64::from(context.words[word]) << 32 | u64::from(a[lane].to_bits());
+                        let _ = context.fault.compare_exchange(0, record, Relaxed, Relaxed);
                     }
-                },
-            ),
+                }
+                return safe;
+            }
+            Action::Accumulate(fold, number) => {
+                fold.accumulate(simd, block.given[number].cast_mut(), first, count)
+            }
+            Action::FoldRows(fold) => {
+                let length = block.elements.length / count;
+                for row in 0..count {
+                    let terms = Source { at: first.at.add(row * length * first.step), ..first };
+                    *out.add(row) = fold.total(simd, terms, length);
+                }
+            }
+            Action::Spread if lines == 1 => return uniform(simd, (*first.at).to_bits(), out),
+            Action::Spread => {
+                let length = count / lines;
+                for row in 0..lines {
+                    fill_over(simd, *first.at.add(row * first.step), out.add(row * length), length);
+                }
+            }
         }
     }
     Source { at: out, step: 1 }
-}
-
-#[inline(always)]
-unsafe fn indices<S: Simd>(
-    simd: S,
-    walker: &Walker,
-    start: isize,
-    out: *mut f32,
-    first: usize,
-    count: usize,
-) {
-    let stride = walker.run.stride as i32;
-    let (ramp, advance) = (
-        S::i32s::from_fn(simd, |lane| lane as i32) * stride,
-        stride.wrapping_mul(lanes::<S>() as i32),
-    );
-    walker.walk(
-        first,
-        count,
-        #[inline(always)]
-        |done, address, length| {
-            let mut vector = ramp + (start + address) as i32;
-            for at in (done..done + length).step_by(lanes::<S>()) {
-                // SAFETY: as in `fetch`.
-                unsafe { store::<S>(out.add(at), vector.bitcast()) };
-                vector += advance;
-            }
-        },
-    );
-}
-
-#[inline(always)]
-unsafe fn gather<S: Simd>(
-    simd: S,
-    base: *const f32,
-    bytes: bool,
-    size: usize,
-    addresses: Source,
-    out: *mut f32,
-    count: usize,
-) {
-    let ramp = S::u32s::from_fn(simd, |lane| lane as u32);
-    for at in (0..count).step_by(lanes::<S>()) {
-        // SAFETY: addresses are clamped to the buffer, and cells have room for a whole vector.
-        unsafe {
-            let vector =
-                load(simd, addresses.at.add(at * addresses.step)).to_bits().min(size as u32 - 1);
-            let (is_run, first) = (vector.simd_eq(ramp + vector[0]).all_true(), vector[0] as usize);
-            let words = match (bytes, is_run) {
-                (false, true) => load(simd, base.add(first)).to_bits(),
-                (true, true) => {
-                    S::u32s::from_fn(simd, |lane| (*base.cast::<u8>().add(first + lane)).into())
-                }
-                (false, false) => {
-                    S::u32s::from_fn(simd, |lane| (*base.add(vector[lane] as usize)).to_bits())
-                }
-                (true, false) => S::u32s::from_fn(simd, |lane| {
-                    (*base.cast::<u8>().add(vector[lane] as usize)).into()
-                }),
-            };
-            store::<S>(out.add(at), words.bitcast());
-        }
-    }
 }

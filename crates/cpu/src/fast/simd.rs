@@ -3,12 +3,30 @@
 //! Everything generic over `Simd` is inlined into its caller, to get the caller's target features.
 
 use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch};
 
 pub(super) type Floats<S> = <S as Simd>::f32s;
 
 #[inline(always)]
 pub(super) fn lanes<S: Simd>() -> usize {
     Floats::<S>::LEN
+}
+
+/// A processor's vector registers.
+#[derive(Clone, Copy)]
+pub(super) struct Registers {
+    pub lanes: usize,
+    pub count: usize,
+}
+
+impl Registers {
+    pub fn of(level: Level) -> Self {
+        fn lanes_of<S: Simd>(_: S) -> usize {
+            lanes::<S>()
+        }
+        let lanes = dispatch!(level, simd => lanes_of(simd));
+        Self { lanes, count: if lanes == 16 || cfg!(target_arch = "aarch64") { 32 } else { 16 } }
+    }
 }
 
 /// # Safety
@@ -25,6 +43,22 @@ pub(super) unsafe fn load<S: Simd>(simd: S, from: *const f32) -> Floats<S> {
 pub(super) unsafe fn store<S: Simd>(to: *mut f32, vector: Floats<S>) {
     // SAFETY: by the caller's promise.
     vector.store_slice(unsafe { std::slice::from_raw_parts_mut(to, lanes::<S>()) });
+}
+
+/// Writes no more than the first `count` lanes.
+///
+/// # Safety
+/// Those must be writable at `to`.
+#[inline(always)]
+pub(super) unsafe fn store_some<S: Simd>(to: *mut f32, vector: Floats<S>, count: usize) {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        if count >= lanes::<S>() {
+            store::<S>(to, vector)
+        } else {
+            to.copy_from_nonoverlapping(vector.as_slice().as_ptr(), count)
+        }
+    }
 }
 
 /// Copies `count` elements, which are at least one, and up to a vector more.
@@ -54,14 +88,45 @@ fn stay_a_loop() {
 /// The elements in a cache line.
 pub(super) const LINE: usize = 16;
 
-/// Asks for the cache line at any address, valid or not.
-#[inline(always)]
-pub(super) fn prefetch(_address: *const f32) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults, and every x86-64 processor has it.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast())
-    };
+/// Consecutive cache lines that will be needed soon. Their addresses need not be valid.
+#[derive(Clone, Copy)]
+pub(super) struct Ahead {
+    pub at: *const f32,
+    pub lines: u32,
+    /// Whether they will be written, so that other cores must give up their copies.
+    pub written: bool,
+}
+
+impl Ahead {
+    /// The most lines that are asked for at once without a stall.
+    const BURST: u32 = 8;
+
+    /// The same lines, in short bursts.
+    #[inline(always)]
+    pub fn bursts(self) -> impl Iterator<Item = Self> {
+        (0..self.lines.div_ceil(Self::BURST)).map(move |number| Self {
+            at: self.at.wrapping_add((number * Self::BURST) as usize * LINE),
+            lines: Self::BURST.min(self.lines - number * Self::BURST),
+            ..self
+        })
+    }
+
+    #[inline(always)]
+    pub fn prefetch(self) {
+        #[cfg(target_arch = "x86_64")]
+        for at in (0..self.lines as usize).map(|line| self.at.addr().wrapping_add(4 * LINE * line))
+        {
+            use std::arch::asm;
+            // SAFETY: a prefetch never faults, and an x86-64 processor that lacks one ignores it.
+            unsafe {
+                if self.written {
+                    asm!("prefetchw [{}]", in(reg) at, options(nomem, nostack, preserves_flags));
+                } else {
+                    asm!("prefetcht1 [{}]", in(reg) at, options(nomem, nostack, preserves_flags));
+                }
+            }
+        }
+    }
 }
 
 /// Writes `value` to `count` elements, and up to a vector more.

@@ -2,27 +2,20 @@
 //! packs the registers into few cells, so that they stay in the first-level cache.
 
 use wgrad_core::backend::Kind;
-use wgrad_core::plan::{Binary, Code, Kernel, Level, Plan, Register, Scalar};
+use wgrad_core::plan::{Binary, Code, Kernel, Level, Pattern, Plan, Register, Scalar, Work};
 
 use super::elementwise::{Fold, Operation};
+use super::loads::Load;
 use super::memory::SLACK;
+use super::merge::merged;
+use super::stream::Stream;
 use super::walker::Walker;
-
-const STREAM_BYTES: usize = 256 << 10;
 
 /// What a step does.
 pub(super) enum Action {
     Scalar(Scalar),
     Faulted,
-    Index(Walker),
-    Load {
-        slot: usize,
-        bytes: bool,
-        walker: Walker,
-        overwritten: bool,
-    },
-    /// A short pattern that repeats, such as a bias. Its load is hoisted, with one more block.
-    Cycle(usize),
+    Load(Load),
     Gather {
         slot: usize,
         bytes: bool,
@@ -69,8 +62,9 @@ pub(super) struct Routine {
     pub outputs: Vec<Output>,
     /// The folds of its [`Action::Accumulate`] steps.
     pub folds: Vec<Fold>,
-    /// The slots that it reads or writes at each element's own index.
-    pub streams: Vec<usize>,
+    pub streams: Vec<Stream>,
+    /// Whether it asks for its streams' lines itself.
+    pub prefetches: bool,
     pub registers: usize,
     pub cells: usize,
     /// Cycles for a hundred elements, roughly.
@@ -120,19 +114,20 @@ impl Routine {
         let mut given = 0..;
         let mut translate = |register: Register| -> (Action, Vec<Register>) {
             let code = &program[register].code;
+            if let Some((operation, operands)) = merged(program, register, &mergeable) {
+                return (Action::Compute(operation), operands);
+            }
             let action = match *code {
                 Code::Scalar(scalar) => Action::Scalar(scalar),
                 Code::Faulted => Action::Faulted,
-                Code::Index(ref pattern) => Action::Index(Walker::new(pattern)),
+                Code::Index(ref pattern) => Action::Load(Load::Index(Walker::new(pattern))),
                 Code::Load(source, ref pattern) => {
-                    let (slot, bytes) =
-                        (plan.slot_of[source], plan.values[source].kind == Kind::Byte);
-                    Action::Load {
-                        slot,
-                        bytes,
-                        walker: Walker::new(pattern),
-                        overwritten: written.contains(&slot),
-                    }
+                    let slot = plan.slot_of[source];
+                    Action::Load(match plan.values[source].kind {
+                        Kind::Byte => Load::Bytes(slot, Walker::new(pattern)),
+                        _ if !pattern.is_identity() => Load::Words(slot, Walker::new(pattern)),
+                        _ => Load::Aligned { slot, overwritten: written.contains(&slot) },
+                    })
                 }
                 Code::Gather(source, _) => Action::Gather {
                     slot: plan.slot_of[source],
@@ -151,34 +146,9 @@ impl Routine {
                 Code::Spread(_) => Action::Spread,
                 Code::Trap(word, ..) => Action::Trap(word, is_float(register)),
                 Code::Unary(op, x) => Action::Compute(Operation::Unary(op, is_float(x))),
-                Code::Binary(op, a, b) => match (op, mergeable(a), mergeable(b)) {
-                    (Binary::Add, Some(&Code::Binary(Binary::Mul, x, y)), _) if is_float(a) => {
-                        return (Action::Compute(Operation::MulAdd), vec![x, y, b]);
-                    }
-                    (Binary::Add | Binary::Sub, _, Some(&Code::Binary(Binary::Mul, x, y)))
-                        if is_float(a) =>
-                    {
-                        return (
-                            Action::Compute(if op == Binary::Add {
-                                Operation::MulAdd
-                            } else {
-                                Operation::MulSubFrom
-                            }),
-                            vec![x, y, a],
-                        );
-                    }
-                    _ => Action::Compute(Operation::Binary(op, is_float(a))),
-                },
+                Code::Binary(op, a, _) => Action::Compute(Operation::Binary(op, is_float(a))),
                 Code::Select(condition, ..) if uniform[condition] => Action::Pick,
-                Code::Select(condition, yes, no) => match mergeable(condition) {
-                    Some(&Code::Binary(op @ (Binary::Lt | Binary::Le | Binary::Eq), a, b)) => {
-                        return (
-                            Action::Compute(Operation::Choose(op, is_float(a))),
-                            vec![a, b, yes, no],
-                        );
-                    }
-                    _ => Action::Compute(Operation::Select),
-                },
+                Code::Select(..) => Action::Compute(Operation::Select),
             };
             (action, code.operands().to_vec())
         };
@@ -206,13 +176,13 @@ impl Routine {
             outputs: Vec::new(),
             folds: Vec::new(),
             streams: Vec::new(),
+            prefetches: !matches!(&kernel.work, Work::Product(product) if !product.tiled),
             registers: 2 * program.len(),
             cells: 0,
             cost: 0,
             part,
         };
-        let (mut cell_of, mut occupied, sources) =
-            (vec![0; program.len()], Vec::<(usize, usize)>::new(), kernel.sources());
+        let (mut cell_of, mut occupied) = (vec![0; program.len()], Vec::<(usize, usize)>::new());
         for (register, (action, operands)) in translated {
             let Some(dies_at) = last_use[register] else { continue };
             let (level, operands) = (
@@ -221,14 +191,14 @@ impl Routine {
             );
             let mut step =
                 Step { action, register, operands, level, cell: 0, hoisted_count: 1, direct: None };
-            if let Code::Load(_, pattern) = &program[register].code
+            if let Code::Load(_, pattern) | Code::Index(pattern) = &program[register].code
                 && let Some(outermost) =
                     pattern.dims.first().filter(|dim| dim.stride == 0 && !uniform[register])
                 && let period = pattern.count() / outermost.extent
-                && period <= 4 * block
+                && period <= 16 * block
                 && pattern.count() >= 4 * (period + block)
             {
-                let load = std::mem::replace(&mut step.action, Action::Cycle(period));
+                let load = std::mem::replace(&mut step.action, Action::Load(Load::Cycle(period)));
                 step.operands[0] = program.len() + register;
                 let cell = routine.claim(period + block);
                 routine.hoisted.push(Step {
@@ -253,10 +223,11 @@ impl Routine {
             routine.cost += step.cost();
             match (&step.action, &program[register].code) {
                 (Action::Accumulate(fold, _), _) => routine.folds.push(*fold),
-                (Action::Load { slot, bytes: false, .. }, Code::Load(_, pattern))
-                    if pattern.is_identity() =>
-                {
-                    routine.streams.push(*slot)
+                (
+                    Action::Load(Load::Words(slot, _) | Load::Aligned { slot, .. }),
+                    Code::Load(_, pattern),
+                ) if program[register].level == Level::Element => {
+                    routine.streams.extend(Stream::of(*slot, pattern, written.contains(slot)))
                 }
                 _ => {}
             }
@@ -264,11 +235,14 @@ impl Routine {
                 .iter()
                 .find(|store| store.register == register)
                 .map(|store| plan.slot_of[store.value]);
-            let is_read =
-                |slot: &usize| sources.iter().any(|&source| plan.slot_of[source] == *slot);
-            step.direct = slot.filter(|slot| {
-                !is_read(slot) || (stores.len() == 1 && register + 1 == program.len())
-            });
+            // It may overwrite an array as it goes, if no later step needs that array's elements.
+            let is_needed = |slot: &usize| {
+                let reads = |other: &Register| {
+                    program[*other].code.source().is_some_and(|id| plan.slot_of[id] == *slot)
+                };
+                (0..program.len()).filter(reads).any(|other| last_use[other] > Some(register))
+            };
+            step.direct = slot.filter(|slot| !is_needed(slot));
             routine.steps.push(step);
         }
         let output = |store: &&wgrad_core::plan::Store| Output {
@@ -278,11 +252,10 @@ impl Routine {
             cell: cell_of[store.register],
         };
         routine.outputs = stores.iter().map(output).collect();
-        routine.streams.extend(routine.outputs.iter().map(|output| output.slot));
-        // Small arrays stay in the cache, and a row's own values are not at an element's index.
-        routine.streams.retain(|&slot| {
-            plan.slots[slot].bytes >= (4 * kernel.count(Level::Element)).max(STREAM_BYTES)
-        });
+        let everywhere = Pattern::identity(kernel.count(Level::Element));
+        for output in routine.outputs.iter().filter(|output| output.level == Level::Element) {
+            routine.streams.extend(Stream::of(output.slot, &everywhere, true));
+        }
         routine.streams.sort_unstable();
         routine.streams.dedup();
         routine
@@ -309,7 +282,7 @@ impl Step {
                 Operation::Unary(..) | Operation::Binary(Binary::Pow | Binary::Div, _),
             )
             | Action::Gather { .. } => 80,
-            Action::Load { .. } | Action::FoldRows(_) | Action::Accumulate(..) => 25,
+            Action::Load(_) | Action::FoldRows(_) | Action::Accumulate(..) => 25,
             _ => 10,
         }
     }

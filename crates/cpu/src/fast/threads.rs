@@ -8,13 +8,12 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::memory::Padded;
+use super::subnormal::Flushing;
+
 const SPIN: Duration = Duration::from_micros(300);
 /// Work of less than about this many cycles is done by the caller alone.
 const LEAST_CYCLES: usize = 12_000;
-
-#[repr(align(128))]
-#[derive(Default)]
-struct Padded<T>(T);
 
 struct Job<'a> {
     tasks: usize,
@@ -63,6 +62,7 @@ impl Threads {
         let worth_sharing = tasks > 1 && self.count() > 1 && cycles >= LEAST_CYCLES;
         // If another device has the pool, the cores are busy anyway.
         let Some(mut helpers) = worth_sharing.then(|| self.helpers.try_lock()).flatten() else {
+            let _mode = Flushing::start();
             return (0..tasks).for_each(run);
         };
         if helpers.is_empty() {
@@ -92,6 +92,7 @@ impl Threads {
 
     /// Does its own share, and then what is left of the others'.
     fn work(&self, job: &Job, own: usize) {
+        let _mode = Flushing::start();
         for share in (own..self.count()).chain(0..own) {
             let (cursor, end) = (&self.cursors[share].0, job.tasks * (share + 1) / self.count());
             while cursor.load(Relaxed) < end

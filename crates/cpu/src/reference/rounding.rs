@@ -137,7 +137,13 @@ pub(super) fn bounded(evaluator: &mut Evaluator, id: Id, inputs: &[&Bounded]) ->
             // Below f16's normal range, its error is absolute.
             let floor = if product.mixed_precision { 2f64.powi(-4) } else { 0.0 };
             let [left, right] = [0, 1].map(|side| {
-                inputs[side].values.iter().map(|x| x.abs().max(floor)).collect::<Vec<_>>()
+                let mut sizes: Vec<_> = inputs[side].sizes().iter().map(|x| x.max(floor)).collect();
+                if product.tiled {
+                    // Winograd's method mixes neighbours, so any may lend its rounding.
+                    let largest = spread(0.0, inputs[side].values.iter().copied());
+                    sizes.fill(largest);
+                }
+                sizes
             });
             scaled(evaluate::product(product, [&left, &right], words), share)
         }

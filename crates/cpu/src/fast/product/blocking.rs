@@ -1,28 +1,23 @@
 //! How a product is cut up. Nothing here depends on the number of threads.
 
-use wgrad_core::plan::{Operand, Product};
+use wgrad_core::plan::Product;
 
 use super::micro::Tile;
+use super::operand::Order;
+use crate::fast::simd::Registers;
 
 /// The elements of the vector operand that stay in the second-level cache while rows pass by.
 const PANEL_BUDGET: usize = 160 << 10;
+/// The elements of a block of a streamed operand. The next one is on its way meanwhile.
+const STREAM_BUDGET: usize = 64 << 10;
 /// The sums that a task keeps.
 const SUM_BUDGET: usize = 32 << 10;
+/// What it costs to start a usual epilogue on a run of elements.
+const RUN_CYCLES: usize = 100;
+/// The least arithmetic that is worth a task.
+const TASK_CYCLES: usize = 15_000;
 /// Enough tasks to keep a desktop's cores evenly busy.
-const WANTED_TASKS: usize = 16;
-
-/// How the vector operand reaches the microkernel.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Packing {
-    /// Read where it lies.
-    InPlace,
-    /// Its columns are consecutive, and are copied.
-    Copied,
-    /// Its depth is consecutive, and is transposed.
-    Transposed,
-    /// One element at a time.
-    Gathered,
-}
+pub(super) const WANTED_TASKS: usize = 16;
 
 /// "Rows" and "columns" are the microkernel's: those of the scalar and of the vector operand.
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +25,10 @@ pub(super) struct Blocking {
     /// Whether the product's left operand is the vector one, so that sums come out transposed.
     pub swapped: bool,
     pub tile: Tile,
-    pub packing: Packing,
+    /// Whether the vector operand is read where it lies, and not packed.
+    pub in_place: bool,
+    /// Whether the vector operand is used so little that fetching it must overlap the arithmetic.
+    pub streamed: bool,
     pub block_rows: usize,
     pub block_columns: usize,
     pub block_depth: usize,
@@ -40,99 +38,115 @@ pub(super) struct Blocking {
 }
 
 /// The size of the fewest equal pieces of `total` that are multiples of `unit` and at most about `most`.
-fn even(total: usize, most: usize, unit: usize) -> usize {
+pub(super) fn even(total: usize, most: usize, unit: usize) -> usize {
     total.div_ceil(total.div_ceil(most.max(unit))).next_multiple_of(unit)
 }
 
 impl Blocking {
-    pub fn choose(product: &Product, lanes: usize, registers: usize) -> Self {
+    pub fn choose(product: &Product, registers: Registers) -> Self {
         let options = [false, true].into_iter().flat_map(|swapped| {
-            Tile::fitting(registers).map(move |tile| Self::new(product, swapped, tile, lanes))
+            Tile::fitting(registers).map(move |tile| Self::new(product, swapped, tile, registers))
         });
         options.min_by_key(|blocking| blocking.cycles).expect("some tile fits")
     }
 
-    fn new(product: &Product, swapped: bool, tile: Tile, lanes: usize) -> Self {
+    fn new(product: &Product, swapped: bool, tile: Tile, registers: Registers) -> Self {
+        let [batches, mut rows, mut columns, depth] = product.sizes();
         let (scalar, vector) =
             if swapped { (&product.right, &product.left) } else { (&product.left, &product.right) };
-        let (batches, rows, columns, depth) = (
-            scalar.batch.count(),
-            scalar.outer.count(),
-            vector.outer.count(),
-            scalar.inner.count(),
-        );
-        let panel = tile.vectors * lanes;
-        let arithmetic = batches
-            * rows.div_ceil(tile.rows)
-            * columns.div_ceil(panel)
-            * (depth * tile.cost() + 4 * tile.rows * tile.vectors + 40)
-            / 2;
-        let wanted =
-            (arithmetic / 30_000).clamp(1, WANTED_TASKS).next_power_of_two().div_ceil(batches);
+        if swapped {
+            (rows, columns) = (columns, rows);
+        }
+        let panel = tile.vectors * registers.lanes;
+        let per_tile = depth * tile.cost() + 4 * tile.rows * tile.vectors + 40;
+        let arithmetic = batches * tile.needed(rows, columns, registers) * per_tile / 2;
+        let wanted = (arithmetic / TASK_CYCLES)
+            .clamp(1, 2 * WANTED_TASKS)
+            .next_power_of_two()
+            .div_ceil(batches);
 
-        let mut block_columns = even(columns, if depth <= 256 { 1024 } else { 256 }, panel);
-        let fits_whole = depth * block_columns <= PANEL_BUDGET && depth <= 2048;
+        let is_deep = depth >= 8 * rows.max(columns).min(512);
+        let streamed = rows <= 256
+            && depth * columns > PANEL_BUDGET
+            && product.left.patches.or(product.right.patches).is_none();
+        let widest = match depth {
+            _ if streamed && !is_deep => STREAM_BUDGET / depth,
+            ..=256 => 1024,
+            _ => 256,
+        };
+        let mut block_columns = even(columns, widest.min(1024), panel);
+        let fits_whole = !streamed && depth * block_columns <= PANEL_BUDGET && depth <= 2048;
         // A block that is packed again for each task wants many rows to pay for it.
         let most_rows = if fits_whole { SUM_BUDGET / 4 } else { 2 * SUM_BUDGET } / block_columns;
         let mut block_rows = even(rows, most_rows, tile.rows);
         let tasks = |block_rows: usize, block_columns: usize| {
             rows.div_ceil(block_rows) * columns.div_ceil(block_columns)
         };
-        let splits = if depth >= 8 * rows.max(columns).min(512) {
-            (wanted / tasks(block_rows, block_columns)).clamp(1, depth.div_ceil(256))
-        } else {
-            1
-        };
+        let most_splits = if is_deep { depth.div_ceil(256) } else { 1 };
+        let splits = (wanted / 2 / tasks(block_rows, block_columns)).clamp(1, most_splits);
         let splits = splits.max(depth >> 17);
+        // Threads share out the largest of the three matrices, and weights by their rows. So each
+        // finds in its own cache what it used in the step before.
+        let rows_first = !streamed && (depth <= rows.min(columns) || rows >= columns);
+        // Where rows become the result's columns, the epilogue wants long runs of them.
+        let least_rows = if swapped {
+            2 * registers.lanes
+        } else if rows_first {
+            tile.rows
+        } else {
+            32
+        };
         while splits * tasks(block_rows, block_columns) < wanted {
-            match (block_rows > tile.rows, block_columns > panel) {
-                (true, narrower) if block_rows >= block_columns || !narrower => {
-                    block_rows = even(rows, block_rows / 2, tile.rows).min(block_rows - tile.rows)
+            let halved = |size: usize, unit: usize| (size / 2).next_multiple_of(unit);
+            match (block_rows >= 2 * least_rows, block_columns > panel) {
+                (true, narrower) if rows_first || !narrower && !streamed => {
+                    block_rows = halved(block_rows, tile.rows)
                 }
-                (_, true) => {
-                    block_columns =
-                        even(columns, block_columns / 2, panel).min(block_columns - panel)
+                (_, true)
+                    if !rows_first || splits * tasks(block_rows, block_columns) < wanted / 4 =>
+                {
+                    block_columns = halved(block_columns, panel)
                 }
                 _ => break,
             }
         }
         let split_depth = depth.div_ceil(splits);
-        let block_depth = if fits_whole {
-            split_depth
-        } else {
-            even(split_depth, if splits > 1 { 128 } else { 512 }, 16)
+        let block_depth = match splits {
+            _ if fits_whole => split_depth,
+            1 if !streamed => even(split_depth, 512, 16),
+            _ => even(split_depth, 128, 16),
         };
 
-        let packing = Packing::of(vector, block_rows, lanes);
-        let packs = if fits_whole && splits == 1 {
-            rows.div_ceil(block_rows).min(2)
-        } else {
-            rows.div_ceil(block_rows)
+        let order = Order::of(vector, registers.lanes);
+        // Far-apart rows fight over cache sets, which only a few passes can afford.
+        let is_near = vector.inner.last().stride.abs() <= 128 || rows <= 16;
+        let in_place = order == Order::Columns && vector.inner.dims.len() <= 1 && is_near;
+        let packs = rows.div_ceil(block_rows).min(if fits_whole && splits == 1 { 2 } else { rows });
+        let per_hundred = match order {
+            _ if in_place => 0,
+            Order::Columns => 12,
+            Order::Depths => 40,
+            Order::Scattered => 150,
         };
-        let per_hundred = match packing {
-            Packing::InPlace => 0,
-            Packing::Copied => 12,
-            Packing::Transposed => 40,
-            Packing::Gathered => 150,
-        };
-        let moves = packs * columns.next_multiple_of(panel) * depth * per_hundred
-            + usize::from(swapped) * splits * rows.next_multiple_of(lanes) * columns * 40;
-        let cycles = arithmetic + batches * moves / 100;
-        Self { swapped, tile, packing, block_rows, block_columns, block_depth, split_depth, cycles }
-    }
-}
-
-impl Packing {
-    fn of(vector: &Operand, block_rows: usize, lanes: usize) -> Self {
-        let (step, single) = (vector.inner.last().stride, vector.inner.dims.len() <= 1);
-        if vector.outer.is_contiguous() {
-            // Far-apart rows fight over cache sets, which only a few passes can afford.
-            let is_cheap = step.abs() <= 128 || block_rows <= 16;
-            if single && is_cheap { Self::InPlace } else { Self::Copied }
-        } else if step == 1 && (single || vector.inner.last().extent.is_multiple_of(lanes)) {
-            Self::Transposed
-        } else {
-            Self::Gathered
+        // Scalars that lie far apart along the depth take a cache line each, and defeat prefetching.
+        let is_far = scalar.inner.last().stride.abs() > 64 && rows * depth > PANEL_BUDGET;
+        let misses = usize::from(is_far) * columns.div_ceil(block_columns) * rows * depth * 100;
+        let moves = misses
+            + packs * columns.next_multiple_of(panel) * depth * per_hundred
+            + usize::from(swapped) * splits * rows.next_multiple_of(registers.lanes) * columns * 40;
+        let [height, width, run] =
+            if swapped { [columns, rows, block_rows] } else { [rows, columns, block_columns] };
+        let runs = if run < width && splits == 1 { height * width.div_ceil(run) } else { 0 };
+        Self {
+            swapped,
+            tile,
+            in_place,
+            streamed,
+            block_rows,
+            block_columns,
+            block_depth,
+            split_depth,
+            cycles: arithmetic + batches * (moves / 100 + runs * RUN_CYCLES),
         }
     }
 }

@@ -2,7 +2,10 @@
 
 use fearless_simd::prelude::*;
 
-use crate::fast::simd::{Floats, lanes, load, store};
+use crate::fast::simd::{Ahead, Floats, Registers, lanes, load, store};
+
+/// The steps of the depth between two bursts of prefetches.
+const BURST: usize = 32;
 
 /// The rows and the vectors of a tile of sums.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -12,11 +15,22 @@ pub(super) struct Tile {
 }
 
 impl Tile {
-    /// The tiles whose sums and operands fit this many vector registers.
-    pub fn fitting(registers: usize) -> impl Iterator<Item = Self> {
-        let all = [(6, 4), (8, 3), (8, 2), (6, 2), (8, 1), (2, 4)]
+    /// The tiles whose sums and operands fit the registers.
+    pub fn fitting(registers: Registers) -> impl Iterator<Item = Self> {
+        let all = [(6, 4), (8, 3), (4, 4), (8, 2), (6, 2), (8, 1), (2, 4)]
             .map(|(rows, vectors)| Self { rows, vectors });
-        all.into_iter().filter(move |tile| (tile.rows + 1) * tile.vectors < registers)
+        all.into_iter().filter(move |tile| (tile.rows + 1) * tile.vectors < registers.count)
+    }
+
+    /// The tile that covers this many rows and columns soonest.
+    pub fn best(rows: usize, columns: usize, registers: Registers) -> Self {
+        let cost = |tile: &Self| tile.needed(rows, columns, registers) * (tile.cost() + 1);
+        Self::fitting(registers).min_by_key(cost).expect("some tile fits")
+    }
+
+    /// How many such tiles cover these rows and columns.
+    pub fn needed(self, rows: usize, columns: usize, registers: Registers) -> usize {
+        rows.div_ceil(self.rows) * columns.div_ceil(self.vectors * registers.lanes)
     }
 
     /// Half-cycles for one step of the depth: bound by arithmetic, by loads, or by latency.
@@ -37,6 +51,8 @@ pub(super) struct Operands<'a> {
     pub sums: *mut f32,
     pub sum_stride: usize,
     pub accumulate: bool,
+    /// Cache lines to ask for meanwhile, since the arithmetic leaves memory idle.
+    pub ahead: &'a [Ahead],
 }
 
 /// # Safety
@@ -48,6 +64,7 @@ pub(super) unsafe fn multiply<S: Simd>(simd: S, tile: Tile, operands: &Operands)
         match (tile.rows, tile.vectors) {
             (6, 4) => outlined::<S, 6, 4>(simd, operands),
             (8, 3) => outlined::<S, 8, 3>(simd, operands),
+            (4, 4) => outlined::<S, 4, 4>(simd, operands),
             (8, 2) => outlined::<S, 8, 2>(simd, operands),
             (6, 2) => outlined::<S, 6, 2>(simd, operands),
             (8, 1) => outlined::<S, 8, 1>(simd, operands),
@@ -69,18 +86,28 @@ unsafe fn outlined<S: Simd, const ROWS: usize, const VECTORS: usize>(simd: S, op
                 operands.scalars.wrapping_offset(operands.rows[i])
             }));
             let (mut sums, mut next) = ([[zero; VECTORS]; ROWS], operands.vectors);
-            for &depth in operands.depths {
-                let mut vectors = [zero; VECTORS];
-                for (j, vector) in vectors.iter_mut().enumerate() {
-                    *vector = load(simd, next.add(j * lanes::<S>()));
-                }
-                for (row, sums) in rows.iter().zip(&mut sums) {
-                    let scalar = Floats::<S>::splat(simd, *row.wrapping_offset(depth));
-                    for j in 0..VECTORS {
-                        sums[j] = scalar.mul_add(vectors[j], sums[j]);
+            let (mut ahead, mut burst, mut share) = (operands.ahead, usize::MAX, 0);
+            if !ahead.is_empty() {
+                burst = BURST;
+                share = ahead.len().div_ceil(operands.depths.len().div_ceil(BURST));
+            }
+            for depths in operands.depths.chunks(burst) {
+                let lines;
+                (lines, ahead) = ahead.split_at(share.min(ahead.len()));
+                lines.iter().for_each(|lines| lines.prefetch());
+                for &depth in depths {
+                    let mut vectors = [zero; VECTORS];
+                    for (j, vector) in vectors.iter_mut().enumerate() {
+                        *vector = load(simd, next.add(j * lanes::<S>()));
                     }
+                    for (row, sums) in rows.iter().zip(&mut sums) {
+                        let scalar = Floats::<S>::splat(simd, *row.wrapping_offset(depth));
+                        for j in 0..VECTORS {
+                            sums[j] = scalar.mul_add(vectors[j], sums[j]);
+                        }
+                    }
+                    next = next.wrapping_offset(operands.vector_stride);
                 }
-                next = next.wrapping_offset(operands.vector_stride);
             }
             for (i, sums) in sums.into_iter().enumerate() {
                 for (j, sum) in sums.into_iter().enumerate() {

@@ -1,0 +1,216 @@
+//! The steps that depend on where an element is: loads and indices.
+
+use fearless_simd::prelude::*;
+
+use super::Context;
+use super::block::Runs;
+use super::elementwise::Source;
+use super::memory::SLACK;
+use super::simd::{copy_over, fill_over, lanes, load, store};
+use super::walker::Walker;
+
+/// A way to get each element from its index.
+pub(super) enum Load {
+    Index(Walker),
+    /// Words at each element's own index.
+    Aligned {
+        slot: usize,
+        overwritten: bool,
+    },
+    Words(usize, Walker),
+    Bytes(usize, Walker),
+    /// A short pattern that repeats with this period, such as a bias. The step's operand holds one
+    /// period and a block more.
+    Cycle(usize),
+}
+
+impl Load {
+    /// Returns where the elements are: at `out`, or wherever they already lay.
+    ///
+    /// # Safety
+    /// The runs must be elements of the context's kernel, and `out` have room for them and a turn more.
+    #[inline(always)]
+    pub unsafe fn runs<S: Simd>(
+        &self,
+        simd: S,
+        context: &Context,
+        cycle: Source,
+        runs: &Runs,
+        out: *mut f32,
+    ) -> Source {
+        // SAFETY: by the caller's promise. Runs are written in order, so each repairs the last one's excess.
+        unsafe {
+            for (number, run) in runs.each().enumerate() {
+                let to = out.add(number * runs.length);
+                match self.run(simd, context, cycle, to, run.start, runs.length) {
+                    source if runs.count == 1 => return source,
+                    Source { at, step: 0 } => fill_over(simd, *at, to, runs.length),
+                    Source { at, .. } if at != to => copy_over(simd, at, to, runs.length),
+                    _ => {}
+                }
+            }
+        }
+        Source { at: out, step: 1 }
+    }
+
+    #[inline(always)]
+    unsafe fn run<S: Simd>(
+        &self,
+        simd: S,
+        context: &Context,
+        cycle: Source,
+        out: *mut f32,
+        first: usize,
+        count: usize,
+    ) -> Source {
+        // SAFETY: the planner keeps every pattern within its buffer, which has slack.
+        unsafe {
+            match *self {
+                Self::Cycle(period) => return Source { at: cycle.at.add(first % period), step: 1 },
+                // Reading past the block would race with the thread that overwrites the next.
+                Self::Aligned { slot, overwritten: true } if !count.is_multiple_of(SLACK) => {
+                    context.buffers[slot].0.add(first).copy_to(out, count)
+                }
+                Self::Aligned { slot, .. } => {
+                    return Source { at: context.buffers[slot].0.add(first), step: 1 };
+                }
+                Self::Index(ref walker) => {
+                    indices(simd, walker, walker.start(context.words), out, first, count)
+                }
+                Self::Words(slot, ref walker) => {
+                    let base = context.buffers[slot].0.offset(walker.start(context.words));
+                    return fetch(simd, walker, base, out, first, count);
+                }
+                Self::Bytes(slot, ref walker) => {
+                    let base =
+                        context.buffers[slot].0.cast::<u8>().offset(walker.start(context.words));
+                    let stride = walker.run.stride as isize;
+                    walker.walk(
+                        first,
+                        count,
+                        #[inline(always)]
+                        |done, address, length| {
+                            for i in 0..length {
+                                let byte = *base.offset(address + i as isize * stride);
+                                *out.add(done + i) = f32::from_bits(byte.into());
+                            }
+                        },
+                    );
+                }
+            }
+        }
+        Source { at: out, step: 1 }
+    }
+}
+
+#[inline(always)]
+unsafe fn fetch<S: Simd>(
+    simd: S,
+    walker: &Walker,
+    base: *const f32,
+    out: *mut f32,
+    first: usize,
+    count: usize,
+) -> Source {
+    // SAFETY: as in `Load::run`. Runs are written in order, so each repairs the last one's excess.
+    unsafe {
+        match (walker.run.stride as isize, walker.single_run(first, count)) {
+            (1, Some(address)) => return Source { at: base.offset(address), step: 1 },
+            (0, Some(address)) => {
+                fill_over(simd, *base.offset(address), out, SLACK);
+                return Source { at: out, step: 0 };
+            }
+            (1, _) => walker.walk(
+                first,
+                count,
+                #[inline(always)]
+                |done, address, length| {
+                    copy_over(simd, base.offset(address), out.add(done), length)
+                },
+            ),
+            (0, _) => walker.walk(
+                first,
+                count,
+                #[inline(always)]
+                |done, address, length| {
+                    fill_over(simd, *base.offset(address), out.add(done), length)
+                },
+            ),
+            (stride, _) => walker.walk(
+                first,
+                count,
+                #[inline(always)]
+                |done, address, length| {
+                    for i in 0..length {
+                        *out.add(done + i) =
+                            base.offset(address + i as isize * stride).read_volatile();
+                    }
+                },
+            ),
+        }
+    }
+    Source { at: out, step: 1 }
+}
+
+#[inline(always)]
+unsafe fn indices<S: Simd>(
+    simd: S,
+    walker: &Walker,
+    start: isize,
+    out: *mut f32,
+    first: usize,
+    count: usize,
+) {
+    let stride = walker.run.stride as i32;
+    let (ramp, advance) = (
+        S::i32s::from_fn(simd, |lane| lane as i32) * stride,
+        stride.wrapping_mul(lanes::<S>() as i32),
+    );
+    walker.walk(
+        first,
+        count,
+        #[inline(always)]
+        |done, address, length| {
+            let mut vector = ramp + (start + address) as i32;
+            for at in (done..done + length).step_by(lanes::<S>()) {
+                // SAFETY: as in `fetch`.
+                unsafe { store::<S>(out.add(at), vector.bitcast()) };
+                vector += advance;
+            }
+        },
+    );
+}
+
+#[inline(always)]
+pub(super) unsafe fn gather<S: Simd>(
+    simd: S,
+    base: *const f32,
+    bytes: bool,
+    size: usize,
+    addresses: Source,
+    out: *mut f32,
+    count: usize,
+) {
+    let ramp = S::u32s::from_fn(simd, |lane| lane as u32);
+    for at in (0..count).step_by(lanes::<S>()) {
+        // SAFETY: addresses are clamped to the buffer, and cells have room for a whole vector.
+        unsafe {
+            let vector =
+                load(simd, addresses.at.add(at * addresses.step)).to_bits().min(size as u32 - 1);
+            let (is_run, first) = (vector.simd_eq(ramp + vector[0]).all_true(), vector[0] as usize);
+            let words = match (bytes, is_run) {
+                (false, true) => load(simd, base.add(first)).to_bits(),
+                (true, true) => {
+                    S::u32s::from_fn(simd, |lane| (*base.cast::<u8>().add(first + lane)).into())
+                }
+                (false, false) => {
+                    S::u32s::from_fn(simd, |lane| (*base.add(vector[lane] as usize)).to_bits())
+                }
+                (true, false) => S::u32s::from_fn(simd, |lane| {
+                    (*base.cast::<u8>().add(vector[lane] as usize)).into()
+                }),
+            };
+            store::<S>(out.add(at), words.bitcast());
+        }
+    }
+}
