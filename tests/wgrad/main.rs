@@ -3,6 +3,7 @@
 mod autograd;
 mod checker;
 mod common;
+mod cpu;
 mod data;
 mod errors;
 mod laziness;

@@ -177,6 +177,49 @@ fn cpu_products_agree_with_the_reference() {
     }
 }
 
+/// The result and both gradients of a convolution with a bias and a kink, scaled to about 1.
+fn all_forms(
+    [images, channels, height, width]: [usize; 4],
+    weight: [usize; 4],
+    options: ConvOptions,
+    device: &Device,
+) -> Tensor {
+    let x = noise(&[images, channels, height, width], device).requires_grad();
+    let filters = noise(&weight, device).requires_grad();
+    let y = x.conv2d(&filters, options) + noise(&[weight[0], 1, 1], device);
+    let gradients = wgrad::vjp(&y, &[&x, &filters], &noise(y.shape(), device));
+    let scaled = |x: &Tensor| x.flatten(0) / x.square().mean(..).sqrt();
+    Tensor::cat(&[scaled(&y), scaled(&gradients[0]), scaled(&gradients[1])], 0)
+}
+
+/// The reference does each of these directly, so this checks their lowering too.
+#[test]
+fn cpu_shortcuts_for_convolutions_agree_with_the_direct_sums() {
+    let plain = ConvOptions::default();
+    for (input, weight, options, sign) in [
+        // Winograd's method: ragged tiles and channels, several panels, blocks and shares.
+        ([5, 21, 15, 22], [19, 21, 3, 3], plain.padding([1, 2]), "tiled"),
+        ([3, 70, 12, 11], [83, 70, 3, 3], plain.padding(1), "tiled"),
+        ([9, 16, 26, 26], [16, 16, 3, 3], plain, "tiled"),
+        ([1, 18, 40, 40], [17, 18, 3, 3], plain.padding([3, 0]), "tiled"),
+        // Few filters, or few channels for the input's gradient: neighbours share a vector.
+        ([8, 1, 24, 24], [3, 1, 5, 5], plain.padding(2), "conv 1152×"),
+        ([30, 2, 25, 23], [3, 2, 3, 5], plain.stride(2).padding([1, 2]), "conv 1170×"),
+        ([12, 3, 20, 20], [9, 3, 5, 5], plain, "conv 1200×"),
+        // A strided 1×1 convolution's input gradient multiplies no zeros.
+        ([2, 5, 9, 8], [7, 5, 1, 1], plain.stride([2, 3]), "conv 30×(7)×5"),
+    ] {
+        let expected = values(&all_forms(input, weight, options, &reference()));
+        for avx2 in [false, true] {
+            let device = checked(Cpu::open(wgrad_cpu::Options { threads: Some(3), avx2 }).unwrap());
+            assert_close(&all_forms(input, weight, options, &device), &expected, 1e-4);
+            let plan = device.last_plan().unwrap();
+            let depends_on_lanes = sign.ends_with('×') && !device.description().contains("AVX512");
+            assert!(plan.contains(sign) || depends_on_lanes, "{input:?} lacks {sign}: {plan}");
+        }
+    }
+}
+
 #[test]
 fn mixed_precision_rounds_inputs_only_where_it_is_asked_for_and_offered() {
     let has_matrices =

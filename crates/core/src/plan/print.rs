@@ -32,7 +32,11 @@ impl Display for Work {
             Self::Product(product) => {
                 let [batch, rows, columns, depth] = product.sizes();
                 let windows = product.left.patches.or(product.right.patches);
-                let name = if windows.is_some() { "conv" } else { "matmul" };
+                let name = match windows {
+                    Some(_) if product.tiled => "tiled conv",
+                    Some(_) => "conv",
+                    None => "matmul",
+                };
                 let batch = if batch > 1 { format!("{batch} of ") } else { String::new() };
                 write!(f, "{name} {batch}{rows}×({depth})×{columns}")
             }

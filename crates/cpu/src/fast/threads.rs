@@ -68,7 +68,7 @@ impl Threads {
         if helpers.is_empty() {
             let spawn = |number| {
                 std::thread::Builder::new()
-                    .name("wgrad-cpu".into())
+                    .name(format!("wgrad {number}/{}", self.count()))
                     .spawn(move || self.help(number))
                     .ok()
             };

@@ -1,0 +1,49 @@
+//! What is particular to the CPU backend: its threads and its floating-point mode.
+
+use wgrad::prelude::*;
+
+use crate::common::*;
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_decaying_momentum_ends_at_zero_and_not_among_the_subnormals() {
+    for (threads, avx2) in [(1, false), (3, true)] {
+        let device = cpu_with(threads, avx2);
+        let weight = Param::new(&Tensor::ones([100_000], &device));
+        let mut sgd = SGD::new(&weight, 0.1).momentum(0.75);
+        for step in 0..330 {
+            let loss = weight.value().sum(..) * f32::from(step == 0);
+            sgd.step(loss.backward()).unwrap();
+        }
+        let state = sgd.state_dict();
+        let Some((_, StateValue::Tensor(velocity))) =
+            state.iter().find(|(name, _)| name.contains("buffer"))
+        else {
+            panic!("{state:?}")
+        };
+        assert!(bits(velocity).iter().all(|&bits| bits == 0));
+        // The caller's own arithmetic is left as it was, and so are subnormal inputs.
+        assert!((std::hint::black_box(f32::MIN_POSITIVE) / 2.0).is_subnormal());
+        assert_close(&vector(&[1e-40], &device).log(), &[-92.1034], 1e-3);
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn idle_threads_sleep() {
+    // No other test has a pool of this size.
+    let device = cpu_with(7, false);
+    let x = Tensor::ones([512, 512], &device);
+    assert_eq!(x.matmul(&x).mean(..).item().unwrap(), 512.0);
+    let sleepers = || {
+        let tasks = std::fs::read_dir("/proc/self/task").unwrap();
+        let lines =
+            tasks.filter_map(|task| std::fs::read_to_string(task.ok()?.path().join("stat")).ok());
+        lines.filter(|line| line.contains("/7) S")).count()
+    };
+    let all_sleep = (0..6000).any(|_| {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+        sleepers() == 6
+    });
+    assert!(all_sleep, "only {} of the 6 helpers sleep", sleepers());
+}
