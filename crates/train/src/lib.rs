@@ -3,6 +3,8 @@
 //! This crate is not public API. Depend on `wgrad`.
 
 mod atomic;
+#[cfg(feature = "reports")]
+mod chart;
 mod evaluate;
 #[cfg(feature = "onnx")]
 mod onnx;
@@ -10,6 +12,8 @@ mod tensor_file;
 mod trainer;
 mod weights;
 
+#[cfg(feature = "reports")]
+pub use chart::Chart;
 pub use evaluate::{Evaluation, evaluate};
 #[cfg(feature = "onnx")]
 pub use onnx::export_onnx;

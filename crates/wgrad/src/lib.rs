@@ -21,6 +21,8 @@ pub mod datasets {
 
 /// The ready-made loop, evaluation and weight files.
 pub mod train {
+    #[cfg(feature = "reports")]
+    pub use wgrad_train::Chart;
     #[cfg(feature = "onnx")]
     pub use wgrad_train::export_onnx;
     pub use wgrad_train::{

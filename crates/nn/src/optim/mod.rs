@@ -2,7 +2,9 @@
 
 mod adam;
 mod average;
+mod classic;
 mod curvature;
+mod diffusion;
 mod lbfgs;
 mod line_search;
 mod plateau;
@@ -16,6 +18,8 @@ mod sgd;
 
 pub use adam::{Adam, AdamW};
 pub use average::AveragedModel;
+pub use classic::*;
+pub use diffusion::*;
 pub use lbfgs::LBFGS;
 pub use plateau::ReduceLROnPlateau;
 pub use rmsprop::RMSprop;

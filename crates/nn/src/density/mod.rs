@@ -1,0 +1,1 @@
+//! Outputs that are densities, and the classic losses.

@@ -1,0 +1,1 @@
+//! The dropout family, max-norm and the restricted Boltzmann machine.

@@ -1,0 +1,1 @@
+//! Networks as graphs of units, and the layers of the classic networks.

@@ -1,0 +1,1 @@
+//! Classic optimisation: conjugate gradients, finite differences, restarts and ensembles.

@@ -1,0 +1,1 @@
+//! SGD as a random process.

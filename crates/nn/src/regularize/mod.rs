@@ -1,0 +1,1 @@
+//! Penalties, pruning and growing.

@@ -1,0 +1,1 @@
+//! The dropout family and the theory of SGD.

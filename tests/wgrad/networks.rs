@@ -1,0 +1,1 @@
+//! Networks as graphs, the classic layers, densities and losses.

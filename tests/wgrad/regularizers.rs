@@ -1,0 +1,1 @@
+//! Penalties, invariance, pruning and classic optimisation.
