@@ -1,1 +1,3 @@
 //! Penalties, invariance, pruning and classic optimisation.
+
+mod augmentation;

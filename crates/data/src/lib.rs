@@ -3,6 +3,7 @@
 //! This crate is not public API. Depend on `wgrad`.
 
 mod array;
+mod augment;
 mod batches;
 mod dataset;
 mod digits;
@@ -19,6 +20,7 @@ pub use datasets::*;
 /// What `wgrad::datasets` holds.
 pub mod datasets {
     pub use crate::array::Array;
+    pub use crate::augment::Augmentation;
     pub use crate::batches::{BatchSource, Batches, EpochBatches};
     pub use crate::dataset::{Standardization, TensorDataset};
     pub use crate::digits::digits;
