@@ -3,7 +3,12 @@
 mod bench;
 mod check;
 mod devices;
+mod export;
 mod models;
+mod predict;
+mod run;
+mod settings;
+mod table;
 mod train;
 mod tune;
 
@@ -12,6 +17,9 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
 use clap::{Parser, Subcommand};
+
+/// What a shell gives for a program that Ctrl-C ended.
+const INTERRUPTED: u8 = 130;
 
 /// Train neural networks on any GPU.
 #[derive(Parser)]
@@ -37,8 +45,12 @@ struct Common {
 enum Command {
     /// List the adapters, and say which device `auto` picks
     Devices,
-    /// Train a classifier; with no flags, a small CNN on the embedded digits
-    Train(train::Args),
+    /// Train a model; with no flags, a small CNN on the embedded digits
+    Train(Box<train::Args>),
+    /// Print a run's predictions for new input, as CSV
+    Predict(predict::Args),
+    /// Write a run's model as ONNX
+    Export(export::Args),
     /// Run the conformance cases on a device
     Check(check::Args),
     /// Time training steps and kernels; by default on the CPU beside the GPU
@@ -53,7 +65,11 @@ impl Common {
     }
 
     /// Prints one result, in the form that was asked for.
-    fn print(&self, json: &serde_json::Value, text: impl std::fmt::Display) -> std::io::Result<()> {
+    fn print(
+        &self,
+        json: impl std::fmt::Display,
+        text: impl std::fmt::Display,
+    ) -> std::io::Result<()> {
         if self.json {
             writeln!(std::io::stdout(), "{json}")
         } else {
@@ -89,6 +105,8 @@ fn main() -> ExitCode {
     let outcome = without_panic(|| match command {
         Command::Devices => devices::run(&common).map(|()| true),
         Command::Train(args) => train::run(&common, &args).map(|()| true),
+        Command::Predict(args) => predict::run(&common, &args).map(|()| true),
+        Command::Export(args) => export::run(&common, &args).map(|()| true),
         Command::Check(args) => check::run(&common, &args),
         Command::Bench(args) => bench::run(&common, &args),
         Command::Tune(selection) => tune::run(&common, &selection),
@@ -101,6 +119,10 @@ fn main() -> ExitCode {
             if error
                 .downcast_ref::<std::io::Error>()
                 .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) => {}
+        Err(error) if matches!(error.downcast_ref(), Some(wgrad::Error::Interrupted { .. })) => {
+            eprintln!("{error}: add --resume to go on");
+            return ExitCode::from(INTERRUPTED);
+        }
         Err(error) => eprintln!("error: {}", format!("{error:#}").replace('\n', " ")),
     }
     ExitCode::FAILURE

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use wgrad::datasets::{Preparation, Task};
 use wgrad::nn::{LayerSpec, ModelSpec};
 
 use crate::bench::Workloads;
@@ -14,15 +15,41 @@ const CNN: &str = r#"[
     {"op": "flatten"}, {"op": "dropout", "p": 0.25}, {"op": "linear", "out": 64}, {"op": "relu"}, {"op": "linear", "out": 10}
 ]"#;
 
-/// The model that `name` stands for, for examples of shape `input`.
-pub fn resolve(name: &str, input: &[usize], classes: usize) -> Result<ModelSpec> {
+/// The side up to which images go through [`CNN`] as they are.
+const CNN_SIDE: usize = 32;
+const HALVING: &str = r#"[
+    {"op": "conv", "out": 16, "kernel": 3, "stride": 2, "padding": 1}, {"op": "batch_norm"}, {"op": "relu"}
+]"#;
+
+/// The name of the model for examples of shape `input`, if none is given.
+pub fn default_for(input: &[usize]) -> &'static str {
+    if matches!(*input, [_, height, width] if height.min(width) > 1) { "cnn" } else { "mlp" }
+}
+
+/// [`CNN`], after enough strided layers that its dense layer stays small.
+fn cnn(input: &[usize]) -> Result<ModelSpec> {
+    let (mut model, mut side) =
+        (ModelSpec::default(), input.iter().skip(1).copied().min().unwrap_or(0));
+    while side > CNN_SIDE {
+        model.layers.extend(serde_json::from_str::<ModelSpec>(HALVING)?.layers);
+        side = side.div_ceil(2);
+    }
+    model.layers.extend(serde_json::from_str::<ModelSpec>(CNN)?.layers);
+    Ok(model)
+}
+
+/// The model that `name` stands for, for this data.
+pub fn resolve(name: &str, data: &Preparation) -> Result<ModelSpec> {
+    let (input, classes) = (&data.input_shape()[..], data.outputs());
     let mut model = match name {
-        "cnn" => fitted(serde_json::from_str(CNN)?, input, classes),
+        "cnn" => fitted(cnn(input)?, input, classes),
         "mlp" => fitted(Workloads::built_in_model("mlp-small")?, input, classes),
-        "lenet" | "convnet" => fitted(Workloads::built_in_model(name)?, input, classes),
+        "lenet" | "convnet" | "resnet9-slim" | "resnet9" => {
+            fitted(Workloads::built_in_model(name)?, input, classes)
+        }
         _ if Path::new(name).exists() => crate::bench::read_json(Path::new(name))?,
         _ => bail!(
-            "unknown model {name:?}: expected cnn, mlp, lenet, convnet or the path of a model file"
+            "unknown model {name:?}: expected cnn, mlp, lenet, convnet, resnet9-slim, resnet9 or the path of a model file"
         ),
     };
     // Dense layers take an image as a vector.
@@ -35,11 +62,11 @@ pub fn resolve(name: &str, input: &[usize], classes: usize) -> Result<ModelSpec>
         model.output_shape(input)
     }
     .with_context(misfit)?;
-    ensure!(
-        matches!(output[..], [outputs] if outputs >= classes),
-        "{}: it ends in shape {output:?}, but the data has {classes} classes",
-        misfit()
-    );
+    let (fits, kind) = match data.task() {
+        Task::Regression => (output == [classes], "numbers to predict"),
+        _ => (matches!(output[..], [outputs] if outputs >= classes), "classes"),
+    };
+    ensure!(fits, "{}: it ends in shape {output:?}, but the data has {classes} {kind}", misfit());
     if is_dense {
         model.layers.insert(0, LayerSpec::Flatten {});
     }

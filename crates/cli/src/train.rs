@@ -1,174 +1,183 @@
 //! `wgrad train`.
 
-use std::fs::File;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
-use serde_json::{Value, json};
+use wgrad::datasets::{Augmentation, Loaded, Preparation, Task};
 use wgrad::prelude::*;
-use wgrad::train::Event;
+use wgrad::train::{Evaluation, Event, Metrics, MetricsLog, confusion_matrix, mean_score};
 
-use crate::{Common, models};
+use crate::run::{self, Description};
+use crate::settings::Settings;
+use crate::{Common, models, table};
 
 /// The learning rate falls to zero over this last share of a run, so that it ends on settled weights.
-const COOLDOWN: f32 = 0.3;
-const RUN_FILES: [&str; 3] = ["metrics.jsonl", "model.json", "weights.safetensors"];
+const COOLDOWN: f64 = 0.3;
+/// By default, small data gets enough epochs for this many steps.
+const LEAST_STEPS: usize = 600;
+const MOST_PRINTED_CLASSES: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// `digits`, or a folder of IDX files
-    #[arg(long, default_value = "digits")]
-    data: PathBuf,
-    /// cnn, mlp, lenet, convnet, or a JSON file with a list of layers
-    #[arg(long, default_value = "cnn")]
-    model: String,
-    /// Passes over the data [default: 30 on the digits, otherwise 5]
-    #[arg(long, value_parser = positive)]
-    epochs: Option<usize>,
-    /// Examples in each step
-    #[arg(long, default_value_t = 64, value_parser = positive)]
-    batch_size: usize,
-    /// Adam's learning rate. It falls to zero over the last 30% of the run
-    #[arg(long, default_value_t = 1e-3, allow_negative_numbers = true)]
-    lr: f32,
-    /// Decides the split, the initial weights, the order and dropout
-    #[arg(long, default_value_t = 0)]
-    seed: u64,
-    /// Round the inputs of products to f16, with loss scaling
-    #[arg(long)]
-    mixed_precision: bool,
-    /// A folder for the metrics, the model and its final weights. An earlier run is never overwritten
+    #[command(flatten)]
+    settings: Settings,
+    /// A folder for the model, its checkpoint and its metrics. An earlier run is never overwritten
     #[arg(long)]
     out: Option<PathBuf>,
+    /// Go on with the run in that folder, with its settings, or start it if there is none
+    #[arg(long, requires = "out")]
+    resume: bool,
 }
 
-fn positive(text: &str) -> Result<usize, &'static str> {
-    text.parse().ok().filter(|&number| number > 0).ok_or("it must be a whole number above 0")
+struct Cooldown {
+    steps: usize,
 }
 
-/// The folder of a run.
-struct Run<'a> {
-    folder: &'a Path,
-    metrics: File,
-}
-
-impl<'a> Run<'a> {
-    fn create(folder: &'a Path, description: &Value) -> Result<Self> {
-        let is_taken = RUN_FILES.iter().any(|name| folder.join(name).symlink_metadata().is_ok());
-        ensure!(
-            !is_taken,
-            "{} holds an earlier run: choose another folder, or remove it",
-            folder.display()
-        );
-        let create = || -> std::io::Result<File> {
-            std::fs::create_dir_all(folder)?;
-            let metrics = File::create_new(folder.join(RUN_FILES[0]))?;
-            writeln!(File::create_new(folder.join(RUN_FILES[1]))?, "{description:#}")?;
-            Ok(metrics)
-        };
-        Ok(Self {
-            folder,
-            metrics: create().with_context(|| format!("cannot write to {}", folder.display()))?,
-        })
-    }
-
-    fn record(&mut self, row: &Value) -> Result<()> {
-        self.metrics
-            .write_all(format!("{row}\n").as_bytes())
-            .with_context(|| format!("cannot write to {}", self.folder.display()))
+impl Schedule for Cooldown {
+    fn lr(&self, initial: f64, at: Position) -> f64 {
+        let left = self.steps.saturating_sub(at.steps) as f64;
+        initial * (left / (COOLDOWN * self.steps as f64)).min(1.0)
     }
 }
 
-/// The training, validation and test sets.
-fn load(args: &Args, device: &Device) -> Result<[TensorDataset; 3]> {
-    let (all, test) = if args.data == Path::new("digits") {
-        datasets::digits(device).map(|(train, test)| (train, Some(test)))?
-    } else {
-        datasets::idx_folder(&args.data, device)?
+/// The usual scores, with a regression's error in the data's own units.
+fn score(
+    model: &Sequential,
+    data: &TensorDataset,
+    preparation: &Preparation,
+) -> wgrad::Result<Evaluation> {
+    let mut scores = evaluate(model, data)?;
+    if let Some(scale) = preparation.target_scale() {
+        // In units of the largest deviation, so that no square overflows.
+        let unit = scale.std.iter().copied().fold(0.0, f32::max);
+        let std = Tensor::from_slice(&scale.std, [scale.std.len()], data.device()) / unit;
+        scores.rmse = unit
+            * mean_score(model, data, |output, y| ((output - y) * &std).square().mean(..))?.sqrt();
+    }
+    Ok(scores)
+}
+
+/// The data and the run's description, with every default filled in.
+fn prepare(args: &Args, device: &Device) -> Result<(Loaded, Description)> {
+    let resumed =
+        args.out.as_deref().filter(|folder| args.resume && folder.join(run::DESCRIPTION).exists());
+    let saved = resumed.map(Description::read).transpose()?;
+    let mut settings = match (&saved, &args.out) {
+        (Some(saved), Some(folder)) => args.settings.resuming(&saved.settings, folder)?,
+        (_, folder) => {
+            folder.iter().try_for_each(|folder| run::expect_unused(folder))?;
+            args.settings.clone()
+        }
     };
-    ensure!(
-        all.len() >= 4,
-        "{} has only {} training examples: too few to hold some out",
-        args.data.display(),
-        all.len()
-    );
-    let (rest, test) =
-        test.map_or_else(|| all.random_split((all.len() / 5).max(1)), |test| (all.clone(), test));
-    let (train, validation) = rest.random_split((rest.len() / 10).max(1));
-    Ok([train, validation, test])
+    let lr = *settings.lr.get_or_insert(1e-3);
+    ensure!(lr > 0.0 && (lr as f32).is_finite(), "--lr is {lr}, but must be a positive number");
+    device.seed(*settings.seed.get_or_insert(0));
+    let data = settings.load(device)?;
+    let steps = data.train.len().div_ceil(*settings.batch_size.get_or_insert(64));
+    settings.epochs.get_or_insert(LEAST_STEPS.div_ceil(steps.max(1)).max(5));
+    let layers = match saved {
+        Some(saved) => {
+            ensure!(
+                saved.preparation == data.preparation,
+                "the data is not what this run was trained on so far"
+            );
+            saved.layers
+        }
+        None => {
+            let default = models::default_for(&data.preparation.input_shape());
+            models::resolve(settings.model.get_or_insert(default.into()), &data.preparation)?
+        }
+    };
+    let description = Description::new(layers, data.preparation.clone(), settings);
+    Ok((data, description))
 }
 
-/// The shortest decimal that gives back the f32, not that of its f64 widening.
-fn number(x: f32) -> Value {
-    x.to_string().parse().unwrap_or(Value::Null)
+fn trainer(args: &Args, settings: &Settings) -> Trainer {
+    let mut trainer = Trainer::new(settings.epochs.unwrap_or(1))
+        .schedule(|steps| Cooldown { steps })
+        .mixed_precision(settings.mixed_precision == Some(true))
+        .resume(args.resume);
+    trainer = settings.batch_size.into_iter().fold(trainer, Trainer::batch_size);
+    trainer = settings.patience.into_iter().fold(trainer, Trainer::early_stopping);
+    args.out.iter().fold(trainer, Trainer::folder)
+}
+
+/// Prints a small confusion matrix, and saves any.
+fn show_confusion(
+    common: &Common,
+    model: &Sequential,
+    data: &Loaded,
+    out: Option<&Path>,
+) -> Result<()> {
+    let Some(names) = data.preparation.classes() else { return Ok(()) };
+    let matrix = confusion_matrix(model, &data.test)?.with_names(names);
+    if let Some(folder) = out {
+        let mut csv = csv::Writer::from_writer(Vec::new());
+        csv.write_record(["actual", "predicted", "count"])?;
+        for (actual, predicted, count) in matrix.entries() {
+            let name = |class: usize| {
+                names.get(class).map_or(class.to_string(), |name| table::as_text(name))
+            };
+            csv.write_record([name(actual), name(predicted), count.to_string()])?;
+        }
+        run::write_whole(&folder.join(run::CONFUSION), &csv.into_inner()?)?;
+    }
+    if matrix.classes() <= MOST_PRINTED_CLASSES {
+        // The test scores follow, and report a reader that has gone.
+        let _ = common.print_text(matrix);
+    }
+    Ok(())
 }
 
 pub fn run(common: &Common, args: &Args) -> Result<()> {
-    ensure!(
-        args.lr > 0.0 && args.lr.is_finite(),
-        "--lr is {}, but must be a positive number",
-        args.lr
-    );
     let device = wgrad::device(common.device_name())?;
-    device.seed(args.seed);
-    let sets = load(args, &device)?;
-    let statistics = sets[0].standardization()?;
-    let [train, validation, test] = sets.map(|set| set.standardized(&statistics));
-    let classes = train.classes()?.max(validation.classes()?).max(test.classes()?);
-    let spec = models::resolve(&args.model, train.input_shape(), classes)?;
-    let model = spec.build(train.input_shape(), &device)?;
-    // A model too large for the device fails here, before a folder is made for it.
-    wgrad::realize(
-        &model.parameters().iter().map(Param::value).collect::<Vec<_>>().iter().collect::<Vec<_>>(),
-    )?;
-
-    let epochs = args.epochs.unwrap_or(if args.data == Path::new("digits") { 30 } else { 5 });
-    let description = json!({
-        "format": 1, "input": train.input_shape(), "classes": classes, "mean": statistics.mean, "std": statistics.std, "layers": spec,
-        "settings": {"data": args.data.to_string_lossy(), "epochs": epochs, "batch_size": args.batch_size, "lr": number(args.lr), "seed": args.seed},
-    });
-    let mut run =
-        args.out.as_deref().map(|folder| Run::create(folder, &description)).transpose()?;
-    let weights: usize = model.parameters().iter().map(|param| param.value().numel()).sum();
-    eprintln!(
-        "training {} ({weights} weights) on {} examples, on {device:?}",
-        args.model,
-        train.len()
-    );
-
-    let bar = ProgressBar::no_length()
-        .with_style(ProgressStyle::with_template("{wide_bar} step {pos}/{len}, {eta} left")?);
-    // Training goes on if only the reader of the output has gone, and there is a folder to fill.
-    let mut report = |row: Value, text: String| -> Result<()> {
-        let printed = bar.suspend(|| common.print(&row, text));
-        run.as_mut().map_or_else(|| Ok(printed?), |run| run.record(&row))
+    let (data, description) = prepare(args, &device)?;
+    let Description { layers, preparation, settings, .. } = &description;
+    let shape = preparation.input_shape();
+    let augmentation: Option<Augmentation> =
+        settings.augment.as_deref().map(str::parse).transpose().context("--augment")?;
+    augmentation
+        .iter()
+        .try_for_each(|augmentation| augmentation.check(&shape))
+        .context("--augment")?;
+    let model = layers.build(&shape, &device)?;
+    // What does not fit the device or the data fails here, before a folder is made for it.
+    let weights: Vec<_> = model.parameters().iter().map(Param::value).collect();
+    wgrad::realize(&weights.iter().collect::<Vec<_>>())?;
+    let count: usize = weights.into_iter().map(|weight| weight.numel()).sum();
+    let augment = |x: &Tensor| {
+        augmentation.as_ref().map_or_else(|| x.clone(), |augmentation| augmentation.apply(x))
     };
-    let trainer = Trainer::new(epochs)
-        .batch_size(args.batch_size)
-        .cooldown(COOLDOWN)
-        .mixed_precision(args.mixed_precision);
-    let fitted = trainer.fit(&model, &mut Adam::new(&model, args.lr), &train, &validation, |event| -> Result<()> {
-        match event {
-            Event::Step { done, total, .. } => bar.update(|state| (state.set_len(total as u64), state.set_pos(done as u64)).1),
-            Event::Epoch(epoch) => {
-                let (train_loss, valid, seconds) = (epoch.train_loss, epoch.validation, epoch.seconds);
-                let row = json!({
-                    "epoch": epoch.number, "train_loss": number(train_loss), "valid_loss": number(valid.loss),
-                    "valid_accuracy": number(valid.accuracy), "seconds": seconds,
-                });
-                let scores = format!("train loss {train_loss:.4}  valid loss {:.4}  valid accuracy {:.4}", valid.loss, valid.accuracy);
-                report(row, format!("epoch {:>3}  {scores}  {seconds:.2} s", epoch.number))?;
-            }
-            _ => {}
-        }
-        Ok(())
-    });
-    bar.finish_and_clear();
-    fitted?;
-    args.out.iter().try_for_each(|folder| save_weights(&model, folder.join(RUN_FILES[2])))?;
-    let score = evaluate(&model, &test)?;
-    let row = json!({"test_loss": number(score.loss), "test_accuracy": number(score.accuracy)});
-    report(row, format!("test loss {:.4}  test accuracy {:.4}", score.loss, score.accuracy))
+    data.notes.iter().for_each(|note| eprintln!("{note}"));
+    let name = settings.model.as_deref().unwrap_or_default();
+    eprintln!("training {name} ({count} weights) on {} examples, on {device:?}", data.train.len());
+    args.out.iter().try_for_each(|folder| description.write(folder))?;
+
+    let loss = if preparation.task() == Task::Regression { mse_loss } else { cross_entropy };
+    let print = |metrics: &Metrics| common.print(metrics.to_json(), metrics);
+    let fitted = trainer(args, settings).fit_with(
+        &model,
+        &mut Adam::new(&model, settings.lr.unwrap_or_default() as f32),
+        &data.train,
+        |x, y| loss(&model.forward(&augment(x)), y),
+        || score(&model, &data.validation, preparation),
+        |event| -> Result<()> {
+            let Event::Epoch(epoch) = event else { return Ok(()) };
+            // Training goes on if only the reader of the output has gone, and there is a folder to fill.
+            let printed = print(&epoch.metrics());
+            Ok(if args.out.is_none() {
+                printed?
+            })
+        },
+    )?;
+    if let Some(best) = fitted.best_epoch {
+        eprintln!("keeping the weights of epoch {best}, of {}", fitted.epochs);
+    }
+    args.out.iter().try_for_each(|folder| save_weights(&model, folder.join(run::WEIGHTS)))?;
+    show_confusion(common, &model, &data, args.out.as_deref())?;
+    let scores = Metrics::new().with_scores("test", score(&model, &data.test, preparation)?);
+    if let Some(folder) = &args.out {
+        MetricsLog::open(folder)?.record(&scores)?;
+    }
+    Ok(print(&scores)?)
 }

@@ -52,6 +52,10 @@ pub enum Error {
     CheckFailed { report: String },
     #[error("parameter {name} has no gradient: use it in the loss, freeze it, or allow it")]
     MissingGradient { name: String },
+    #[error("the {what} is {value} in epoch {epoch}: try a lower learning rate")]
+    Diverged { what: &'static str, value: f32, epoch: usize },
+    #[error("interrupted: the run is saved in {}", checkpoint.display())]
+    Interrupted { checkpoint: PathBuf },
     #[error("{}: {problem}", path.display())]
     File { path: PathBuf, problem: String },
     #[error("{message}")]

@@ -6,6 +6,9 @@ use std::path::Path;
 
 use wgrad_core::{Error, Result};
 
+/// Begins the name of a file that is being written.
+pub(crate) const PARTIAL: &str = ".wgrad-partial-";
+
 /// Has `write` fill a temporary file beside `path`, which takes its place once it is on the disk.
 ///
 /// An [`Error`] that `write` wraps with `io::Error::other` comes back as it was.
@@ -17,7 +20,9 @@ pub(crate) fn write_atomically(
         let absolute = std::path::absolute(path)?;
         let folder = absolute.parent().ok_or(io::ErrorKind::IsADirectory)?;
         // A plain `File` has the usual permissions, which a temporary one would not.
-        let file = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
+        let file = tempfile::Builder::new()
+            .prefix(PARTIAL)
+            .make_in(folder, |path| File::create_new(path))?;
         let mut writer = BufWriter::new(file.as_file());
         write(&mut writer)?;
         writer.into_inner()?.sync_all()?;

@@ -1,21 +1,39 @@
-//! The ready-made training loop of wgrad, with evaluation and weight files.
+//! The ready-made training loop of wgrad, and its parts: scores, checkpoints, logs and export.
 //!
 //! This crate is not public API. Depend on `wgrad`.
 
 mod atomic;
 #[cfg(feature = "reports")]
 mod chart;
+mod checkpoint;
+mod confusion;
+mod early_stopping;
 mod evaluate;
+#[cfg(feature = "reports")]
+mod events;
+mod fit;
+mod interrupt;
+mod metrics;
 #[cfg(feature = "onnx")]
 mod onnx;
+mod progress;
 mod tensor_file;
 mod trainer;
 mod weights;
 
-#[cfg(feature = "reports")]
-pub use chart::Chart;
-pub use evaluate::{Evaluation, evaluate};
-#[cfg(feature = "onnx")]
-pub use onnx::export_onnx;
-pub use trainer::{Epoch, Event, Trainer};
-pub use weights::{load_weights, read_weights, save_weights};
+/// What `wgrad::train` holds.
+pub mod train {
+    #[cfg(feature = "reports")]
+    pub use crate::chart::Chart;
+    pub use crate::checkpoint::{load_checkpoint, read_checkpoint, save_checkpoint};
+    pub use crate::confusion::{ConfusionMatrix, confusion_matrix};
+    pub use crate::early_stopping::EarlyStopping;
+    pub use crate::evaluate::{Evaluation, evaluate, mean_score};
+    pub use crate::interrupt::Interrupt;
+    pub use crate::metrics::{Metrics, MetricsLog};
+    #[cfg(feature = "onnx")]
+    pub use crate::onnx::export_onnx;
+    pub use crate::progress::Progress;
+    pub use crate::trainer::{Epoch, Event, Fitted, Trainer};
+    pub use crate::weights::{load_weights, read_weights, save_weights};
+}

@@ -97,7 +97,6 @@ impl TensorFile {
     }
 
     /// The text that was saved under `key`.
-    #[allow(dead_code, reason = "weight files have no use for it")]
     pub fn metadata(&self, key: &str) -> Option<&str> {
         self.header.metadata().as_ref()?.get(key).map(String::as_str)
     }

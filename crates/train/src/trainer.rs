@@ -1,13 +1,16 @@
-//! The training loop for classifiers.
+//! The ready-made loop as its user sees it.
 
-use std::time::Instant;
+use std::path::PathBuf;
+use std::time::Duration;
 
-use wgrad_core::{Buffer, Error, Result, Tensor};
-use wgrad_data::TensorDataset;
-use wgrad_nn::nn::{Layer, cross_entropy};
-use wgrad_nn::optim::{GradScaler, Optimizer};
+use wgrad_core::{Error, Result, Tensor};
+use wgrad_data::BatchSource;
+use wgrad_nn::nn::{Layer, Module};
+use wgrad_nn::optim::{Optimizer, Schedule};
 
-use crate::{Evaluation, evaluate};
+use crate::evaluate::{BATCH_SIZE, Evaluation, evaluate_by, usual_loss};
+use crate::fit::Run;
+use crate::metrics::Metrics;
 
 /// What one epoch achieved.
 #[derive(Clone, Copy, Debug)]
@@ -19,11 +22,19 @@ pub struct Epoch {
     pub train_loss: f32,
     /// The scores on the validation set after it.
     pub validation: Evaluation,
-    /// Its time, validation included.
-    pub seconds: f64,
+    /// Its time in this process, validation included.
+    pub seconds: f32,
 }
 
-/// What [`Trainer::fit`] reports as it goes.
+impl Epoch {
+    /// Its line of the log.
+    pub fn metrics(&self) -> Metrics {
+        let metrics = Metrics::at("epoch", self.number).with("train_loss", self.train_loss);
+        metrics.with_scores("valid", self.validation).with("seconds", self.seconds)
+    }
+}
+
+/// What a [`Trainer`] reports as it goes.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Event {
@@ -35,94 +46,150 @@ pub enum Event {
         /// The steps of the whole run.
         total: usize,
     },
-    /// An epoch has ended.
+    /// An epoch has ended. The progress bar is out of the way, so it is safe to print.
     Epoch(Epoch),
 }
 
-/// Trains a classifier by cross-entropy on shuffled batches.
-#[derive(Clone, Debug)]
+/// How a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Fitted {
+    /// The epochs that it ran, those before a resume included.
+    pub epochs: usize,
+    /// With early stopping, the epoch whose weights the model now has.
+    pub best_epoch: Option<usize>,
+}
+
+type MakeSchedule = Box<dyn Fn(usize) -> Box<dyn Schedule> + Send + Sync>;
+
+/// Trains on shuffled batches and validates after each epoch, with a progress bar on a terminal.
 #[must_use]
 pub struct Trainer {
-    epochs: usize,
-    batch_size: usize,
-    cooldown: f32,
-    mixed_precision: bool,
+    pub(crate) epochs: usize,
+    pub(crate) batch_size: usize,
+    pub(crate) schedule: Option<MakeSchedule>,
+    pub(crate) max_gradient_norm: Option<f32>,
+    pub(crate) patience: Option<usize>,
+    pub(crate) mixed_precision: bool,
+    pub(crate) folder: Option<PathBuf>,
+    pub(crate) resume: bool,
+    pub(crate) save_every: Duration,
+    pub(crate) progress_bar: bool,
 }
 
 impl Trainer {
     /// A run of this many passes over the data.
     pub fn new(epochs: usize) -> Self {
-        Self { epochs, batch_size: 64, cooldown: 0.0, mixed_precision: false }
+        Self {
+            epochs,
+            batch_size: 64,
+            schedule: None,
+            max_gradient_norm: None,
+            patience: None,
+            mixed_precision: false,
+            folder: None,
+            resume: false,
+            save_every: Duration::from_secs(60),
+            progress_bar: true,
+        }
     }
 
     /// Default: 64. A last batch of one example is left out, since batch norm cannot train on it.
+    #[track_caller]
     pub fn batch_size(self, batch_size: usize) -> Self {
+        assert!(batch_size > 0, "batch_size: it must be positive");
         Self { batch_size, ..self }
     }
 
-    /// The share of the run, at its end, over which the learning rate falls to zero. Default: 0.
-    pub fn cooldown(self, cooldown: f32) -> Self {
-        Self { cooldown, ..self }
+    /// Follows the schedule that `make` gives for the run's number of steps, as in
+    /// `.schedule(OneCycleLR::new)`. Default: the rate is left alone.
+    pub fn schedule<S: Schedule + 'static>(
+        self,
+        make: impl Fn(usize) -> S + Send + Sync + 'static,
+    ) -> Self {
+        Self { schedule: Some(Box::new(move |steps| Box::new(make(steps)))), ..self }
     }
 
-    /// Whether to train under `Device::autocast`, with a [`GradScaler`]. Default: no.
+    /// Scales the gradients down wherever their norm is above this. Default: never.
+    pub fn clip_norm(self, max_norm: f32) -> Self {
+        Self { max_gradient_norm: Some(max_norm), ..self }
+    }
+
+    /// Stops after `patience` epochs in a row with no lower validation loss. Whenever the run ends,
+    /// the model gets the weights of its best epoch. Default: off.
+    pub fn early_stopping(self, patience: usize) -> Self {
+        Self { patience: Some(patience), ..self }
+    }
+
+    /// Whether to train under `Device::autocast`, with a `GradScaler`. Default: no.
     pub fn mixed_precision(self, mixed_precision: bool) -> Self {
         Self { mixed_precision, ..self }
     }
 
-    /// Runs the loop. It stops at the first error, from `report` too, or at a loss that is not finite.
-    pub fn fit<E: From<Error>>(
+    /// Keeps a checkpoint and the metrics in this folder, and makes Ctrl-C save before it stops.
+    /// An earlier run there is an error, unless it is resumed.
+    pub fn folder(self, folder: impl Into<PathBuf>) -> Self {
+        Self { folder: Some(folder.into()), ..self }
+    }
+
+    /// Whether to go on from the folder's checkpoint, if it has one. Default: no.
+    pub fn resume(self, resume: bool) -> Self {
+        Self { resume, ..self }
+    }
+
+    /// The longest time between two checkpoints. Default: a minute.
+    pub fn save_every(self, save_every: Duration) -> Self {
+        Self { save_every, ..self }
+    }
+
+    /// Whether to draw a bar with the time left, if standard error is a terminal. Default: yes.
+    pub fn progress_bar(self, progress_bar: bool) -> Self {
+        Self { progress_bar, ..self }
+    }
+
+    /// Trains by cross-entropy on integer labels, or by the mean squared error on f32 targets, and
+    /// prints a line for each epoch on standard error.
+    pub fn fit(
         &self,
         model: &(impl Layer + ?Sized),
         optimizer: &mut impl Optimizer,
-        train: &TensorDataset,
-        validation: &TensorDataset,
+        train: &(impl BatchSource + ?Sized),
+        validation: &(impl BatchSource + ?Sized),
+    ) -> Result<Fitted> {
+        let loss = |x: &Tensor, y: &Tensor| usual_loss(&model.forward(x), y);
+        let validate =
+            || evaluate_by(model, validation, BATCH_SIZE.min(self.batch_size.saturating_mul(4)));
+        self.fit_with(model, optimizer, train, loss, validate, |event| {
+            if let Event::Epoch(epoch) = event {
+                eprintln!("{}", epoch.metrics());
+            }
+            Ok(())
+        })
+    }
+
+    /// Trains `model` to lower `loss(inputs, targets)`, which gives a batch's mean.
+    ///
+    /// `validate` runs after each epoch, with the model in evaluation mode. The first error ends the
+    /// run, from `report` too, and so does a loss that is not finite. The last checkpoint then stays.
+    pub fn fit_with<E: From<Error>>(
+        &self,
+        model: &(impl Module + ?Sized),
+        optimizer: &mut impl Optimizer,
+        train: &(impl BatchSource + ?Sized),
+        mut loss: impl FnMut(&Tensor, &Tensor) -> Tensor,
+        mut validate: impl FnMut() -> Result<Evaluation>,
         mut report: impl FnMut(Event) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let has_straggler =
-            self.batch_size > 1 && train.len() > 1 && train.len() % self.batch_size == 1;
-        let (steps, lr) =
-            (train.batches(self.batch_size).len() - usize::from(has_straggler), optimizer.lr());
-        let (examples, total) =
-            (train.len() - usize::from(has_straggler), steps.saturating_mul(self.epochs));
-        let scaler = self.mixed_precision.then(|| GradScaler::new(train.device()));
-        for number in 1..=self.epochs {
-            // A buffer's write joins the step's own run, so the sum costs no wait and no submit.
-            let (start, loss_sum) =
-                (Instant::now(), Buffer::new(&Tensor::zeros([], train.device())));
-            for (done, (x, y)) in
-                ((number - 1) * steps..).zip(train.shuffled_batches(self.batch_size).take(steps))
-            {
-                let gradients = {
-                    let forward = || cross_entropy(&model.forward(&x), &y);
-                    let loss =
-                        if scaler.is_some() { train.device().autocast(forward) } else { forward() };
-                    loss_sum.set(&(loss_sum.value() + loss.detach() * y.numel() as f32));
-                    scaler.as_ref().map_or_else(|| loss.backward(), |scaler| scaler.backward(&loss))
-                };
-                drop((x, y));
-                optimizer
-                    .set_lr(lr * ((total - done) as f32 / (self.cooldown * total as f32)).min(1.0));
-                let stepped = optimizer.step(gradients);
-                optimizer.set_lr(lr);
-                stepped?;
-                report(Event::Step { done: done + 1, total })?;
+    ) -> Result<Fitted, E> {
+        let mut run = Run::start(self, &model, optimizer, train)?;
+        while !run.is_over() {
+            for batch in run.batches(train) {
+                let event = run.step(batch?, &mut loss)?;
+                report(event)?;
+                run.look_up()?;
             }
-            let train_loss = loss_sum.value().item()? / examples as f32;
-            if !train_loss.is_finite() {
-                return Err(Error::invalid(format!(
-                    "the training loss is {train_loss} in epoch {number}: try a lower learning rate"
-                ))
-                .into());
-            }
-            let validation = evaluate(model, validation)?;
-            report(Event::Epoch(Epoch {
-                number,
-                train_loss,
-                validation,
-                seconds: start.elapsed().as_secs_f64(),
-            }))?;
+            let epoch = run.end_epoch(&mut validate)?;
+            run.bar.suspend(|| report(Event::Epoch(epoch)))?;
         }
-        Ok(())
+        Ok(run.finish()?)
     }
 }

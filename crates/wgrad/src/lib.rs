@@ -19,20 +19,14 @@ pub mod datasets {
     pub use wgrad_data::datasets::*;
 }
 
-/// The ready-made loop, evaluation and weight files.
+/// The ready-made loop and its parts: scores, checkpoints, logs, weight files and export.
 pub mod train {
-    #[cfg(feature = "reports")]
-    pub use wgrad_train::Chart;
-    #[cfg(feature = "onnx")]
-    pub use wgrad_train::export_onnx;
-    pub use wgrad_train::{
-        Epoch, Evaluation, Event, Trainer, evaluate, load_weights, read_weights, save_weights,
-    };
+    pub use wgrad_train::train::*;
 }
 
 /// What most programs need: `use wgrad::prelude::*`.
 pub mod prelude {
-    pub use crate::datasets::{self, TensorDataset};
+    pub use crate::datasets::{self, BatchSource, DataLoader, Dataset, TensorDataset};
     pub use crate::nn::*;
     pub use crate::optim::*;
     pub use crate::train::{Trainer, evaluate, load_weights, save_weights};
@@ -44,5 +38,15 @@ pub mod prelude {
 
 /// The manual's programs are tests.
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/autodiff.md")]
-struct Manual;
+mod manual {
+    #[doc = include_str!("../../../docs/autodiff.md")]
+    struct Autodiff;
+    #[doc = include_str!("../../../docs/data.md")]
+    struct Data;
+    #[doc = include_str!("../../../docs/interop.md")]
+    struct Interop;
+    #[doc = include_str!("../../../docs/modules.md")]
+    struct Modules;
+    #[doc = include_str!("../../../docs/training.md")]
+    struct Training;
+}

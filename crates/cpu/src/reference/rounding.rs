@@ -131,19 +131,20 @@ pub(super) fn bounded(evaluator: &mut Evaluator, id: Id, inputs: &[&Bounded]) ->
             }
         }),
         // The inputs of these are stored, and so exact.
+        Primitive::Product(product) if product.tiled => {
+            // Winograd's method mixes neighbours, so any term may lend its rounding to any sum.
+            let [left, right] = [0, 1].map(|side| spread(0.0, inputs[side].values.iter().copied()));
+            let (depth, largest) = (product.sizes()[3], left * right);
+            let error = largest * depth as f64 * sum_error(depth);
+            vec![if largest.is_finite() { error } else { f64::INFINITY }; value.count]
+        }
         Primitive::Product(product) => {
             let share = sum_error(product.sizes()[3])
                 + if product.mixed_precision { 2.0 * HALF_ULP } else { 0.0 };
             // Below f16's normal range, its error is absolute.
             let floor = if product.mixed_precision { 2f64.powi(-4) } else { 0.0 };
             let [left, right] = [0, 1].map(|side| {
-                let mut sizes: Vec<_> = inputs[side].sizes().iter().map(|x| x.max(floor)).collect();
-                if product.tiled {
-                    // Winograd's method mixes neighbours, so any may lend its rounding.
-                    let largest = spread(0.0, inputs[side].values.iter().copied());
-                    sizes.fill(largest);
-                }
-                sizes
+                inputs[side].values.iter().map(|x| x.abs().max(floor)).collect::<Vec<_>>()
             });
             scaled(evaluate::product(product, [&left, &right], words), share)
         }

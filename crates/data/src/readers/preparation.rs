@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use wgrad_core::{Device, Error, Result, Tensor};
+use wgrad_core::{Device, Result, Tensor};
 
 use super::Task;
 use super::arrays::Layout;
@@ -134,6 +134,23 @@ impl Preparation {
         outputs * row(std) + row(mean)
     }
 
+    /// Standardises a batch of examples that are in the data's own units. For a table, those are
+    /// the values that [`Self::feature_names`] lists.
+    #[track_caller]
+    pub fn standardize(&self, raw: &Tensor) -> Tensor {
+        let (shape, given) = (self.input_shape(), raw.shape());
+        assert!(
+            given.get(1..) == Some(&shape),
+            "standardize: shape {given:?} is no batch of examples of shape {shape:?}"
+        );
+        let statistics = match &self.0.inputs {
+            Inputs::Array(layout) => layout.standardization.clone(),
+            Inputs::Table(encoding) => encoding.standardization(),
+        };
+        let affine = statistics.affine(&shape, raw.device()).expect("a preparation is valid");
+        model_inputs(raw.clone(), Some(&affine))
+    }
+
     /// Reads new input, and prepares it as the training data was.
     ///
     /// A model of a table takes a table, whose columns are matched by name. Other models take an
@@ -143,9 +160,7 @@ impl Preparation {
         match &self.0.inputs {
             Inputs::Array(layout) => {
                 let (array, files) = layout.read(path)?;
-                let affine = layout.standardization.affine(&layout.shape, device);
-                let affine = affine.map_err(Error::invalid)?;
-                Ok(Prepared { inputs: model_inputs(array.to_tensor(device), Some(&affine)), files })
+                Ok(Prepared { inputs: self.standardize(&array.to_tensor(device)), files })
             }
             Inputs::Table(encoding) => {
                 Ok(Prepared { inputs: encoding.read(path)?.to_tensor(device), files: Vec::new() })

@@ -164,6 +164,20 @@ impl Encoding {
         self.features.iter().map(Feature::width).sum()
     }
 
+    /// What standardises each input. Those of categories and of missing cells stay as they are.
+    pub fn standardization(&self) -> Standardization {
+        let mut all =
+            Standardization { mean: vec![0.0; self.width()], std: vec![1.0; self.width()] };
+        let mut at = 0;
+        for feature in &self.features {
+            if let Kind::Number(scale) = &feature.kind {
+                (all.mean[at], all.std[at]) = (scale.mean[0], scale.std[0]);
+            }
+            at += feature.width();
+        }
+        all
+    }
+
     pub fn feature_names(&self) -> Vec<String> {
         let mut all = Vec::new();
         for Feature { name, kind, flags_missing, .. } in &self.features {

@@ -1,5 +1,9 @@
 //! The command, run as a user runs it.
 
+mod data;
+#[cfg(unix)]
+mod resume;
+
 use std::path::Path;
 use std::process::Command;
 
@@ -33,18 +37,24 @@ impl Outcome {
     }
 }
 
-/// Runs `wgrad` in `folder`, which also holds its tuning tables.
-fn wgrad_with(folder: &Path, arguments: &str, variables: &[(&str, &str)]) -> Outcome {
+/// `wgrad` in `folder`, which also holds its tuning tables.
+fn command(folder: &Path, arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_wgrad"));
+    command.current_dir(folder).args(arguments.split(' '));
+    command.env_remove("WGRAD_DEVICE").env("WGRAD_TUNING_DIR", folder);
     command
-        .current_dir(folder)
-        .args(arguments.split(' '))
-        .env_remove("WGRAD_DEVICE")
-        .env("WGRAD_TUNING_DIR", folder);
-    let output = command.envs(variables.iter().copied()).output().unwrap();
-    let [stdout, stderr] =
-        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    Outcome { succeeded: output.status.success(), stdout, stderr }
+}
+
+impl From<std::process::Output> for Outcome {
+    fn from(output: std::process::Output) -> Self {
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Self { succeeded: output.status.success(), stdout, stderr }
+    }
+}
+
+fn wgrad_with(folder: &Path, arguments: &str, variables: &[(&str, &str)]) -> Outcome {
+    command(folder, arguments).envs(variables.iter().copied()).output().unwrap().into()
 }
 
 fn wgrad(folder: &Path, arguments: &str) -> Outcome {
@@ -72,10 +82,10 @@ fn train_reaches_97_percent_on_the_digits() {
         let rows = wgrad(folder.path(), &format!("train --json --device {device}")).rows();
         assert_eq!(
             (rows.len(), keys(&rows[0])),
-            (31, vec!["epoch", "train_loss", "valid_loss", "valid_accuracy", "seconds"])
+            (33, vec!["epoch", "train_loss", "valid_loss", "valid_accuracy", "seconds"])
         );
-        assert_eq!(keys(&rows[30]), ["test_loss", "test_accuracy"]);
-        assert!(rows[30]["test_accuracy"].as_f64().unwrap() >= 0.97, "{} on {device}", rows[30]);
+        assert_eq!(keys(&rows[32]), ["test_loss", "test_accuracy"]);
+        assert!(rows[32]["test_accuracy"].as_f64().unwrap() >= 0.97, "{} on {device}", rows[32]);
     }
 }
 
@@ -117,30 +127,6 @@ fn a_run_is_saved_repeats_by_its_seed_and_is_never_overwritten() {
             && read("same/weights.safetensors") == weights
     );
     assert!(read("other/weights.safetensors") != weights);
-}
-
-/// The fixture is a run as `wgrad train --out` wrote it in format 1, which every release must open.
-#[test]
-fn a_stored_run_gives_its_recorded_accuracy() {
-    let (run, device) =
-        (Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/run-v1"), wgrad::device("cpu").unwrap());
-    let description: Value =
-        serde_json::from_slice(&std::fs::read(run.join("model.json")).unwrap()).unwrap();
-    let spec: wgrad::nn::ModelSpec = serde_json::from_value(description["layers"].clone()).unwrap();
-    let model = spec.build(&[1, 8, 8], &device).unwrap();
-    wgrad::train::load_weights(&model, run.join("weights.safetensors")).unwrap();
-    let [mean, std] =
-        ["mean", "std"].map(|key| serde_json::from_value(description[key].clone()).unwrap());
-    let test = wgrad::datasets::digits(&device)
-        .unwrap()
-        .1
-        .standardized(&wgrad::datasets::Standardization { mean, std });
-    let metrics = std::fs::read_to_string(run.join("metrics.jsonl")).unwrap();
-    let recorded: Value = serde_json::from_str(metrics.lines().last().unwrap()).unwrap();
-    assert_eq!(
-        wgrad::train::evaluate(&model, &test).unwrap().accuracy,
-        recorded["test_accuracy"].as_f64().unwrap() as f32
-    );
 }
 
 #[test]
@@ -215,16 +201,16 @@ fn data_without_a_test_set_trains_from_a_model_file() {
     write("model.json", "\u{feff}[{\"op\": \"linear\", \"out\": 8}, {\"op\": \"batch_norm\"},\r\n {\"op\": \"linear\", \"out\": 3}]".as_bytes());
     let rows = wgrad(
         folder.path(),
-        "train --device cpu --json --data . --model model.json --batch-size 8 --lr 0.05",
+        "train --device cpu --json --data . --model model.json --batch-size 8 --lr 0.05 --epochs 5",
     )
     .rows();
-    assert_eq!((rows.len(), &rows[5]["test_accuracy"]), (6, &json!(1)));
+    assert_eq!((rows.len(), &rows[5]["test_accuracy"]), (6, &json!(1.0)));
 }
 
 #[test]
 fn the_built_in_cases_pass_on_every_device() {
     let (folder, cases) =
-        (tempfile::tempdir().unwrap(), include_str!("../cases/cases.jsonl").lines().count());
+        (tempfile::tempdir().unwrap(), include_str!("../../cases/cases.jsonl").lines().count());
     for device in backends().iter().chain(&["reference"]) {
         let outcome = wgrad(folder.path(), &format!("check --device {device}"));
         assert!(
@@ -240,10 +226,10 @@ fn check_reports_each_failure_and_exits_with_1() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(
         folder.path().join("tensors.safetensors"),
-        include_bytes!("../cases/tensors.safetensors"),
+        include_bytes!("../../cases/tensors.safetensors"),
     )
     .unwrap();
-    let case = include_str!("../cases/cases.jsonl")
+    let case = include_str!("../../cases/cases.jsonl")
         .lines()
         .find(|line| line.contains("\"special/round\""))
         .unwrap();

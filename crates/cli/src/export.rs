@@ -1,0 +1,66 @@
+//! `wgrad export`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use wgrad::datasets::Preparation;
+use wgrad::prelude::*;
+
+use crate::Common;
+use crate::run::Description;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder of a run
+    run: PathBuf,
+    /// The .onnx file to write
+    file: PathBuf,
+}
+
+/// A run's model, from and to the data's own units.
+#[derive(Module)]
+struct Deployed {
+    #[module(rename = "")]
+    model: Sequential,
+    #[module(skip)]
+    preparation: Preparation,
+}
+
+impl Layer for Deployed {
+    fn forward(&self, x: &Tensor) -> Tensor {
+        let outputs = self.model.forward(&self.preparation.standardize(x));
+        self.preparation.unscale(&outputs.narrow(1, 0, self.preparation.outputs()))
+    }
+}
+
+pub fn run(common: &Common, args: &Args) -> Result<()> {
+    // So that a slip cannot replace the data or the run's own files.
+    let is_onnx =
+        args.file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"));
+    ensure!(is_onnx, "{} does not end in .onnx", args.file.display());
+    let (description, device) = (Description::read(&args.run)?, wgrad::device("cpu")?);
+    let model = description.trained_model(&args.run, &device)?;
+    let deployed = Deployed { model, preparation: description.preparation };
+    let (preparation, shape) = (&deployed.preparation, deployed.preparation.input_shape());
+    wgrad::train::export_onnx(
+        &deployed,
+        &Tensor::zeros([&[1], &shape[..]].concat(), &device),
+        &args.file,
+    )?;
+
+    let (features, classes) = (preparation.feature_names(), preparation.classes());
+    let mut text = format!(
+        "wrote {}, which takes a batch of examples of shape {shape:?}",
+        args.file.display()
+    );
+    if !features.is_empty() {
+        text += &format!("\ninputs: {features:?}");
+    }
+    text += &match classes {
+        Some(classes) => format!("\noutputs: the logits of {classes:?}"),
+        None => format!("\noutputs: {}", preparation.target_name()),
+    };
+    let row = json!({"file": args.file.to_string_lossy(), "input": shape, "features": features, "classes": classes});
+    Ok(common.print(row, text)?)
+}

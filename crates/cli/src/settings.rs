@@ -1,0 +1,135 @@
+//! The flags of `wgrad train` that decide its result. A run keeps them, so that it can be resumed.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use wgrad::Device;
+use wgrad::datasets::{self, LoadOptions, Loaded, Task};
+
+const DIGITS: &str = "digits";
+const MAX_IMAGE_SIDE: i64 = 8192;
+
+#[derive(Clone, Copy, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum TaskName {
+    Classification,
+    Regression,
+}
+
+/// Each is `None` or empty where its flag was not given.
+#[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    /// `digits`, or a table, an .npz or safetensors file, or a folder of data [default: digits]
+    #[arg(long)]
+    data: Option<PathBuf>,
+    /// The column to predict, by name or by number from 1 [default: the last]
+    #[arg(long)]
+    target: Option<String>,
+    /// What to predict [default: the target's values decide]
+    #[arg(long, ignore_case = true)]
+    task: Option<TaskName>,
+    /// Whether a table's first row names its columns [default: its cells decide]
+    #[arg(long)]
+    header: Option<bool>,
+    /// Columns to leave out, separated by commas
+    #[arg(long, value_delimiter = ',')]
+    ignore: Vec<String>,
+    /// Columns of numbers that are categories, separated by commas
+    #[arg(long, value_delimiter = ',')]
+    categorical: Vec<String>,
+    /// Crop and scale image files to squares of this side [default: their own, up to 224]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..=MAX_IMAGE_SIDE))]
+    image_size: Option<u32>,
+    /// Whether an array's last axis holds its channels [default: its shape decides]
+    #[arg(long)]
+    channels_last: Option<bool>,
+    /// A built-in model, or a JSON file with a list of layers [default: cnn for images, else mlp]
+    #[arg(long)]
+    pub model: Option<String>,
+    /// Passes over the data [default: 5, or more on small data]
+    #[arg(long, value_parser = positive)]
+    pub epochs: Option<usize>,
+    /// Examples in each step [default: 64]
+    #[arg(long, value_parser = positive)]
+    pub batch_size: Option<usize>,
+    /// Adam's learning rate. It falls to zero over the last 30% of the run [default: 0.001]
+    #[arg(long, allow_negative_numbers = true)]
+    pub lr: Option<f64>,
+    /// Decides the split, the initial weights, the order and dropout [default: 0]
+    #[arg(long)]
+    pub seed: Option<u64>,
+    /// Stop after this many epochs with no lower validation loss, and keep the best weights
+    #[arg(long, value_parser = positive)]
+    pub patience: Option<usize>,
+    /// Change each training example at random, as in `shift,flip` or `shift=2,rotation=10`
+    #[arg(long)]
+    pub augment: Option<String>,
+    /// Round the inputs of products to f16, with loss scaling
+    #[arg(long, num_args = 0, default_missing_value = "true")]
+    pub mixed_precision: Option<bool>,
+}
+
+fn positive(text: &str) -> Result<usize, &'static str> {
+    text.parse().ok().filter(|&number| number > 0).ok_or("it must be a whole number above 0")
+}
+
+impl Settings {
+    /// The settings of the run in `folder`, which these flags may repeat but not change.
+    ///
+    /// The data may have moved, and a run may be given more epochs.
+    pub fn resuming(&self, saved: &Self, folder: &Path) -> Result<Self> {
+        let (given, mut merged) = (serde_json::to_value(self)?, serde_json::to_value(saved)?);
+        for (name, value) in given.as_object().into_iter().flatten() {
+            let is_given = |value: &Value| !value.is_null() && *value != Value::Array(Vec::new());
+            if !is_given(value) || merged[name] == *value {
+                continue;
+            }
+            if !["data", "epochs"].contains(&name.as_str()) {
+                let flag = format!("--{}", name.replace('_', "-"));
+                let earlier = if is_given(&merged[name]) {
+                    format!("{flag} {}", merged[name])
+                } else {
+                    format!("no {flag}")
+                };
+                bail!(
+                    "the run in {} has {earlier}, so it cannot go on with {value}",
+                    folder.display()
+                );
+            }
+            merged[name] = value.clone();
+        }
+        Ok(serde_json::from_value(merged)?)
+    }
+
+    /// Reads and splits the data.
+    pub fn load(&mut self, device: &Device) -> Result<Loaded> {
+        let path = self.data.get_or_insert(DIGITS.into());
+        if path == Path::new(DIGITS) {
+            let has_options =
+                self.target.is_some() || self.task.is_some() || self.image_size.is_some();
+            ensure!(!has_options, "--target, --task and --image-size need --data");
+            return Ok(datasets::load_digits(device)?);
+        }
+        let mut options = LoadOptions::default();
+        options = self.target.iter().fold(options, LoadOptions::target);
+        options = self.header.into_iter().fold(options, LoadOptions::header);
+        options = self.ignore.iter().fold(options, LoadOptions::ignore);
+        options = self.categorical.iter().fold(options, LoadOptions::categorical);
+        options = self.channels_last.into_iter().fold(options, LoadOptions::channels_last);
+        if let Some(side) = self.image_size {
+            options = options.image_size(side as usize, side as usize);
+        }
+        options = match self.task {
+            Some(TaskName::Classification) => options.task(Task::Classification),
+            Some(TaskName::Regression) => options.task(Task::Regression),
+            None => options,
+        };
+        let loaded = datasets::load(&*path, options, device)?;
+        // So that the run can be resumed from any folder.
+        *path = std::path::absolute(&*path)?;
+        Ok(loaded)
+    }
+}

@@ -1,0 +1,95 @@
+//! Runs that are killed, interrupted or out of disk space, and then go on.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Stdio};
+use std::time::Duration;
+
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+
+use super::*;
+
+const TRAIN: &str =
+    "train --device cpu --json --epochs 60 --augment shift --patience 60 --resume --out";
+
+/// Starts a run, and returns once it has printed `lines` more epochs.
+fn start(folder: &Path, arguments: &str, lines: usize) -> Child {
+    let mut command = command(folder, arguments);
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    BufReader::new(child.stdout.as_mut().unwrap()).lines().take(lines).for_each(drop);
+    child
+}
+
+#[track_caller]
+fn assert_same_run(folder: &Path, [a, b]: [&str; 2]) {
+    let read = |run: &str, file: &str| std::fs::read(folder.join(run).join(file)).unwrap();
+    for file in ["weights.safetensors", "checkpoint.safetensors", "confusion.csv", "curves.svg"] {
+        assert!(read(a, file) == read(b, file), "{file} differs");
+    }
+    let [a_lines, b_lines] = [a, b].map(|run| {
+        let text = String::from_utf8(read(run, "metrics.jsonl")).unwrap();
+        text.lines()
+            .map(|line| line.split("\"seconds").next().unwrap().to_owned())
+            .collect::<Vec<_>>()
+    });
+    assert_eq!(a_lines, b_lines);
+    let mut names = folder.join(b).read_dir().unwrap().map(|entry| entry.unwrap().file_name());
+    assert!(!names.any(|name| name.to_string_lossy().starts_with('.')), "a partial file is left");
+}
+
+#[test]
+fn a_run_that_is_killed_twenty_times_ends_with_the_bits_of_an_unbroken_one() {
+    let (folder, mut rng) = (tempfile::tempdir().unwrap(), Xoshiro256PlusPlus::seed_from_u64(0));
+    assert_eq!(wgrad(folder.path(), &format!("{TRAIN} unbroken")).rows().len(), 61);
+    for _ in 0..20 {
+        let mut child = start(folder.path(), &format!("{TRAIN} killed"), rng.random_range(0..3));
+        std::thread::sleep(Duration::from_micros(rng.random_range(0..30_000)));
+        child.kill().unwrap();
+        child.wait().unwrap();
+    }
+    // The run has kept its own settings.
+    let last = wgrad(folder.path(), "train --device cpu --json --out killed --resume").rows();
+    assert!(last.len() < 61, "no kill came after a checkpoint");
+    assert_same_run(folder.path(), ["unbroken", "killed"]);
+    let changed = wgrad(folder.path(), "train --device cpu --out killed --resume --lr 0.01");
+    changed.assert_one_line_error(&["killed", "--lr 0.001", "0.01"]);
+}
+
+#[test]
+fn ctrl_c_saves_first() {
+    let folder = tempfile::tempdir().unwrap();
+    let train = "train --device cpu --json --model mlp --batch-size 2 --epochs 4 --resume --out";
+    assert!(wgrad(folder.path(), &format!("{train} unbroken")).succeeded);
+    for signal in ["-INT", "-TERM"] {
+        let child = start(folder.path(), &format!("{train} stopped"), 1);
+        let kill = format!("kill {signal} {}", child.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        let output = child.wait_with_output().unwrap();
+        assert_eq!(output.status.code(), Some(130));
+        assert!(Outcome::from(output).stderr.contains("interrupted: the run is saved"));
+    }
+    let exported = wgrad(folder.path(), "export stopped early.onnx");
+    assert!(exported.succeeded && exported.stderr.contains("has not ended"), "{}", exported.stderr);
+    assert!(wgrad(folder.path(), &format!("{train} stopped")).succeeded);
+    assert_same_run(folder.path(), ["unbroken", "stopped"]);
+}
+
+#[test]
+fn a_save_that_runs_out_of_room_leaves_the_last_checkpoint_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    assert!(wgrad(folder.path(), "train --device cpu --epochs 1 --out run").succeeded);
+    let checkpoint = || std::fs::read(folder.path().join("run/checkpoint.safetensors")).unwrap();
+    let (before, more) = (checkpoint(), "train --device cpu --json --epochs 2 --out run --resume");
+    // A limit on the size of files fails a write midway, as a full disk does, and needs no privilege.
+    let script = format!("trap '' XFSZ; ulimit -f 100; exec \"$0\" {more}");
+    let mut shell = Command::new("sh");
+    shell.current_dir(folder.path()).args(["-c", &script, env!("CARGO_BIN_EXE_wgrad")]);
+    let outcome = Outcome::from(shell.output().unwrap());
+    assert!(
+        !outcome.succeeded && outcome.stderr.contains("checkpoint.safetensors: "),
+        "{}",
+        outcome.stderr
+    );
+    assert!(checkpoint() == before);
+    assert_eq!(wgrad(folder.path(), more).rows()[0]["epoch"], 2);
+}

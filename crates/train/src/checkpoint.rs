@@ -1,0 +1,162 @@
+//! Checkpoints: the state of every part of a run, in one safetensors file.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use wgrad_core::{DType, Device, Error, Generator, Result};
+use wgrad_nn::nn::{StateDict, StateValue, Stateful};
+
+use crate::tensor_file::{TensorFile, write_tensors};
+
+const VERSION: &str = "1";
+/// The header's entries: the version, and JSON objects of the plain numbers, each written as text.
+const KEYS: [&str; 3] = ["wgrad_checkpoint", "ints", "floats"];
+/// The part that holds the device's generator.
+const GENERATOR: &str = "generator";
+
+pub(crate) fn generator_state(generator: Generator) -> StateDict {
+    let words = generator.state().map(u64::cast_signed);
+    ["seed", "draws"].map(String::from).into_iter().zip(words).collect()
+}
+
+pub(crate) fn generator_from(state: &StateDict) -> Result<Generator> {
+    Ok(Generator::from_state([state.int("seed")?, state.int("draws")?].map(i64::cast_unsigned)))
+}
+
+#[track_caller]
+fn expect_names<'a>(names: impl Iterator<Item = &'a str>) {
+    let mut seen = vec![GENERATOR];
+    for name in names {
+        assert!(
+            !name.is_empty() && !name.contains('.') && !seen.contains(&name),
+            "checkpoint: a part cannot be called {name:?}: each needs a name of its own, with no dot, other than {GENERATOR:?}"
+        );
+        seen.push(name);
+    }
+}
+
+/// Writes the named `parts` and the generator of `device`, and waits until they are on the disk.
+///
+/// An earlier file is replaced whole or not at all, and never by a state that holds a NaN.
+#[track_caller]
+pub fn save_checkpoint(
+    path: impl AsRef<Path>,
+    device: &Device,
+    parts: &[(&str, &dyn Stateful)],
+) -> Result<()> {
+    expect_names(parts.iter().map(|(name, _)| *name));
+    let (path, mut state) = (path.as_ref(), StateDict::new());
+    state.insert_nested(GENERATOR, generator_state(device.generator()));
+    for (name, part) in parts {
+        let own = part.state_dict();
+        assert!(
+            !own.is_empty(),
+            "save_checkpoint: {name:?} has no state: keep a number in a `Buffer`, or implement `Stateful`"
+        );
+        state.insert_nested(name, own);
+    }
+    let (mut tensors, mut ints, mut floats) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
+    for (name, value) in state.iter() {
+        match value {
+            StateValue::Tensor(x)
+                if x.dtype() == DType::F32 && x.to_vec::<f32>()?.iter().any(|x| x.is_nan()) =>
+            {
+                return Err(Error::file(
+                    path,
+                    format!("it was not written, since {name} holds a NaN"),
+                ));
+            }
+            StateValue::Tensor(x) => tensors.push((name, x)),
+            StateValue::Int(x) => drop(ints.insert(name, x.to_string())),
+            StateValue::Float(x) => drop(floats.insert(name, format!("{x:?}"))),
+            _ => return Err(Error::file(path, format!("{name} is of a kind that it cannot hold"))),
+        }
+    }
+    let texts = [
+        VERSION.into(),
+        serde_json::json!(ints).to_string(),
+        serde_json::json!(floats).to_string(),
+    ];
+    write_tensors(path, tensors, &KEYS.map(String::from).into_iter().zip(texts).collect())
+}
+
+/// Everything in a checkpoint, under `part.name`. Its `nested("model")` gives the weights alone.
+pub fn read_checkpoint(path: impl AsRef<Path>, device: &Device) -> Result<StateDict> {
+    let path = path.as_ref();
+    let file = TensorFile::open(path)?;
+    match file.metadata(KEYS[0]) {
+        Some(VERSION) => {}
+        Some(other) => {
+            let problem =
+                format!("it has format {other:?}, but this release reads {VERSION}: upgrade wgrad");
+            return Err(Error::file(path, problem));
+        }
+        None => {
+            return Err(Error::file(
+                path,
+                "it is no checkpoint: `load_weights` reads plain weights",
+            ));
+        }
+    }
+    let mut state = StateDict::new();
+    for name in file.names() {
+        state.insert(&name, file.read(&name, device)?);
+    }
+    for key in &KEYS[1..] {
+        let damaged = || Error::file(path, format!("its {key} are damaged"));
+        let numbers: BTreeMap<String, String> = file
+            .metadata(key)
+            .and_then(|text| serde_json::from_str(text).ok())
+            .ok_or_else(damaged)?;
+        for (name, text) in numbers {
+            let value = if *key == KEYS[1] {
+                text.parse().ok().map(StateValue::Int)
+            } else {
+                text.parse().ok().map(StateValue::Float)
+            };
+            state.insert(name, value.ok_or_else(damaged)?);
+        }
+    }
+    Ok(state)
+}
+
+/// Restores the named `parts` and the generator of `device`, which need not be the one that saved.
+///
+/// The file must hold exactly these parts. After an error, nothing has changed.
+#[track_caller]
+pub fn load_checkpoint(
+    path: impl AsRef<Path>,
+    device: &Device,
+    parts: &mut [(&str, &mut dyn Stateful)],
+) -> Result<()> {
+    expect_names(parts.iter().map(|(name, _)| *name));
+    let path = path.as_ref();
+    let state = read_checkpoint(path, device)?;
+    let is_wanted = |part: &&str| *part == GENERATOR || parts.iter().any(|(name, _)| name == part);
+    let mut saved_parts = state.iter().filter_map(|(name, _)| name.split('.').next());
+    if let Some(part) = saved_parts.find(|part| !is_wanted(part)) {
+        return Err(Error::file(
+            path,
+            format!("it holds the part {part:?}, which was not asked for"),
+        ));
+    }
+    let in_part = |name: &str, error: Error| match error {
+        Error::Invalid { message } => Error::file(path, format!("{name}: {message}")),
+        other => other,
+    };
+    let generator =
+        generator_from(&state.nested(GENERATOR)).map_err(|error| in_part(GENERATOR, error))?;
+    let earlier: Vec<_> = parts.iter().map(|(_, part)| part.state_dict()).collect();
+    for number in 0..parts.len() {
+        let (name, part) = &mut parts[number];
+        if let Err(error) = part.load_state_dict(&state.nested(name)) {
+            let error = in_part(name, error);
+            for ((_, part), earlier) in parts.iter_mut().zip(&earlier).take(number) {
+                part.load_state_dict(earlier)?;
+            }
+            return Err(error);
+        }
+    }
+    device.set_generator(generator);
+    Ok(())
+}

@@ -1,0 +1,187 @@
+//! Named numbers, and the files of a run's folder that keep them.
+
+use std::fmt;
+use std::fs::{File, TryLockError};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+use wgrad_core::{Error, Result};
+use wgrad_nn::nn::{StateDict, Stateful};
+
+use crate::atomic::PARTIAL;
+
+pub(crate) const METRICS_FILE: &str = "metrics.jsonl";
+
+/// Named numbers from one moment of a run. It prints as a line for people.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[must_use]
+pub struct Metrics {
+    position: Option<(String, usize)>,
+    values: Vec<(String, f32)>,
+}
+
+impl Metrics {
+    /// Numbers that belong to no step, such as the final test scores.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Numbers at a position, such as `at("epoch", 3)` or `at("step", 1200)`.
+    pub fn at(unit: &str, count: usize) -> Self {
+        Self { position: Some((unit.into(), count)), values: Vec::new() }
+    }
+
+    /// Adds a number.
+    pub fn with(mut self, name: &str, value: f32) -> Self {
+        self.values.push((name.into(), value));
+        self
+    }
+
+    /// Adds the scores that apply, as `prefix_loss` and so on.
+    pub fn with_scores(self, prefix: &str, scores: crate::train::Evaluation) -> Self {
+        let others = [("accuracy", scores.accuracy), ("rmse", scores.rmse)];
+        let all = [("loss", scores.loss)]
+            .into_iter()
+            .chain(others.into_iter().filter(|(_, x)| !x.is_nan()));
+        all.fold(self, |metrics, (name, value)| metrics.with(&format!("{prefix}_{name}"), value))
+    }
+
+    /// One JSON object on one line. A number that is not finite is `null`.
+    pub fn to_json(&self) -> String {
+        let position = self.position.iter().map(|(unit, count)| format!("{}:{count}", json!(unit)));
+        // `json!` would widen an f32, and so give it digits that it does not have.
+        let number = |x: &f32| serde_json::to_string(x).unwrap_or_default();
+        let values = self.values.iter().map(|(name, x)| format!("{}:{}", json!(name), number(x)));
+        format!("{{{}}}", position.chain(values).collect::<Vec<_>>().join(","))
+    }
+}
+
+impl fmt::Display for Metrics {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let position = self.position.iter().map(|(unit, count)| format!("{unit} {count:>3}"));
+        let values =
+            self.values.iter().map(|(name, x)| format!("{} {x:.4}", name.replace('_', " ")));
+        f.write_str(&position.chain(values).collect::<Vec<_>>().join("  "))
+    }
+}
+
+/// Appends [`Metrics`] to `metrics.jsonl` in a folder and, with the `reports` feature, to
+/// TensorBoard events there.
+///
+/// As a part of a checkpoint, it forgets on resuming what was recorded after that was saved.
+pub struct MetricsLog {
+    folder: PathBuf,
+    file: File,
+    /// What the file held or was given, and how many of those lines still count.
+    lines: Vec<String>,
+    kept: usize,
+    /// Whether the file holds exactly the lines that count.
+    is_tidy: bool,
+    #[cfg(feature = "reports")]
+    events: Option<crate::events::EventFile>,
+}
+
+impl MetricsLog {
+    /// Opens the log in `folder`, and makes both if need be. Only one log at a time has a folder.
+    pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
+        let folder = folder.as_ref();
+        let open = || -> io::Result<Self> {
+            std::fs::create_dir_all(folder)?;
+            let mut file = File::options()
+                .read(true)
+                .write(true)
+                .create(true)
+                .truncate(false)
+                .open(folder.join(METRICS_FILE))?;
+            // Some network file systems have no locks, which is no reason not to train.
+            if let Err(TryLockError::WouldBlock) = file.try_lock() {
+                return Err(io::Error::other("another run is writing to this folder"));
+            }
+            remove_partial_files(folder)?;
+            let mut text = String::new();
+            file.read_to_string(&mut text)?;
+            // A run that was killed may have left half a line.
+            let whole = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+            let lines: Vec<_> = whole.map(str::to_owned).collect();
+            Ok(Self {
+                folder: folder.to_owned(),
+                file,
+                kept: lines.len(),
+                lines,
+                is_tidy: false,
+                #[cfg(feature = "reports")]
+                events: None,
+            })
+        };
+        open().map_err(|error| Error::file(folder, error))
+    }
+
+    /// Appends one line.
+    pub fn record(&mut self, metrics: &Metrics) -> Result<()> {
+        self.append(metrics).map_err(|error| Error::file(&self.folder.join(METRICS_FILE), error))
+    }
+
+    fn append(&mut self, metrics: &Metrics) -> io::Result<()> {
+        if !std::mem::take(&mut self.is_tidy) {
+            self.lines.truncate(self.kept);
+            let length = self.lines.iter().map(|line| line.len() as u64).sum();
+            self.file.set_len(length)?;
+            io::Seek::seek(&mut self.file, io::SeekFrom::Start(length))?;
+        }
+        let line = metrics.to_json() + "\n";
+        self.file.write_all(line.as_bytes())?;
+        self.lines.push(line);
+        (self.kept, self.is_tidy) = (self.lines.len(), true);
+        #[cfg(feature = "reports")]
+        if let Some((_, step)) = metrics.position {
+            let events = match &mut self.events {
+                Some(events) => events,
+                none => none.insert(crate::events::EventFile::create(&self.folder, step)?),
+            };
+            events.add_scalars(step, &metrics.values)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.kept == 0
+    }
+
+    /// A chart of each of these numbers against the position called `unit`.
+    #[cfg(feature = "reports")]
+    pub fn chart(&self, unit: &str, names: &[&str]) -> crate::train::Chart {
+        let parse = |line: &String| serde_json::from_str::<serde_json::Value>(line).ok();
+        let rows: Vec<_> = self.lines[..self.kept].iter().filter_map(parse).collect();
+        names.iter().fold(crate::train::Chart::new("Learning curves", unit, ""), |chart, &name| {
+            let point = |row: &serde_json::Value| {
+                Some((row[unit].as_f64()? as f32, row[name].as_f64()? as f32))
+            };
+            chart.line(name, rows.iter().filter_map(point))
+        })
+    }
+}
+
+/// Removes what saves that were killed have left.
+fn remove_partial_files(folder: &Path) -> io::Result<()> {
+    for entry in folder.read_dir()? {
+        let entry = entry?;
+        if entry.file_name().to_string_lossy().starts_with(PARTIAL) {
+            std::fs::remove_file(entry.path())?;
+        }
+    }
+    Ok(())
+}
+
+impl Stateful for MetricsLog {
+    fn state_dict(&self) -> StateDict {
+        [("lines".to_owned(), self.kept as i64)].into_iter().collect()
+    }
+
+    /// The file is only cut short by the next [`Self::record`].
+    fn load_state_dict(&mut self, state: &StateDict) -> Result<()> {
+        state.expect_like(&self.state_dict())?;
+        (self.kept, self.is_tidy) = (state.count("lines")?.min(self.lines.len()), false);
+        Ok(())
+    }
+}

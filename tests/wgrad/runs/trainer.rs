@@ -1,0 +1,144 @@
+//! The ready-made loop.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use wgrad::Error;
+use wgrad::prelude::*;
+use wgrad::train::{Event, Fitted, confusion_matrix, mean_score, read_checkpoint};
+
+use super::*;
+use crate::common::*;
+
+/// A run of a fresh model, which ends with an error once `stop` steps are done.
+fn fit(trainer: &Trainer, device: &Device, stop: usize) -> (Sequential, wgrad::Result<Fitted>) {
+    device.seed(0);
+    let (data, model) = (images(device), model(device));
+    let outcome = trainer.fit_with(
+        &model,
+        &mut SGD::new(&model, 0.1).momentum(0.9),
+        &data,
+        |x, y| cross_entropy(&model.forward(x), y),
+        || evaluate(&model, &data),
+        |event| match event {
+            Event::Step { done, .. } if done == stop => {
+                Err(Error::Invalid { message: "stop".into() })
+            }
+            _ => Ok(()),
+        },
+    );
+    (model, outcome)
+}
+
+#[test]
+fn a_resumed_run_has_the_bits_and_the_log_of_an_unbroken_one() {
+    for device in backends() {
+        let folder = tempfile::tempdir().unwrap();
+        // 22 examples in batches of 7 leave one over.
+        let trainer = |name: &str| {
+            let trainer = Trainer::new(4).batch_size(7).schedule(|_| ReduceLROnPlateau::default());
+            trainer.clip_norm(1.0).early_stopping(9).folder(folder.path().join(name))
+        };
+        let (unbroken, fitted) = fit(&trainer("unbroken"), &device, 0);
+        assert_eq!(fitted.unwrap().epochs, 4);
+        assert_mentions(fit(&trainer("unbroken"), &device, 0).1.unwrap_err(), &["earlier run"]);
+
+        let resuming = trainer("broken").resume(true).save_every(Duration::ZERO);
+        for stop in [2, 4, 6, 11] {
+            assert_mentions(fit(&resuming, &device, stop).1.unwrap_err(), &["stop"]);
+        }
+        let (resumed, fitted) = fit(&resuming, &device, 1);
+        assert_eq!((fitted.unwrap().epochs, state_bits(&resumed)), (4, state_bits(&unbroken)));
+        let read =
+            |run: &str, file: &str| std::fs::read(folder.path().join(run).join(file)).unwrap();
+        for file in ["checkpoint.safetensors", "curves.svg"] {
+            assert!(read("broken", file) == read("unbroken", file), "{file} differs on {device}");
+        }
+    }
+}
+
+#[test]
+fn early_stopping_returns_the_weights_of_the_best_epoch() {
+    for device in backends() {
+        let (data, model) = (images(&device), model(&device));
+        let (losses, seen) = ([0.9, 0.5, 0.7, 0.4, 0.4, 0.6, 0.1], RefCell::new(Vec::new()));
+        let validate = || {
+            seen.borrow_mut().push(state_bits(&model));
+            Ok(losses[seen.borrow().len() - 1].into())
+        };
+        let loss = |x: &Tensor, y: &Tensor| cross_entropy(&model.forward(x), y);
+        let mut adam = Adam::new(&model, 0.1);
+        let trainer = Trainer::new(7).early_stopping(2);
+        let fitted = trainer
+            .fit_with(&model, &mut adam, &data, loss, validate, |_| Ok::<_, Error>(()))
+            .unwrap();
+        assert_eq!((fitted.epochs, fitted.best_epoch), (6, Some(4)));
+        assert!(state_bits(&model) == seen.borrow()[3] && seen.borrow()[3] != seen.borrow()[5]);
+    }
+}
+
+#[test]
+fn a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_checkpoint() {
+    for device in backends() {
+        let (data, model, folder) = (images(&device), model(&device), tempfile::tempdir().unwrap());
+        let mut steps = 0;
+        let loss = |x: &Tensor, y: &Tensor| {
+            steps += 1;
+            cross_entropy(&model.forward(x), y) * if steps == 4 { f32::INFINITY } else { 1.0 }
+        };
+        let trainer =
+            Trainer::new(9).batch_size(11).folder(folder.path()).save_every(Duration::ZERO);
+        let validate = || evaluate(&model, &data);
+        let outcome = trainer.fit_with(
+            &model,
+            &mut Adam::new(&model, 0.1),
+            &data,
+            loss,
+            validate,
+            |_| Ok(()),
+        );
+        assert!(matches!(outcome, Err(Error::Diverged { epoch: 2, .. })), "{outcome:?}");
+        let state = read_checkpoint(folder.path().join("checkpoint.safetensors"), &device).unwrap();
+        assert_eq!(state.count("progress.steps").unwrap(), 3);
+        assert!(values(state.tensor("model.0.weight").unwrap()).iter().all(|x| x.is_finite()));
+    }
+}
+
+#[test]
+fn f32_targets_are_fitted_by_their_squared_error_and_a_step_is_one_run() {
+    for device in backends() {
+        let x = Tensor::uniform([300, 3], -1.0, 1.0, &device);
+        let data = TensorDataset::new(&x, &(x.sum(keepdim(1)) * 2 + 1));
+        let model = Linear::new(3, 1, &device);
+        let (trainer, before) = (Trainer::new(3).batch_size(5), device.stats().runs);
+        trainer.fit(&model, &mut SGD::new(&model, 0.1), &data, &data).unwrap();
+        let (runs, scores) = (device.stats().runs - before, evaluate(&model, &data).unwrap());
+        assert!(scores.rmse < 1e-3 && scores.accuracy.is_nan(), "{scores:?}");
+        assert_close(&model.weight.value(), &[2.0; 3], 1e-3);
+        // 60 steps and 15 batches of validation an epoch, and a few runs to shuffle and to count.
+        assert!((225..245).contains(&runs), "{runs} runs on {device}");
+    }
+}
+
+#[test]
+fn scores_weigh_a_short_last_batch_rightly() {
+    for device in backends() {
+        // The logits pick class 0 for the first 200 of 300, whose labels go 0, 1, 2, 0, ...
+        let number = Tensor::arange(300, &device);
+        let logits = number.ge(200).unsqueeze(1).eq(Tensor::arange(3, &device)).float();
+        let labels = labels(&(0..300).map(|i| i % 3).collect::<Vec<_>>(), &device);
+        let (data, model) = (TensorDataset::new(&logits, &labels), Sequential::new());
+        let scores = evaluate(&model, &data).unwrap();
+        assert!((scores.accuracy - 100.0 / 300.0).abs() < 1e-6 && scores.rmse.is_nan());
+        assert!((scores.loss - ((1f32.exp() + 2.0).ln() - 1.0 / 3.0)).abs() < 1e-5);
+        let share = mean_score(&model, &data, |logits, _| logits.select(1, 1).mean(..)).unwrap();
+        assert!((share - 100.0 / 300.0).abs() < 1e-6);
+        let matrix = confusion_matrix(&model, &data).unwrap().with_names(&["cat", "dog"]);
+        let expected = "\
+actual \\ predicted  cat  dog   2
+cat                  67   33   0
+dog                  67   33   0
+2                    66   34   0";
+        assert_eq!(matrix.to_string(), expected);
+    }
+}
