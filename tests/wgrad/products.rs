@@ -205,7 +205,7 @@ fn cpu_shortcuts_for_convolutions_agree_with_the_direct_sums() {
         // Few filters, or few channels for the input's gradient: neighbours share a vector.
         ([8, 1, 24, 24], [3, 1, 5, 5], plain.padding(2), "conv 1152×"),
         ([30, 2, 25, 23], [3, 2, 3, 5], plain.stride(2).padding([1, 2]), "conv 1170×"),
-        ([12, 3, 20, 20], [9, 3, 5, 5], plain, "conv 1200×"),
+        ([12, 3, 20, 20], [9, 3, 5, 5], plain, "conv 960×"),
         // A strided 1×1 convolution's input gradient multiplies no zeros.
         ([2, 5, 9, 8], [7, 5, 1, 1], plain.stride([2, 3]), "conv 30×(7)×5"),
     ] {

@@ -39,7 +39,7 @@ pub fn run(common: &Common, args: &Args) -> Result<()> {
     let is_onnx =
         args.file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"));
     ensure!(is_onnx, "{} does not end in .onnx", args.file.display());
-    let (description, device) = (Description::read(&args.run)?, wgrad::device("cpu")?);
+    let (description, device) = (Description::of_run(&args.run)?, wgrad::device("cpu")?);
     let model = description.trained_model(&args.run, &device)?;
     let deployed = Deployed { model, preparation: description.preparation };
     let (preparation, shape) = (&deployed.preparation, deployed.preparation.input_shape());

@@ -17,6 +17,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
 use clap::{Parser, Subcommand};
+use wgrad::train::World;
 
 /// What a shell gives for a program that Ctrl-C ended.
 const INTERRUPTED: u8 = 130;
@@ -102,9 +103,13 @@ fn main() -> ExitCode {
     }
     let Cli { command, common } = Cli::parse();
     std::panic::set_hook(Box::new(|_| {}));
+    let mut world = World::default();
     let outcome = without_panic(|| match command {
         Command::Devices => devices::run(&common).map(|()| true),
-        Command::Train(args) => train::run(&common, &args).map(|()| true),
+        Command::Train(args) => {
+            world = World::join()?;
+            train::run(&common, &args, &world).map(|()| true)
+        }
         Command::Predict(args) => predict::run(&common, &args).map(|()| true),
         Command::Export(args) => export::run(&common, &args).map(|()| true),
         Command::Check(args) => check::run(&common, &args),
@@ -114,6 +119,7 @@ fn main() -> ExitCode {
     match outcome {
         Ok(true) => return ExitCode::SUCCESS,
         Ok(false) => {}
+        Err(error) if !world.should_report(error.root_cause()) => {}
         // Whoever reads the output has seen enough.
         Err(error)
             if error

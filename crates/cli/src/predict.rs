@@ -94,7 +94,7 @@ fn header(preparation: &Preparation, has_files: bool, probabilities: bool) -> Ve
 }
 
 pub fn run(common: &Common, args: &Args) -> Result<()> {
-    let description = Description::read(&args.run)?;
+    let description = Description::of_run(&args.run)?;
     let (preparation, device) = (&description.preparation, wgrad::device(common.device_name())?);
     let model = description.trained_model(&args.run, &device)?;
     let prepared = preparation.inputs(&args.input, &device)?;

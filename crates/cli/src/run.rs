@@ -57,14 +57,18 @@ impl Description {
         Self { format: FORMAT, layers, preparation, settings }
     }
 
-    pub fn read(folder: &Path) -> Result<Self> {
+    pub fn of_run(folder: &Path) -> Result<Self> {
         let path = folder.join(DESCRIPTION);
         ensure!(
             path.exists(),
             "{} is not the folder of a run: it has no {DESCRIPTION}",
             folder.display()
         );
-        let json: Value = read_json(&path)?;
+        Self::read(&path)
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let json: Value = read_json(path)?;
         ensure!(
             json["format"] == FORMAT,
             "{} has format {}, but this release reads {FORMAT}",

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use wgrad::datasets::{Augmentation, Loaded, Preparation, Task};
 use wgrad::prelude::*;
-use wgrad::train::{Evaluation, Event, Metrics, MetricsLog, confusion_matrix, mean_score};
+use wgrad::train::{Evaluation, Event, Metrics, MetricsLog, World, confusion_matrix};
 
 use crate::run::{self, Description};
 use crate::settings::Settings;
@@ -42,33 +42,38 @@ impl Schedule for Cooldown {
 
 /// The usual scores, with a regression's error in the data's own units.
 fn score(
+    world: &World,
     model: &Sequential,
     data: &TensorDataset,
     preparation: &Preparation,
 ) -> wgrad::Result<Evaluation> {
-    let mut scores = evaluate(model, data)?;
+    let mut scores = world.evaluate(model, data)?;
     if let Some(scale) = preparation.target_scale() {
         // In units of the largest deviation, so that no square overflows.
         let unit = scale.std.iter().copied().fold(0.0, f32::max);
         let std = Tensor::from_slice(&scale.std, [scale.std.len()], data.device()) / unit;
         scores.rmse = unit
-            * mean_score(model, data, |output, y| ((output - y) * &std).square().mean(..))?.sqrt();
+            * world
+                .mean_score(model, data, |output, y| ((output - y) * &std).square().mean(..))?
+                .sqrt();
     }
     Ok(scores)
 }
 
 /// The data and the run's description, with every default filled in.
-fn prepare(args: &Args, device: &Device) -> Result<(Loaded, Description)> {
-    let resumed =
-        args.out.as_deref().filter(|folder| args.resume && folder.join(run::DESCRIPTION).exists());
-    let saved = resumed.map(Description::read).transpose()?;
-    let mut settings = match (&saved, &args.out) {
-        (Some(saved), Some(folder)) => args.settings.resuming(&saved.settings, folder)?,
-        (_, folder) => {
-            folder.iter().try_for_each(|folder| run::expect_unused(folder))?;
-            args.settings.clone()
-        }
-    };
+fn prepare(args: &Args, world: &World, device: &Device) -> Result<(Loaded, Description)> {
+    let resumed = args.out.as_deref().filter(|_| args.resume);
+    let file = resumed
+        .map(|folder| world.first_ranks_file(&folder.join(run::DESCRIPTION)))
+        .transpose()?
+        .flatten();
+    let saved = file.map(|file| Description::read((*file).as_ref())).transpose()?;
+    let mut settings = args.settings.clone();
+    match (&saved, &args.out) {
+        (Some(saved), Some(folder)) => settings = settings.resuming(&saved.settings, folder)?,
+        (None, Some(folder)) if world.rank() == 0 => run::expect_unused(folder)?,
+        _ => {}
+    }
     let lr = *settings.lr.get_or_insert(1e-3);
     ensure!(lr > 0.0 && (lr as f32).is_finite(), "--lr is {lr}, but must be a positive number");
     device.seed(*settings.seed.get_or_insert(0));
@@ -129,9 +134,9 @@ fn show_confusion(
     Ok(())
 }
 
-pub fn run(common: &Common, args: &Args) -> Result<()> {
+pub fn run(common: &Common, args: &Args, world: &World) -> Result<()> {
     let device = wgrad::device(common.device_name())?;
-    let (data, description) = prepare(args, &device)?;
+    let (data, description) = prepare(args, world, &device)?;
     let Description { layers, preparation, settings, .. } = &description;
     let shape = preparation.input_shape();
     let augmentation: Option<Augmentation> =
@@ -148,34 +153,46 @@ pub fn run(common: &Common, args: &Args) -> Result<()> {
     let augment = |x: &Tensor| {
         augmentation.as_ref().map_or_else(|| x.clone(), |augmentation| augmentation.apply(x))
     };
-    data.notes.iter().for_each(|note| eprintln!("{note}"));
-    let name = settings.model.as_deref().unwrap_or_default();
-    eprintln!("training {name} ({count} weights) on {} examples, on {device:?}", data.train.len());
-    args.out.iter().try_for_each(|folder| description.write(folder))?;
+    let is_first = world.rank() == 0;
+    if is_first {
+        data.notes.iter().for_each(|note| eprintln!("{note}"));
+        let (name, examples) = (settings.model.as_deref().unwrap_or_default(), data.train.len());
+        let ranks = if world.size() > 1 {
+            format!(" and {} more ranks", world.size() - 1)
+        } else {
+            String::new()
+        };
+        eprintln!("training {name} ({count} weights) on {examples} examples, on {device:?}{ranks}");
+        args.out.iter().try_for_each(|folder| description.write(folder))?;
+    }
 
     let loss = if preparation.task() == Task::Regression { mse_loss } else { cross_entropy };
     let print = |metrics: &Metrics| common.print(metrics.to_json(), metrics);
-    let fitted = trainer(args, settings).fit_with(
+    let fitted = trainer(args, settings).world(world).fit_with(
         &model,
         &mut Adam::new(&model, settings.lr.unwrap_or_default() as f32),
         &data.train,
         |x, y| loss(&model.forward(&augment(x)), y),
-        || score(&model, &data.validation, preparation),
+        || score(world, &model, &data.validation, preparation),
         |event| -> Result<()> {
-            let Event::Epoch(epoch) = event else { return Ok(()) };
+            let (Event::Epoch(epoch), true) = (event, is_first) else { return Ok(()) };
             // Training goes on if only the reader of the output has gone, and there is a folder to fill.
             let printed = print(&epoch.metrics());
-            Ok(if args.out.is_none() {
-                printed?
-            })
+            if args.out.is_none() { Ok(printed?) } else { Ok(()) }
         },
     )?;
+    args.out
+        .iter()
+        .filter(|_| is_first)
+        .try_for_each(|folder| save_weights(&model, folder.join(run::WEIGHTS)))?;
+    let scores = Metrics::new().with_scores("test", score(world, &model, &data.test, preparation)?);
+    if !is_first {
+        return Ok(());
+    }
     if let Some(best) = fitted.best_epoch {
         eprintln!("keeping the weights of epoch {best}, of {}", fitted.epochs);
     }
-    args.out.iter().try_for_each(|folder| save_weights(&model, folder.join(run::WEIGHTS)))?;
     show_confusion(common, &model, &data, args.out.as_deref())?;
-    let scores = Metrics::new().with_scores("test", score(&model, &data.test, preparation)?);
     if let Some(folder) = &args.out {
         MetricsLog::open(folder)?.record(&scores)?;
     }

@@ -56,6 +56,8 @@ pub enum Error {
     Diverged { what: &'static str, value: f32, epoch: usize },
     #[error("interrupted: the run is saved in {}", checkpoint.display())]
     Interrupted { checkpoint: PathBuf },
+    #[error("another rank has stopped")]
+    RankStopped,
     #[error("{}: {problem}", path.display())]
     File { path: PathBuf, problem: String },
     #[error("{message}")]

@@ -34,13 +34,25 @@ pub trait BatchSource {
 pub(crate) struct Spans {
     left: Range<usize>,
     batch_size: usize,
+    /// Which share of each batch is wanted, and of how many.
+    share: [usize; 2],
 }
 
 impl Spans {
     #[track_caller]
     pub fn new(count: usize, batch_size: usize) -> Self {
         assert!(batch_size > 0, "batches: the batch size must be positive");
-        Self { left: 0..count, batch_size }
+        Self { left: 0..count, batch_size, share: [0, 1] }
+    }
+
+    /// The examples of the next batch, and those among them that are this share's own.
+    ///
+    /// Shares have at least two examples where they can, since batch norm cannot train on one.
+    fn next_share(&self) -> (usize, Range<usize>) {
+        let (all, [part, parts]) = (self.batch_size.min(self.left.len()), self.share);
+        let parts = parts.min(all / 2).max(1);
+        let edge = |part: usize| part.min(parts) * all / parts;
+        (all, edge(part)..edge(part + 1))
     }
 
     fn drop_last(&mut self) {
@@ -56,9 +68,11 @@ impl Iterator for Spans {
     type Item = Range<usize>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let start = self.left.start;
+        let (start, (all, own)) = (self.left.start, self.next_share());
         self.pass_over(1);
-        (start < self.left.start).then_some(start..self.left.start)
+        // A share with nothing of its own gets a stand-in, so that it runs the same code.
+        let taken = if own.is_empty() { 0..all.min(2) } else { own };
+        (all > 0).then_some(start + taken.start..start + taken.end)
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
@@ -138,6 +152,32 @@ impl EpochBatches {
     pub fn skip(mut self, batches: usize) -> Self {
         self.pass_over(batches);
         self
+    }
+
+    /// Gives only share `part` of `parts` of each batch.
+    #[doc(hidden)]
+    pub fn share(mut self, part: usize, parts: usize) -> Self {
+        if let Supply::Loaded(loading) = &mut self.supply {
+            loading.stop();
+        }
+        self.spans.share = [part, parts];
+        self
+    }
+
+    /// How many examples of the next batch count for this share, and how many it has in all.
+    #[doc(hidden)]
+    pub fn next_counts(&self) -> [usize; 2] {
+        let (all, own) = self.spans.next_share();
+        [own.len(), all]
+    }
+
+    /// The device that the batches arrive on.
+    #[doc(hidden)]
+    pub fn device(&self) -> &Device {
+        match &self.supply {
+            Supply::Stored(data) => data.device(),
+            Supply::Loaded(loading) => loading.device(),
+        }
     }
 
     fn pass_over(&mut self, batches: usize) {

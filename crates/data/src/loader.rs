@@ -160,6 +160,10 @@ pub(crate) struct Loading {
 }
 
 impl Loading {
+    pub fn device(&self) -> &Device {
+        &self.loader.device
+    }
+
     /// The batch at `span`, which is the first of `to_come`.
     pub fn batch(&mut self, span: Range<usize>, to_come: Spans) -> Result<(Tensor, Tensor)> {
         let pass = match &self.pass {

@@ -7,7 +7,8 @@ use wgrad_core::{DType, Error, Result};
 use wgrad_data::BatchSource;
 use wgrad_nn::nn::Layer;
 
-use crate::evaluate::{BATCH_SIZE, each_output};
+use crate::evaluate::BATCH_SIZE;
+use crate::world::World;
 
 /// Counts of examples by their actual and their predicted class. It prints with a row for each actual one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -23,7 +24,7 @@ pub fn confusion_matrix(
     data: &(impl BatchSource + ?Sized),
 ) -> Result<ConfusionMatrix> {
     let (mut counts, mut classes) = (BTreeMap::new(), 0);
-    each_output(model, data, BATCH_SIZE, |logits, labels| {
+    World::default().each_output(model, data, BATCH_SIZE, |logits, labels| {
         let predicted = logits.argmax(1);
         assert!(
             labels.dtype() != DType::F32 && labels.shape() == predicted.shape(),

@@ -4,6 +4,8 @@ use wgrad_core::{DType, Error, Result, Tensor, no_grad, realize};
 use wgrad_data::BatchSource;
 use wgrad_nn::nn::{Layer, cross_entropy, mse_loss};
 
+use crate::world::World;
+
 /// Small enough for any model that trains at a usual batch size, since nothing is taped.
 pub(crate) const BATCH_SIZE: usize = 256;
 
@@ -36,50 +38,99 @@ pub(crate) fn usual_loss(output: &Tensor, target: &Tensor) -> Tensor {
     }
 }
 
-/// Hands `visit` the output and the targets of each batch, in evaluation mode and off the tape.
-pub(crate) fn each_output(
-    model: &(impl Layer + ?Sized),
-    data: &(impl BatchSource + ?Sized),
-    batch_size: usize,
-    mut visit: impl FnMut(Tensor, Tensor) -> Result<()>,
-) -> Result<()> {
-    if data.is_empty() {
-        return Err(Error::invalid("there are no examples to score"));
-    }
-    let _modes = model.evaluating();
-    data.epoch(batch_size, None).try_for_each(|batch| {
-        let (x, y) = batch?;
-        no_grad(|| visit(model.forward(&x), y))
-    })
-}
-
-/// The means over all examples of some means over each batch.
-fn means<const N: usize>(
-    model: &(impl Layer + ?Sized),
-    data: &(impl BatchSource + ?Sized),
-    batch_size: usize,
-    mut scores: impl FnMut(&Tensor, &Tensor) -> [Tensor; N],
-) -> Result<[f32; N]> {
-    // Kept apart and added in f64, so that many batches lose nothing and none waits for a read.
-    let mut batches = Vec::new();
-    each_output(model, data, batch_size, |output, target| {
-        let own = Tensor::stack(
-            &scores(&output, &target).map(|score| score.float().reshape([0usize; 0])),
-            0,
-        );
-        let count = target.size(0);
-        drop((output, target));
-        realize(&[&own])?;
-        batches.push((own, count));
-        Ok(())
-    })?;
-    let mut sums = [0.0; N];
-    for (scores, count) in batches {
-        for (sum, score) in sums.iter_mut().zip(scores.to_vec::<f32>()?) {
-            *sum += f64::from(score) * count as f64;
+impl World {
+    /// Hands `visit` the output and the targets of this rank's share of each batch, in evaluation
+    /// mode and off the tape.
+    pub(crate) fn each_output(
+        &self,
+        model: &(impl Layer + ?Sized),
+        data: &(impl BatchSource + ?Sized),
+        batch_size: usize,
+        mut visit: impl FnMut(Tensor, Tensor) -> Result<()>,
+    ) -> Result<()> {
+        if data.is_empty() {
+            return Err(Error::invalid("there are no examples to score"));
         }
+        let _modes = model.evaluating();
+        let mut batches =
+            data.epoch(batch_size * self.size(), None).share(self.rank(), self.size());
+        while let ([own, _], Some(batch)) = (batches.next_counts(), batches.next()) {
+            let (x, y) = batch?;
+            if own > 0 {
+                no_grad(|| visit(model.forward(&x), y))?;
+            }
+        }
+        Ok(())
     }
-    Ok(sums.map(|sum| (sum / data.len() as f64) as f32))
+
+    /// The means over all examples of some means over each batch.
+    fn means<const N: usize>(
+        &self,
+        model: &(impl Layer + ?Sized),
+        data: &(impl BatchSource + ?Sized),
+        batch_size: usize,
+        mut scores: impl FnMut(&Tensor, &Tensor) -> [Tensor; N],
+    ) -> Result<[f32; N]> {
+        // Kept apart and added in f64, so that many batches lose nothing and none waits for a read.
+        let mut batches = Vec::new();
+        self.each_output(model, data, batch_size, |output, target| {
+            let own = scores(&output, &target).map(|score| score.float().reshape([0usize; 0]));
+            let (own, count) = (Tensor::stack(&{ own }, 0), target.size(0));
+            drop((output, target));
+            realize(&[&own])?;
+            batches.push((own, count));
+            Ok(())
+        })?;
+        let mut sums = [0.0; N];
+        for (scores, count) in batches {
+            for (sum, score) in sums.iter_mut().zip(scores.to_vec::<f32>()?) {
+                *sum += f64::from(score) * count as f64;
+            }
+        }
+        Ok(self.sum(sums)?.map(|sum| (sum / data.len() as f64) as f32))
+    }
+
+    /// [`mean_score`], with the work shared among the ranks.
+    pub fn mean_score(
+        &self,
+        model: &(impl Layer + ?Sized),
+        data: &(impl BatchSource + ?Sized),
+        mut score: impl FnMut(&Tensor, &Tensor) -> Tensor,
+    ) -> Result<f32> {
+        self.means(model, data, BATCH_SIZE, |output, target| [score(output, target)])
+            .map(|[mean]| mean)
+    }
+
+    /// [`evaluate`], with the work shared among the ranks.
+    pub fn evaluate(
+        &self,
+        model: &(impl Layer + ?Sized),
+        data: &(impl BatchSource + ?Sized),
+    ) -> Result<Evaluation> {
+        self.evaluate_by(model, data, BATCH_SIZE)
+    }
+
+    pub(crate) fn evaluate_by(
+        &self,
+        model: &(impl Layer + ?Sized),
+        data: &(impl BatchSource + ?Sized),
+        batch_size: usize,
+    ) -> Result<Evaluation> {
+        let [loss, accuracy] = self.means(model, data, batch_size, |output, target| {
+            // Regression is marked by a negative accuracy, which reaches ranks that saw no batch.
+            let accuracy = match target.dtype() {
+                DType::F32 => Tensor::scalar(-1.0, target.device()),
+                _ => output.argmax(1).eq(target).float().mean(..),
+            };
+            [usual_loss(output, target), accuracy]
+        })?;
+        let scores = Evaluation::from(loss);
+        Ok(if accuracy < 0.0 {
+            Evaluation { rmse: loss.sqrt(), ..scores }
+        } else {
+            Evaluation { accuracy, ..scores }
+        })
+    }
 }
 
 /// The mean of `score(output, target)` over `data`. It must give a batch's mean, as losses do.
@@ -88,9 +139,9 @@ fn means<const N: usize>(
 pub fn mean_score(
     model: &(impl Layer + ?Sized),
     data: &(impl BatchSource + ?Sized),
-    mut score: impl FnMut(&Tensor, &Tensor) -> Tensor,
+    score: impl FnMut(&Tensor, &Tensor) -> Tensor,
 ) -> Result<f32> {
-    means(model, data, BATCH_SIZE, |output, target| [score(output, target)]).map(|[mean]| mean)
+    World::default().mean_score(model, data, score)
 }
 
 /// Cross-entropy and accuracy for integer labels, or the mean squared error and its root for f32
@@ -99,26 +150,5 @@ pub fn evaluate(
     model: &(impl Layer + ?Sized),
     data: &(impl BatchSource + ?Sized),
 ) -> Result<Evaluation> {
-    evaluate_by(model, data, BATCH_SIZE)
-}
-
-pub(crate) fn evaluate_by(
-    model: &(impl Layer + ?Sized),
-    data: &(impl BatchSource + ?Sized),
-    batch_size: usize,
-) -> Result<Evaluation> {
-    let mut is_regression = false;
-    let [loss, accuracy] = means(model, data, batch_size, |output, target| {
-        is_regression = target.dtype() == DType::F32;
-        let loss = usual_loss(output, target);
-        let accuracy =
-            if is_regression { loss.clone() } else { output.argmax(1).eq(target).float().mean(..) };
-        [loss, accuracy]
-    })?;
-    let scores = Evaluation::from(loss);
-    Ok(if is_regression {
-        Evaluation { rmse: loss.sqrt(), ..scores }
-    } else {
-        Evaluation { accuracy, ..scores }
-    })
+    World::default().evaluate(model, data)
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use wgrad_core::{Buffer, Device, Error, Result, Tensor};
 use wgrad_data::BatchSource;
-use wgrad_nn::nn::{Module, Stateful};
+use wgrad_nn::nn::{Module, StateDict, Stateful};
 use wgrad_nn::optim::{GradScaler, Optimizer, Scheduler};
 
 use crate::train::*;
@@ -18,18 +18,16 @@ const DRAW_EVERY: Duration = Duration::from_millis(50);
 /// The end of an epoch is saved unless that would take more than one part in this many of the time.
 const WORK_PER_SAVE: u32 = 20;
 
-/// A run's files.
+/// A run's files, which rank 0 alone has.
 struct Folder {
     checkpoint: PathBuf,
     log: MetricsLog,
-    interrupt: Interrupt,
     saved_at: Instant,
     save_time: Duration,
 }
 
 impl Folder {
-    /// Also whether there is a checkpoint to go on from.
-    fn open(path: &Path, resume: bool) -> Result<(Self, bool)> {
+    fn open(path: &Path, resume: bool) -> Result<Self> {
         let (log, checkpoint) = (MetricsLog::open(path)?, path.join(CHECKPOINT_FILE));
         let has_checkpoint = checkpoint.symlink_metadata().is_ok();
         if has_checkpoint && !resume {
@@ -45,11 +43,20 @@ impl Folder {
                 "it holds an earlier run with no checkpoint: choose another folder",
             ));
         }
-        let (interrupt, saved_at) = (Interrupt::catch()?, Instant::now());
-        Ok((
-            Self { checkpoint, log, interrupt, saved_at, save_time: Duration::ZERO },
-            has_checkpoint,
-        ))
+        Ok(Self { checkpoint, log, saved_at: Instant::now(), save_time: Duration::ZERO })
+    }
+}
+
+/// Stands in for the log on the other ranks.
+struct NoLog;
+
+impl Stateful for NoLog {
+    fn state_dict(&self) -> StateDict {
+        StateDict::new()
+    }
+
+    fn load_state_dict(&mut self, _: &StateDict) -> Result<()> {
+        Ok(())
     }
 }
 
@@ -68,6 +75,8 @@ pub(crate) struct Run<'a> {
     examples: usize,
     steps: usize,
     folder: Option<Folder>,
+    /// Every rank catches signals, so that it outlives rank 0's save.
+    interrupt: Option<Interrupt>,
     pub bar: ProgressBar,
     epoch_start: Instant,
     checked_at: Instant,
@@ -92,8 +101,9 @@ impl<'a> Run<'a> {
         let examples = train.len() - usize::from(has_straggler);
         let steps = examples.div_ceil(batch_size);
         let total = steps.saturating_mul(settings.epochs);
-        let opened = settings.folder.as_ref().map(|path| Folder::open(path, settings.resume));
-        let (folder, has_checkpoint) = opened.transpose()?.unzip();
+        let is_first = settings.world.rank() == 0;
+        let folder = settings.folder.as_ref().filter(|_| is_first);
+        let folder = folder.map(|path| Folder::open(path, settings.resume)).transpose()?;
         let mut run = Self {
             scheduler: settings
                 .schedule
@@ -103,6 +113,7 @@ impl<'a> Run<'a> {
             stopping: settings.patience.map(|patience| EarlyStopping::new(model, patience)),
             progress: Progress::new(train, batch_size),
             loss_sum: Buffer::new(&Tensor::zeros([], &device)),
+            interrupt: settings.folder.as_ref().map(|_| Interrupt::catch()).transpose()?,
             bar: ProgressBar::hidden(),
             epoch_start: Instant::now(),
             checked_at: Instant::now(),
@@ -115,12 +126,12 @@ impl<'a> Run<'a> {
             steps,
             folder,
         };
-        if has_checkpoint == Some(true) {
-            run.with_parts(|path, device, parts| load_checkpoint(path, device, parts))?;
-        } else {
-            run.save()?;
+        let path = settings.folder.as_ref().map(|folder| folder.join(CHECKPOINT_FILE));
+        match path.map(|path| settings.world.first_ranks_file(&path)).transpose()?.flatten() {
+            Some(file) => run.with_parts(|device, parts| load_checkpoint(&*file, device, parts))?,
+            None => run.save()?,
         }
-        if settings.progress_bar {
+        if settings.progress_bar && is_first {
             let style = ProgressStyle::with_template("{wide_bar} step {pos}/{len}, {eta} left");
             run.bar = ProgressBar::new(total as u64)
                 .with_style(style.map_err(Error::invalid)?)
@@ -132,28 +143,29 @@ impl<'a> Run<'a> {
         Ok(run)
     }
 
-    /// Hands all that a checkpoint holds to `f`, if the run has a folder.
+    /// Hands all that a checkpoint holds to `f`.
     fn with_parts(
         &mut self,
-        f: impl FnOnce(&Path, &Device, &mut [(&str, &mut dyn Stateful)]) -> Result<()>,
+        f: impl FnOnce(&Device, &mut [(&str, &mut dyn Stateful)]) -> Result<()>,
     ) -> Result<()> {
-        let Some(folder) = &mut self.folder else { return Ok(()) };
+        let no_log: &mut dyn Stateful = &mut NoLog;
         let mut parts: Vec<(&str, &mut dyn Stateful)> = vec![
             ("model", &mut self.model),
             ("optimizer", self.optimizer),
             ("progress", &mut self.progress),
             ("loss_sum", &mut self.loss_sum),
-            ("log", &mut folder.log),
+            ("log", self.folder.as_mut().map_or(no_log, |folder| &mut folder.log)),
         ];
         parts.extend(self.scheduler.as_mut().map(|part| ("scheduler", part as _)));
         parts.extend(self.scaler.as_mut().map(|part| ("scaler", part as _)));
         parts.extend(self.stopping.as_mut().map(|part| ("early_stopping", part as _)));
-        f(&folder.checkpoint, &self.device, &mut parts)
+        f(&self.device, &mut parts)
     }
 
     fn save(&mut self) -> Result<()> {
-        let start = Instant::now();
-        self.with_parts(|path, device, parts| {
+        let Some(folder) = &self.folder else { return Ok(()) };
+        let (start, path) = (Instant::now(), folder.checkpoint.clone());
+        self.with_parts(|device, parts| {
             let parts: Vec<_> = parts.iter().map(|(name, part)| (*name, &**part)).collect();
             save_checkpoint(path, device, &parts)
         })?;
@@ -177,7 +189,10 @@ impl<'a> Run<'a> {
         &self,
         train: &D,
     ) -> impl Iterator<Item = Result<(Tensor, Tensor)>> + use<D> {
-        self.progress.batches(train).take(self.steps.saturating_sub(self.progress.batches_done()))
+        self.settings
+            .world
+            .share(self.progress.batches(train))
+            .take(self.steps.saturating_sub(self.progress.batches_done()))
     }
 
     pub fn step(
@@ -191,13 +206,16 @@ impl<'a> Run<'a> {
         };
         let mut gradients =
             self.scaler.as_ref().map_or_else(|| loss.backward(), |scaler| scaler.backward(&loss));
+        let [_, examples] = self.settings.world.counts();
         self.loss_sum
-            .set(&(self.loss_sum.value() + loss.detach().reshape([0usize; 0]) * x.size(0) as f32));
+            .set(&(self.loss_sum.value() + loss.detach().reshape([0usize; 0]) * examples as f32));
+        // What is still held would be stored.
+        drop((x, y, loss));
+        let averaged: [&dyn Module; 2] = [self.model, &self.loss_sum];
+        gradients = self.settings.world.average(&averaged, gradients)?;
         if let Some(max_norm) = self.settings.max_gradient_norm {
             gradients = gradients.clip_norm(max_norm);
         }
-        // What is still held would be stored.
-        drop((x, y, loss));
         self.optimizer.step(gradients)?;
         self.scheduler.iter_mut().for_each(|scheduler| scheduler.step(self.optimizer));
         self.progress.step();
@@ -225,7 +243,7 @@ impl<'a> Run<'a> {
             self.bar.set_position(self.progress.steps() as u64);
         }
         let folder = self.folder.as_ref();
-        let stop = folder.filter(|folder| folder.interrupt.is_requested());
+        let stop = folder.filter(|_| self.interrupt.as_ref().is_some_and(Interrupt::is_requested));
         let stop = stop.map(|folder| Error::Interrupted { checkpoint: folder.checkpoint.clone() });
         let is_due = folder.is_some_and(|folder| now - folder.saved_at >= self.settings.save_every);
         if stop.is_some() || is_due {
@@ -243,7 +261,10 @@ impl<'a> Run<'a> {
             let _modes = self.model.evaluating();
             validate()?
         };
-        let loss = self.expect_finite("validation loss", validation.loss)?;
+        // All ranks must decide alike, also if each has validated by itself.
+        let world = &self.settings.world;
+        let [loss] = world.sum([if world.rank() == 0 { validation.loss.into() } else { 0.0 }])?;
+        let loss = self.expect_finite("validation loss", loss as f32)?;
         self.scheduler.iter_mut().for_each(|scheduler| scheduler.end_epoch(self.optimizer, loss));
         self.stopping.iter_mut().for_each(|stopping| stopping.observe(self.model, loss));
         self.progress.end_epoch();

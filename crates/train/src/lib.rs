@@ -20,6 +20,9 @@ mod progress;
 mod tensor_file;
 mod trainer;
 mod weights;
+mod world;
+
+pub use world::Launch;
 
 /// What `wgrad::train` holds.
 pub mod train {
@@ -36,4 +39,5 @@ pub mod train {
     pub use crate::progress::Progress;
     pub use crate::trainer::{Epoch, Event, Fitted, Trainer};
     pub use crate::weights::{load_weights, read_weights, save_weights};
+    pub use crate::world::World;
 }

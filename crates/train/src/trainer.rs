@@ -8,9 +8,10 @@ use wgrad_data::BatchSource;
 use wgrad_nn::nn::{Layer, Module};
 use wgrad_nn::optim::{Optimizer, Schedule};
 
-use crate::evaluate::{BATCH_SIZE, Evaluation, evaluate_by, usual_loss};
+use crate::evaluate::{BATCH_SIZE, Evaluation, usual_loss};
 use crate::fit::Run;
 use crate::metrics::Metrics;
+use crate::world::World;
 
 /// What one epoch achieved.
 #[derive(Clone, Copy, Debug)]
@@ -75,6 +76,7 @@ pub struct Trainer {
     pub(crate) resume: bool,
     pub(crate) save_every: Duration,
     pub(crate) progress_bar: bool,
+    pub(crate) world: World,
 }
 
 impl Trainer {
@@ -91,6 +93,7 @@ impl Trainer {
             resume: false,
             save_every: Duration::from_secs(60),
             progress_bar: true,
+            world: World::default(),
         }
     }
 
@@ -147,6 +150,11 @@ impl Trainer {
         Self { progress_bar, ..self }
     }
 
+    /// Shares each batch among the ranks of `world`. Only rank 0 prints and writes.
+    pub fn world(self, world: &World) -> Self {
+        Self { world: world.clone(), ..self }
+    }
+
     /// Trains by cross-entropy on integer labels, or by the mean squared error on f32 targets, and
     /// prints a line for each epoch on standard error.
     pub fn fit(
@@ -157,10 +165,15 @@ impl Trainer {
         validation: &(impl BatchSource + ?Sized),
     ) -> Result<Fitted> {
         let loss = |x: &Tensor, y: &Tensor| usual_loss(&model.forward(x), y);
-        let validate =
-            || evaluate_by(model, validation, BATCH_SIZE.min(self.batch_size.saturating_mul(4)));
+        let validate = || {
+            self.world.evaluate_by(
+                model,
+                validation,
+                BATCH_SIZE.min(self.batch_size.saturating_mul(4)),
+            )
+        };
         self.fit_with(model, optimizer, train, loss, validate, |event| {
-            if let Event::Epoch(epoch) = event {
+            if let (Event::Epoch(epoch), 0) = (event, self.world.rank()) {
                 eprintln!("{}", epoch.metrics());
             }
             Ok(())

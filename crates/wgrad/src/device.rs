@@ -6,6 +6,7 @@ use std::sync::Once;
 use wgrad_core::backend::{Backend, open};
 use wgrad_core::{Device, Error, Result};
 use wgrad_cpu::{Checked, Cpu, Reference};
+use wgrad_train::Launch;
 use wgrad_wgpu::{Adapter, AdapterKind, Gpu, Options, Tuned, Tuner, adapters};
 
 /// Opens a device.
@@ -19,9 +20,18 @@ use wgrad_wgpu::{Adapter, AdapterKind, Gpu, Options, Tuned, Tuner, adapters};
 /// | `reference` | plain f64 loops: slow, and right |
 /// | `checked:DEVICE` | that device, with every kernel compared with the reference |
 ///
+/// Under `mpirun`, `auto` and `gpu` take the GPU of the local rank, and `cpu` its part of the cores.
+///
 /// Falling back to the CPU or to a software adapter is noted once on standard error.
 pub fn device(name: &str) -> Result<Device> {
     Ok(open(backend(&resolved(name))?))
+}
+
+/// Prints `text` once for each machine.
+fn note(once: &Once, text: &str) {
+    if Launch::detect().is_none_or(|launch| launch.local_rank == 0) {
+        once.call_once(|| eprintln!("wgrad: {text}"));
+    }
 }
 
 fn resolved(name: &str) -> String {
@@ -39,9 +49,15 @@ fn backend(name: &str) -> Result<Box<dyn Backend>> {
             Box::new(Checked::new(backend(inner)?))
         }
         None if name == "reference" => Box::new(Reference::default()),
-        None if name == "cpu" => Box::new(Cpu::open(Default::default())?),
+        None if name == "cpu" => {
+            let launch = Launch::detect().filter(|_| std::env::var_os("WGRAD_THREADS").is_none());
+            Box::new(Cpu::open(wgrad_cpu::Options {
+                threads: launch.map(Launch::threads),
+                ..Default::default()
+            })?)
+        }
         None if name == "auto" && !has_real_gpu() => {
-            FELL_BACK.call_once(|| eprintln!("wgrad: no GPU was found, so this runs on the CPU"));
+            note(&FELL_BACK, "no GPU was found, so this runs on the CPU");
             backend("cpu")?
         }
         _ => Box::new(Gpu::open(adapter(name)?, Options::default())?),
@@ -51,7 +67,13 @@ fn backend(name: &str) -> Result<Box<dyn Backend>> {
 fn adapter(name: &str) -> Result<&'static Adapter> {
     static IS_SOFTWARE: Once = Once::new();
     let index = if matches!(name, "auto" | "gpu") {
-        Some(0)
+        // A built-in GPU beside the cards would hold the others back.
+        let is_alike =
+            |other: &&Adapter| (other.kind, &other.api) == (adapters()[0].kind, &adapters()[0].api);
+        let alike: Vec<_> =
+            adapters().iter().filter(is_alike).map(|adapter| adapter.index).collect();
+        let turn = Launch::detect().map_or(0, |launch| launch.local_rank);
+        Some(alike.iter().copied().cycle().nth(turn).unwrap_or(0))
     } else {
         name.strip_prefix("gpu:").and_then(|index| index.parse().ok())
     };
@@ -63,12 +85,13 @@ fn adapter(name: &str) -> Result<&'static Adapter> {
         },
     })?;
     if adapter.kind == AdapterKind::Software {
-        IS_SOFTWARE.call_once(|| {
-            eprintln!(
-                "wgrad: {} is a software adapter: it emulates a GPU, and is much slower than `cpu`",
+        note(
+            &IS_SOFTWARE,
+            &format!(
+                "{} is a software adapter: it emulates a GPU, and is much slower than `cpu`",
                 adapter.name
-            )
-        });
+            ),
+        );
     }
     Ok(adapter)
 }

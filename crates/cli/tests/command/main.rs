@@ -104,6 +104,18 @@ fn without_an_adapter_auto_uses_the_cpu_and_says_so() {
 }
 
 #[test]
+#[cfg(not(feature = "mpi"))]
+fn a_build_without_mpi_refuses_to_be_one_of_several_ranks() {
+    let folder = tempfile::tempdir().unwrap();
+    let train = |size| {
+        let launch = [("OMPI_COMM_WORLD_RANK", "0"), ("OMPI_COMM_WORLD_SIZE", size)];
+        wgrad_with(folder.path(), "train --device cpu --epochs 1", &launch)
+    };
+    train("2").assert_one_line_error(&["no MPI", "--features mpi"]);
+    assert!(train("1").succeeded);
+}
+
+#[test]
 fn a_run_is_saved_repeats_by_its_seed_and_is_never_overwritten() {
     let folder = tempfile::tempdir().unwrap();
     let train = |extra: &str| {
