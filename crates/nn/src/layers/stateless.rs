@@ -2,7 +2,8 @@
 
 use wgrad_core::{PoolOptions, Tensor};
 
-use crate::nn::{Layer, Mode, Module};
+pub use crate::dropout::Dropout;
+use crate::nn::{Layer, Module};
 
 macro_rules! layers {
     ($($(#[$doc:meta])* $name:ident: $method:ident($($argument:expr)?);)*) => {$(
@@ -69,30 +70,4 @@ layers_with_setting! {
     MaxPool2d: max_pool2d(options: impl Into<PoolOptions> => PoolOptions);
     /// [`Tensor::avg_pool2d`] as a layer.
     AvgPool2d: avg_pool2d(options: impl Into<PoolOptions> => PoolOptions);
-}
-
-/// [`Tensor::dropout`] in training, and the identity in evaluation.
-#[derive(Debug, Module)]
-pub struct Dropout {
-    p: f32,
-    mode: Mode,
-}
-
-impl Dropout {
-    /// Drops each element with probability `p`.
-    #[track_caller]
-    pub fn new(p: f32) -> Self {
-        assert!(
-            (0.0..=1.0).contains(&p),
-            "Dropout: the probability is {p}, but must be from 0 to 1"
-        );
-        Self { p, mode: Mode::for_dropout() }
-    }
-}
-
-impl Layer for Dropout {
-    #[track_caller]
-    fn forward(&self, x: &Tensor) -> Tensor {
-        if self.mode.is_training() && self.p > 0.0 { x.dropout(self.p) } else { x.clone() }
-    }
 }
