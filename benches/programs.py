@@ -46,7 +46,7 @@ def cifar() -> None:
     sgd = torch.optim.SGD(groups, lr=0.1, momentum=0.9, nesterov=True, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(sgd, 0.1, total_steps=100)
     update = torch.optim.swa_utils.get_ema_multi_avg_fn(0.9)
-    average = torch.optim.swa_utils.AveragedModel(net, multi_avg_fn=update)
+    average = torch.optim.swa_utils.AveragedModel(net, multi_avg_fn=update, use_buffers=True)
     images, labels = torch.randn(128, 32, 32, 3), torch.randint(10, (128,))
 
     def augmented(x: Tensor) -> Tensor:

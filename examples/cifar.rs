@@ -29,7 +29,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .in_channels(data.train.input_shape()[0])
         .width(32);
 
-    let lr = 0.1;
+    let lr = 0.05;
     let mut vectors = net.parameters();
     vectors.retain(|param| param.value().ndim() == 1);
     let mut sgd = SGD::new(&net, lr)
@@ -39,7 +39,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .group(&vectors, ParamGroup::new(lr).weight_decay(0.0));
     let steps = data.train.len() / BATCH_SIZE;
     let mut scheduler = Scheduler::new(OneCycleLR::new(epochs * steps), &mut sgd);
-    let mut average = AveragedModel::new(&net, 0.9);
+    let mut average = AveragedModel::new(&net, 0.9).use_buffers(true);
     let mut progress = Progress::new(&data.train, BATCH_SIZE);
     if Path::new(checkpoint).exists() {
         load_checkpoint(

@@ -220,6 +220,25 @@ fn cpu_shortcuts_for_convolutions_agree_with_the_direct_sums() {
     }
 }
 
+/// The input gradient is the transpose of the convolution: `⟨conv(x), g⟩ = ⟨x, gradient⟩`.
+#[test]
+fn strided_input_gradients_are_transposes_at_every_alignment() {
+    let device = cpu();
+    for (kernel, stride, dilation) in
+        [(1, 2, 1), (2, 3, 1), (3, 2, 1), (4, 2, 1), (5, 3, 1), (6, 3, 1), (2, 2, 3)]
+    {
+        for padding in 0..5 {
+            let options =
+                ConvOptions::default().stride(stride).padding([padding, 1]).dilation(dilation);
+            let x = noise(&[2, 3, 13, 10], &device).requires_grad();
+            let y = x.conv2d(&noise(&[4, 3, kernel, kernel], &device), options);
+            let seed = noise(y.shape(), &device);
+            let gradient = wgrad::vjp(&y, &[&x], &seed).remove(0);
+            assert_close(&((y * seed).sum(..) - (x * gradient).sum(..)), &[0.0], 1e-3);
+        }
+    }
+}
+
 #[test]
 fn mixed_precision_rounds_inputs_only_where_it_is_asked_for_and_offered() {
     let has_matrices =

@@ -5,7 +5,7 @@ use super::winograd::Winograd;
 use crate::context;
 use crate::dtype::Kind;
 use crate::node::Record;
-use crate::operation::{Backward, Call, Lowering, Operation, Reads};
+use crate::operation::{Backward, Lowering, Operation, Reads};
 use crate::plan::builder::{Array, Builder};
 use crate::plan::{Operand, Patches, Product};
 use crate::shape::Pair;
@@ -20,7 +20,7 @@ pub(super) const FROM_CHANNELS_LAST: [usize; 4] = [0, 3, 1, 2];
 pub struct ConvOptions {
     pub(super) stride: [usize; 2],
     /// Negative only inside an input gradient.
-    padding: [i64; 2],
+    pub(super) padding: [i64; 2],
     pub(super) dilation: [usize; 2],
     pub(super) groups: usize,
     output_padding: [usize; 2],
@@ -108,7 +108,7 @@ impl ConvOptions {
     }
 
     /// The extent that a kernel of `taps` covers along `axis`.
-    fn reach(&self, axis: usize, taps: usize) -> i64 {
+    pub(super) fn reach(&self, axis: usize, taps: usize) -> i64 {
         (taps as i64 - 1) * self.dilation[axis] as i64 + 1
     }
 
@@ -275,11 +275,14 @@ static DEPTHWISE_WEIGHT_GRADIENT: Operation = Operation {
 };
 
 /// Of `[output gradient, weight]`.
-static INPUT_GRADIENT: Operation = Operation::composite("conv_transpose2d", input_gradient)
-    .gradient(Reads::Inputs, |b, input| match input {
-        0 => other_form(b, 0, &FORWARD, [b.grad, &b.inputs[1]]),
-        _ => other_form(b, 1, &WEIGHT_GRADIENT, [b.grad, &b.inputs[0]]),
-    });
+pub(super) static INPUT_GRADIENT: Operation = Operation::composite(
+    "conv_transpose2d",
+    super::transposed::expand,
+)
+.gradient(Reads::Inputs, |b, input| match input {
+    0 => other_form(b, 0, &FORWARD, [b.grad, &b.inputs[1]]),
+    _ => other_form(b, 1, &WEIGHT_GRADIENT, [b.grad, &b.inputs[0]]),
+});
 
 fn other_form(
     b: &Backward,
@@ -290,72 +293,7 @@ fn other_form(
     ConvOptions::from_settings(b.settings).record(form, b.inputs[input].shape(), inputs)
 }
 
-/// A forward convolution with flipped filters. With a stride, each position within the stride
-/// becomes a channel of its own, so that no time goes into the zeros between gradients.
-fn input_gradient(c: &Call) -> Tensor {
-    let (options, grad, mut weight) =
-        (ConvOptions::from_settings(c.settings), &c.inputs[0], c.inputs[1].clone());
-    let (groups, [rows, columns]) = (options.groups, options.stride);
-    let mut plain = ConvOptions { stride: [1; 2], ..options };
-    let mut taps = [weight.shape()[2], weight.shape()[3]];
-    let is_covered = c.shape[2] <= grad.size(2) * rows && c.shape[3] <= grad.size(3) * columns;
-    if taps == [1; 2] && options.padding == [0; 2] && rows * columns > 1 && is_covered {
-        // All positions but one would multiply zeros alone.
-        let shape = [c.shape[0], c.shape[1], grad.size(2), grad.size(3)];
-        let touched = plain.record(&INPUT_GRADIENT, &shape, [grad, &weight]);
-        let spaced = touched.permute(TO_CHANNELS_LAST).unsqueeze(2).unsqueeze(4);
-        let spaced = spaced.pad(&[[0, rows - 1], [0, 0], [0, columns - 1], [0, 0]], 0.0);
-        let spaced = spaced.reshape([shape[0], shape[2] * rows, shape[3] * columns, shape[1]]);
-        return cropped(&spaced.contiguous(), c.shape);
-    }
-    for (axis, taps) in taps.iter_mut().enumerate() {
-        let (stride, padding, reach) =
-            (options.stride[axis] as i64, options.padding[axis], options.reach(axis, *taps));
-        plain.padding[axis] = (reach - 1 - padding).div_euclid(stride);
-        if stride > 1 {
-            let first = -(stride - 1 + padding).div_euclid(stride);
-            let before = -(first * stride + padding);
-            let length = (plain.padding[axis] - first + 1) * stride;
-            let spread = weight.spaced(axis + 2, options.dilation[axis]).transpose(axis + 2, 3);
-            weight = spread
-                .pad(&[[before as usize, (length - before - reach) as usize]], 0.0)
-                .transpose(axis + 2, 3);
-            (*taps, plain.dilation[axis]) = ((length / stride) as usize, 1);
-        }
-    }
-    let (outs, ins) = (weight.shape()[0] / groups, weight.shape()[1]);
-    let weight = weight.reshape([groups, outs, ins, taps[0], rows, taps[1], columns]).flip([3, 5]);
-    let filters = weight.permute([0, 4, 6, 2, 1, 3, 5]).reshape([
-        groups * rows * columns * ins,
-        outs,
-        taps[0],
-        taps[1],
-    ]);
-    let (images, height, width) =
-        (c.shape[0], c.shape[2].div_ceil(rows), c.shape[3].div_ceil(columns));
-    let phases =
-        plain.record(&FORWARD, &[images, filters.shape()[0], height, width], [grad, &filters]);
-    let woven = phases
-        .reshape([images, groups, rows, columns, ins, height, width])
-        .permute([0, 5, 2, 6, 3, 1, 4]);
-    let woven = woven.reshape([images, height * rows, width * columns, groups * ins]);
-    let woven = if rows * columns > 1 { woven.contiguous() } else { woven };
-    cropped(&woven, c.shape)
-}
-
-/// The top left corner of channels-last `images`, as `shape`.
-fn cropped(images: &Tensor, shape: &[usize]) -> Tensor {
-    images.narrow(1, 0, shape[2]).narrow(2, 0, shape[3]).permute(FROM_CHANNELS_LAST)
-}
-
 impl Tensor {
-    /// This tensor with `step - 1` zeros between neighbours along `axis`.
-    fn spaced(&self, axis: usize, step: usize) -> Self {
-        let length = (self.shape()[axis] - 1) * step + 1;
-        let spread = self.transpose(axis, -1).unsqueeze(-1).pad(&[[0, step - 1]], 0.0).flatten(-2);
-        spread.narrow(-1, 0, length).transpose(axis, -1)
-    }
-
     /// Convolves `[images, channels, height, width]` with a `weight` of shape
     /// `[out_channels, channels / groups, kernel_height, kernel_width]`.
     #[track_caller]
