@@ -135,6 +135,15 @@ impl TensorDataset {
         (self.subset(&order.slice(0, count..)), self.subset(&order.slice(0, ..count)))
     }
 
+    /// `count` examples drawn with replacement, with the device's generator: a bootstrap sample.
+    ///
+    /// Its batches are independent of each other, as those of a shuffled pass are not.
+    #[track_caller]
+    pub fn resample(&self, count: usize) -> Self {
+        assert!(!self.is_empty(), "resample: there are no examples to draw from");
+        self.subset(&Tensor::randint([count], 0, self.len() as i32, self.device()))
+    }
+
     /// The statistics of these examples as they are stored.
     pub fn standardization(&self) -> Result<Standardization> {
         let x = self.inputs.index_select(0, &self.rows).float().reshape([

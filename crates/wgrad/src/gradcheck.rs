@@ -1,6 +1,7 @@
 //! Checks gradient rules against central differences.
 
 use wgrad_core::{Error, Result, Tensor, grad_or_zeros};
+use wgrad_nn::optim::FiniteDifference;
 
 /// A power of two, so that it is exact as a scalar.
 const STEP: f32 = 1.0 / (1 << 20) as f32;
@@ -48,7 +49,7 @@ pub fn gradcheck(f: impl Fn(&[Tensor]) -> Tensor, inputs: &[&Tensor]) -> Result<
                             .concat(),
                     )
                 };
-                ((moved(step) - moved(-step)) / (2.0 * step)).to_vec::<f32>()
+                FiniteDifference::Central(step).derivative(moved).to_vec::<f32>()
             };
             let (fine, coarse) = (slopes(STEP)?, slopes(COARSE_STEP)?);
             for (result, rule) in by_rule.iter().map(|row| row[number][element]).enumerate() {

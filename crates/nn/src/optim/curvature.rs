@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use wgrad_core::{Result, Tensor};
 
+use super::variables::load_vector;
 use crate::nn::StateDict;
 
 /// A pair with less curvature than this would spoil the estimate.
@@ -91,10 +92,7 @@ impl History {
             pairs: std::iter::repeat_with(blank).take(length).collect(),
         };
         state.expect_like(&expected.state_dict())?;
-        let vector = |name: &str| -> Result<Tensor> {
-            let vector = state.tensor(name)?.detach().to(like.device()).contiguous();
-            vector.realize().map(|()| vector)
-        };
+        let vector = |name: &str| load_vector(state, name, like.device());
         let pair = |number| {
             Ok(Pair {
                 step: vector(&format!("history.{number}.step"))?,

@@ -2,61 +2,17 @@
 
 use std::cell::Cell;
 
-use wgrad_core::{Error, Param, Result, Tensor, realize};
+use wgrad_core::{Param, Result, Tensor, realize};
 
 use super::add_scaled;
 use super::curvature::{History, dot};
 use super::line_search::{LineSearch, Trial};
+use super::variables::{Objective, Variables, expect_finite, largest, read};
 use crate::module::distinct_parameters;
 use crate::nn::{Module, StateDict, Stateful};
 
-/// The trainable parameters, seen as one vector.
-struct Variables(Vec<(String, Param)>);
-
-fn concatenate(parts: &[Tensor]) -> Tensor {
-    let parts: Vec<_> = parts.iter().map(|part| part.detach().flatten(0)).collect();
-    Tensor::cat(&parts, 0).contiguous()
-}
-
-impl Variables {
-    fn ids(&self) -> Vec<u64> {
-        self.0.iter().map(|(_, param)| param.id()).collect()
-    }
-
-    fn point(&self) -> Tensor {
-        concatenate(&self.0.iter().map(|(_, param)| param.value()).collect::<Vec<_>>())
-    }
-
-    fn move_to(&self, point: &Tensor) -> Result<()> {
-        let (mut start, mut values) = (0, Vec::new());
-        for (_, param) in &self.0 {
-            let old = param.value();
-            param.set(&point.narrow(0, start, old.numel()).reshape(old.shape()));
-            values.push(param.value());
-            start += old.numel();
-        }
-        realize(&values.iter().collect::<Vec<_>>())
-    }
-
-    /// The value of `loss` and its gradient.
-    fn differentiate(&self, loss: Tensor) -> Result<(f64, Tensor)> {
-        let mut gradients = loss.backward();
-        let parts = self.0.iter().map(|(name, param)| {
-            gradients.remove(param).ok_or_else(|| Error::MissingGradient { name: name.clone() })
-        });
-        let gradient = concatenate(&parts.collect::<Result<Vec<_>>>()?);
-        gradient.realize()?;
-        Ok((loss.item()?.into(), gradient))
-    }
-}
-
-fn read(scalar: Tensor) -> Result<f64> {
-    scalar.item().map(f64::from)
-}
-
-fn largest(vector: &Tensor) -> Result<f64> {
-    read(vector.abs().amax(..))
-}
+/// The share of the slope that a line search may leave.
+const CURVATURE: f64 = 0.9;
 
 /// The limited-memory quasi-Newton method, for losses over all the data and without randomness.
 ///
@@ -128,31 +84,20 @@ impl LBFGS {
     ///
     /// It waits for the device. After an error the parameters are those of the last whole iteration.
     #[track_caller]
-    pub fn step(&mut self, mut loss: impl FnMut() -> Tensor) -> Result<f32> {
+    pub fn step(&mut self, loss: impl FnMut() -> Tensor) -> Result<f32> {
         let variables = self.variables();
         assert!(!variables.0.is_empty(), "LBFGS: there is no parameter that is not frozen");
         if self.history_of != variables.ids() {
             (self.history, self.history_of) = (History::default(), variables.ids());
         }
-        let mut point = variables.point();
-        point.realize()?;
-        let outcome = self.iterate(&mut point, &mut |point| {
-            variables.move_to(point)?;
-            variables.differentiate(loss())
-        });
-        let moved = variables.move_to(&point);
-        outcome.and_then(|first_loss| moved.map(|()| first_loss as f32))
+        variables.descend(loss, |point, objective| self.iterate(point, objective))
     }
 
     fn variables(&self) -> Variables {
-        Variables(self.params.iter().filter(|(_, param)| !param.is_frozen()).cloned().collect())
+        Variables::among(&self.params)
     }
 
-    fn iterate(
-        &mut self,
-        point: &mut Tensor,
-        objective: &mut dyn FnMut(&Tensor) -> Result<(f64, Tensor)>,
-    ) -> Result<f64> {
+    fn iterate(&mut self, point: &mut Tensor, objective: &mut Objective) -> Result<f64> {
         let (first_loss, mut gradient) = objective(point)?;
         let (mut loss, evaluations) = (first_loss, Cell::new(1));
         let max_eval = self.max_eval.unwrap_or(self.max_iter.saturating_add(self.max_iter / 4));
@@ -163,11 +108,7 @@ impl LBFGS {
             self.history.observe(&gradient, self.history_size)?;
             let direction = self.history.direction(&gradient)?;
             let slope = read(dot(&gradient, &direction))?;
-            if !(loss.is_finite() && slope.is_finite()) {
-                return Err(Error::invalid(format!(
-                    "LBFGS: the loss is {loss} and its slope {slope}, but both must be finite"
-                )));
-            }
+            expect_finite("LBFGS", loss, slope)?;
             if slope > -self.tolerance_change {
                 break;
             }
@@ -179,12 +120,12 @@ impl LBFGS {
             let budget = max_eval.saturating_sub(evaluations.get());
             let mut evaluate = |distance: f64| {
                 evaluations.set(evaluations.get() + 1);
-                let (loss, gradient) = objective(&add_scaled(point, &direction, distance as f32))?;
-                Ok(Trial { distance, loss, slope: read(dot(&gradient, &direction))?, gradient })
+                Trial::at(distance, point, &direction, objective)
             };
             let start = Trial { distance: 0.0, loss, slope, gradient: gradient.clone() };
             let end = if self.strong_wolfe {
-                LineSearch { start, evaluate, budget, resolution }.run(distance)?
+                LineSearch { start, evaluate, budget, resolution, curvature: CURVATURE }
+                    .run(distance)?
             } else if iteration < self.max_iter {
                 evaluate(distance)?
             } else {

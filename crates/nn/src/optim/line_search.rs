@@ -2,10 +2,12 @@
 
 use wgrad_core::{Result, Tensor};
 
+use super::add_scaled;
+use super::curvature::dot;
+use super::variables::{Objective, read};
+
 /// The share of the promised decrease that a step must deliver.
 const SUFFICIENT_DECREASE: f64 = 1e-4;
-/// The share of the first slope that may be left.
-const CURVATURE: f64 = 0.9;
 
 /// What is known at one distance along the line.
 #[derive(Clone)]
@@ -14,6 +16,18 @@ pub(super) struct Trial {
     pub loss: f64,
     pub slope: f64,
     pub gradient: Tensor,
+}
+
+impl Trial {
+    pub fn at(
+        distance: f64,
+        point: &Tensor,
+        direction: &Tensor,
+        objective: &mut Objective,
+    ) -> Result<Self> {
+        let (loss, gradient) = objective(&add_scaled(point, direction, distance as f32))?;
+        Ok(Self { distance, loss, slope: read(dot(&gradient, direction))?, gradient })
+    }
 }
 
 /// The lowest point of the cubic through two trials, within `[low, high]`, or else their middle.
@@ -35,6 +49,8 @@ pub(super) struct LineSearch<F> {
     pub budget: usize,
     /// The smallest difference of distances that matters.
     pub resolution: f64,
+    /// The share of the first slope that may be left.
+    pub curvature: f64,
 }
 
 impl<F: FnMut(f64) -> Result<Trial>> LineSearch<F> {
@@ -44,7 +60,7 @@ impl<F: FnMut(f64) -> Result<Trial>> LineSearch<F> {
     }
 
     fn is_flat_enough(&self, trial: &Trial) -> bool {
-        trial.slope.abs() <= -CURVATURE * self.start.slope
+        trial.slope.abs() <= -self.curvature * self.start.slope
     }
 
     fn retry(&mut self, distance: f64) -> Result<Trial> {

@@ -15,6 +15,7 @@ mod scaler;
 mod scheduler;
 mod schedules;
 mod sgd;
+pub(crate) mod variables;
 
 pub use adam::{Adam, AdamW};
 pub use average::AveragedModel;

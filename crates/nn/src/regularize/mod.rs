@@ -1,1 +1,14 @@
-//! Penalties, pruning and growing.
+//! Penalties, invariance, pruning, growing and ensembles.
+
+mod ensemble;
+mod grow;
+mod hessian;
+mod invariance;
+mod penalties;
+mod prune;
+
+pub use ensemble::Ensemble;
+pub use hessian::{gauss_newton_diagonal, hessian_diagonal};
+pub use invariance::{ImageTangents, fourier_magnitudes, tangent_penalty};
+pub use penalties::{SoftWeightSharing, weight_decay_penalty, weight_elimination_penalty};
+pub use prune::Pruner;
