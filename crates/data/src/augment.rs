@@ -188,11 +188,7 @@ impl Augmentation {
         }
         let mut changed = inputs.float();
         if self.moves_pixels() && inputs.numel() > 0 {
-            let [rows, columns] = self.sources(inputs);
-            changed = match self.interpolates() {
-                true => self.between_pixels(&changed, &rows, &columns),
-                false => self.at_pixels(&changed, &rows, &columns),
-            };
+            changed = self.warp(&changed, &self.draw_maps(inputs));
         }
         if self.noise > 0.0 {
             changed += Tensor::randn(inputs.shape(), inputs.device()) * self.noise;
@@ -200,63 +196,65 @@ impl Augmentation {
         changed
     }
 
-    /// The row and the column that each pixel comes from. All is in pixels, so turning cannot shear.
-    fn sources(&self, images: &Tensor) -> [Tensor; 2] {
-        let (device, height, width) = (images.device(), images.size(2), images.size(3));
-        let each_image = [images.size(0), 1, 1, 1];
-        let within = |reach: f32| Tensor::uniform(each_image, -reach, reach, device);
-        let centre = |count: usize| (count as f32 - 1.0) / 2.0;
-        let from_centre = |shape: [usize; 2]| {
-            let count = shape[0] * shape[1];
-            let mut position = Tensor::arange(count, device).reshape(shape) - centre(count);
-            if self.crop != Reach::NONE {
-                let padding = self.crop.pixels(height.min(width)).ceil() as i32;
-                position += Tensor::randint(each_image, -padding, padding + 1, device);
-            }
-            if self.shift != Reach::NONE {
-                position += within(self.shift.pixels(height.min(width)));
-            }
-            position
+    /// For each image, the `[2, 3]` affine map from a pixel to the row and column that it comes from.
+    ///
+    /// Both count from the centre, in pixels, so turning cannot shear.
+    fn draw_maps(&self, images: &Tensor) -> Tensor {
+        let (device, count) = (images.device(), images.size(0));
+        let side = images.size(2).min(images.size(3));
+        let within = |reach: f32| Tensor::uniform([count], -reach, reach, device);
+        let padding = self.crop.pixels(side).ceil() as i32;
+        let offset = || {
+            within(self.shift.pixels(side))
+                + Tensor::randint([count], -padding, padding + 1, device)
         };
-        let (mut y, mut x) = (from_centre([height, 1]), from_centre([1, width]));
-        if self.rotation > 0.0 {
-            let angle = within(self.rotation.to_radians());
-            let (sin, cos) = (angle.sin(), angle.cos());
-            (y, x) = (&y * &cos + &x * &sin, &x * &cos - &y * &sin);
-        }
-        if self.scale > 0.0 {
-            let shrinking = 1.0 / (within(self.scale) + 1.0);
-            (y, x) = (y * &shrinking, x * &shrinking);
-        }
-        if self.flip > 0.0 {
-            x *= Tensor::bernoulli(each_image, self.flip, device).if_else(-1.0, 1.0);
-        }
-        [y + centre(height), x + centre(width)]
+        let (down, right) = (offset(), offset());
+        let (angle, factor) = (within(self.rotation.to_radians()), within(self.scale) + 1.0);
+        let (sin, cos) = (angle.sin() / &factor, angle.cos() / &factor);
+        let mirror = Tensor::bernoulli([count], self.flip, device).if_else(-1.0, 1.0);
+        let row = |by_row: Tensor, by_column: Tensor| {
+            let shift = &by_row * &down + &by_column * &right;
+            [by_row, by_column, shift]
+        };
+        let entries = [row(cos.clone(), sin.clone()), row(-sin * &mirror, cos * &mirror)];
+        Tensor::stack(entries.as_flattened(), 1).reshape([count, 2, 3])
     }
 
-    /// The values at positions that are whole numbers.
-    fn at_pixels(&self, images: &Tensor, rows: &Tensor, columns: &Tensor) -> Tensor {
-        let (height, width) = (images.size(2), images.size(3));
-        let nearest_row = rows.clamp(0, height as f32 - 1.0);
-        let nearest_column = columns.clamp(0, width as f32 - 1.0);
-        let index = nearest_row.cast(DType::I32) * width as i32 + nearest_column.cast(DType::I32);
-        let index = index.expand(images.shape()).flatten(2);
-        let values = images.flatten(2).gather(2, &index).reshape(images.shape());
-        match self.fill {
-            Some(fill) => {
-                nearest_row.eq(rows).logical_and(nearest_column.eq(columns)).if_else(values, fill)
-            }
-            None => values,
-        }
-    }
-
-    fn between_pixels(&self, images: &Tensor, rows: &Tensor, columns: &Tensor) -> Tensor {
-        let (top, left) = (rows.floor(), columns.floor());
-        let (right, across) = (&left + 1.0, columns - &left);
-        let along = |row: &Tensor| {
-            self.at_pixels(images, row, &left).lerp(self.at_pixels(images, row, &right), &across)
+    fn warp(&self, images: &Tensor, maps: &Tensor) -> Tensor {
+        // With a frame of the fill, repeating the edge fills.
+        let source = self.fill.map_or(images.clone(), |fill| images.pad(&[[1, 1]; 2], fill));
+        let (height, width) = (source.size(2), source.size(3));
+        let centre = |count: usize| (count - 1) as f32 / 2.0;
+        let from_centre = |count: usize| Tensor::arange(count, images.device()) - centre(count);
+        let (y, x) = (from_centre(images.size(2)).unsqueeze(1), from_centre(images.size(3)));
+        let coordinate = |axis: usize, count: usize| {
+            let entry =
+                |number: usize| maps.select(1, axis).select(1, number).reshape([-1, 1, 1, 1]);
+            let position = entry(0) * &y + entry(1) * &x + entry(2) + centre(count);
+            position.clamp(0, (count - 1) as f32)
         };
-        along(&top).lerp(along(&(&top + 1.0)), rows - &top)
+        let (rows, columns) = (coordinate(0, height), coordinate(1, width));
+        let index = |rows: &Tensor, columns: &Tensor| {
+            let index = rows.cast(DType::I32) * width as i32 + columns.cast(DType::I32);
+            index.expand(images.shape()).flatten(2)
+        };
+        let pixels = source.flatten(2);
+        if !self.interpolates() {
+            return pixels
+                .gather(2, &index(&rows.round(), &columns.round()))
+                .reshape(images.shape());
+        }
+        let top = rows.floor().clamp_max(height.saturating_sub(2) as f32);
+        let left = columns.floor().clamp_max(width.saturating_sub(2) as f32);
+        // One index serves the four corners, each in its own shifted view of the pixels.
+        let (down, right) = (if height > 1 { width } else { 0 }, usize::from(width > 1));
+        let (index, across) = (index(&top, &left), columns - &left);
+        let corner = |start: usize| {
+            let view = pixels.narrow(2, start, height * width - down - right);
+            view.gather(2, &index).reshape(images.shape())
+        };
+        let along = |start: usize| corner(start).lerp(corner(start + right), &across);
+        along(0).lerp(along(down), rows - &top)
     }
 }
 
