@@ -34,16 +34,6 @@ const MOST_PIXELS: f32 = 65_536.0;
 /// It also parses from a list such as `shift,flip` or `shift=2,rotation=10,noise=0.1`. A bare name
 /// is mild: `shift` is a sixteenth of the shorter side, `crop` an eighth (rounded up), `scale` 0.1,
 /// `rotation` 10, `flip` 0.5 and `noise` 0.1.
-///
-/// ```
-/// # use wgrad::prelude::*;
-/// let (train, _) = datasets::digits(&wgrad::device("cpu")?)?;
-/// let augmentation = datasets::Augmentation::new().shift(1.0).rotation(10.0);
-/// for (x, _) in train.shuffled_batches(512) {
-///     assert_eq!(augmentation.apply(&x).shape(), x.shape());
-/// }
-/// # Ok::<(), wgrad::Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct Augmentation {

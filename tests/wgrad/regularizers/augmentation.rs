@@ -82,16 +82,19 @@ fn crops_and_flips_move_whole_pixels_and_repeat_the_edge_or_fill_it() {
 #[test]
 fn fractions_blend_with_the_edge_or_the_fill_even_in_a_single_row_or_column() {
     for device in backends() {
-        for shape in [[100, 1, 1, 3], [100, 1, 3, 1]] {
+        let shift = Augmentation::new().shift(0.5);
+        let same_draws = |augmentation: Augmentation, images: &Tensor| {
+            device.seed(2);
+            augmentation.apply(images)
+        };
+        let offsets = source(&same_draws(shift, &ramps(100, &device)), 0, 0).split(1, 1);
+        for (shape, along) in [([100, 1, 1, 3], 1), ([100, 1, 3, 1], 0)] {
             let line = vector(&[1.0, 2.0, 3.0], &device).reshape(&shape[1..]).expand(shape);
-            let shift = Augmentation::new().shift(0.5);
-            let moved = shift.apply(&line).flatten(1);
-            let wanted = moved.slice(1, 1..2) + vector(&[-1.0, 0.0, 1.0], &device);
-            assert_close(&moved, &values(&wanted.clamp(1, 3)), 1e-5);
-            assert_spans(&moved.select(1, 1), 1.5, 2.5);
-            // Across the line, up to half of a pixel is the fill.
-            let filled = shift.fill(5.0).apply(&line.ones_like()).flatten(1);
-            assert_spans(&filled.select(1, 1), 1.0, 3.0);
+            let wanted = line.flatten(1) + &offsets[along];
+            assert_close(&same_draws(shift, &line), &values(&wanted.clamp(1, 3)), 1e-5);
+            let filled = same_draws(shift.fill(5.0), &line).flatten(1).slice(1, 1..2);
+            let blend = wanted.slice(1, 1..2).lerp(5.0, offsets[1 - along].abs());
+            assert_close(&filled, &values(&blend), 1e-5);
         }
     }
 }

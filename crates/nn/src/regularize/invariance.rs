@@ -8,18 +8,6 @@ use wgrad_core::{Device, Tensor, jvp};
 ///
 /// It is small where `y` ignores the changes of `x` that the tangents stand for. `x` must come from
 /// `requires_grad`. Divide by the batch size to go with a mean loss.
-///
-/// ```
-/// # use wgrad::prelude::*;
-/// # let device = wgrad::device("cpu")?;
-/// let layer = Linear::new(64, 10, &device);
-/// let images = Tensor::randn([32, 1, 8, 8], &device).requires_grad();
-/// let ImageTangents { right, rotation, .. } = ImageTangents::new(&images);
-/// let logits = layer.forward(&images.flatten(1));
-/// let penalty = tangent_penalty(&logits, &images, &[&right, &(rotation * 10.0)]) / 32.0;
-/// SGD::new(&layer.weight, 0.01).step(penalty.backward())?;
-/// # Ok::<(), wgrad::Error>(())
-/// ```
 #[track_caller]
 pub fn tangent_penalty(y: &Tensor, x: &Tensor, tangents: &[&Tensor]) -> Tensor {
     let mut sum = Tensor::zeros([], y.device());

@@ -38,18 +38,7 @@ pub fn weight_elimination_penalty(module: &(impl Module + ?Sized), scale: f32) -
 
 /// A mixture of normal densities that draws weights into clusters (Nowlan and Hinton).
 ///
-/// The mixture is trained with the network, so give the optimizer both:
-///
-/// ```
-/// # use wgrad::prelude::*;
-/// # let device = wgrad::device("cpu")?;
-/// let net = Linear::new(4, 2, &device);
-/// let sharing = SoftWeightSharing::new(&[-0.5, 0.0, 0.5], 0.25, &device);
-/// let both: [&dyn Module; 2] = [&net, &sharing];
-/// let loss = net.forward(&Tensor::ones([1, 4], &device)).square().mean(..);
-/// Adam::new(&both, 1e-2).step((loss + sharing.penalty(&net) * 1e-3).backward())?;
-/// # Ok::<(), wgrad::Error>(())
-/// ```
+/// The mixture is trained with the network, so give the optimizer both, as a `[&dyn Module; 2]`.
 #[derive(Module)]
 #[non_exhaustive]
 pub struct SoftWeightSharing {

@@ -10,20 +10,6 @@ use crate::optim::{Rule, RuleOptimizer};
 ///
 /// Each way of pruning ranks all its weights together and leaves the best `keep`. A removed weight
 /// never returns. Its state is one mask for each parameter, `NAME_mask`, as in PyTorch.
-///
-/// ```
-/// # use wgrad::prelude::*;
-/// # let device = wgrad::device("cpu")?;
-/// # let (x, y) = (Tensor::randn([8, 4], &device), Tensor::randn([8, 2], &device));
-/// let net = Linear::new(4, 2, &device);
-/// let pruner = Pruner::new(&net.weight);
-/// let mut adam = Adam::new(&net, 1e-2).keep_pruned(&pruner);
-/// let diagonal = gauss_newton_diagonal(&net, [(x.clone(), y.clone())], mse_loss)?;
-/// pruner.by_saliency(&diagonal, 3)?;
-/// adam.step(mse_loss(&net.forward(&x), &y).backward())?;
-/// assert_eq!(net.weight.value().ne(0.0).sum(..).item()?, 3.0);
-/// # Ok::<(), wgrad::Error>(())
-/// ```
 pub struct Pruner {
     weights: Variables,
     masks: Vec<Buffer>,

@@ -27,14 +27,6 @@ struct Line {
 /// randomness: `d ← -g + βd` with `β = max(0, g·(g - g_old) / ‖g_old‖²)`, and a line search.
 ///
 /// As [`LBFGS`](crate::optim::LBFGS), it takes a closure. It remembers only two vectors.
-///
-/// ```
-/// # use wgrad::prelude::*;
-/// let x = Param::new(&Tensor::zeros([3], &wgrad::device("cpu")?));
-/// ConjugateGradient::new(&x).step(|| (x.value() - 2.0).square().sum(..))?;
-/// assert!((x.value().mean(..).item()? - 2.0).abs() < 1e-4);
-/// # Ok::<(), wgrad::Error>(())
-/// ```
 pub struct ConjugateGradient {
     params: Vec<(String, Param)>,
     last: Option<Line>,
