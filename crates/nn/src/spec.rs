@@ -4,9 +4,12 @@ use serde::{Deserialize, Serialize};
 use wgrad_core::{Device, Error, Result};
 
 use crate::layers::*;
+use crate::network::{LocallyConnected2d, Subsampling2d, Unflatten, UnitBias};
 
 /// The largest size, kernel, stride or padding in a model.
 const MAX_SETTING: usize = 1 << 24;
+/// The most axes that a model can give an example.
+const MAX_AXES: usize = 4;
 
 /// One layer, written as `{"op": "conv", "out": 32, "kernel": 3}`. Its input's size is inferred.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,6 +32,27 @@ pub enum LayerSpec {
         stride: usize,
         #[serde(default)]
         padding: usize,
+        #[serde(default = "yes", skip_serializing_if = "Clone::clone")]
+        bias: bool,
+    },
+    /// [`LocallyConnected2d`].
+    Local {
+        out: usize,
+        kernel: usize,
+        #[serde(default = "one")]
+        stride: usize,
+        #[serde(default)]
+        padding: usize,
+    },
+    /// [`Subsampling2d`], of sums unless `max` is set.
+    Subsample {
+        k: usize,
+        #[serde(default)]
+        max: bool,
+    },
+    /// From a vector to examples of this shape.
+    Unflatten {
+        shape: Vec<usize>,
     },
     MaxPool {
         k: usize,
@@ -50,6 +74,7 @@ pub enum LayerSpec {
     /// Over all axes of an example.
     LayerNorm {},
     GlobalAvgPool {},
+    UnitBias {},
     Flatten {},
     Relu {},
     Tanh {},
@@ -60,6 +85,14 @@ pub enum LayerSpec {
 
 fn one() -> usize {
     1
+}
+
+fn yes() -> bool {
+    true
+}
+
+fn count(shape: &[usize]) -> usize {
+    shape.iter().fold(1, |count, &extent| count.saturating_mul(extent))
 }
 
 impl LayerSpec {
@@ -86,18 +119,19 @@ impl LayerSpec {
             (
                 &Self::Linear { out: size }
                 | &Self::MaxPool { k: size }
-                | &Self::AvgPool { k: size },
+                | &Self::AvgPool { k: size }
+                | &Self::Subsample { k: size, .. },
                 _,
             ) if !in_range(&[size]) => {
                 refuse(format!("its size is {size}, but must be from 1 to {MAX_SETTING}"))
             }
-            (&Self::Conv { out, kernel, stride, padding }, _)
-                if !in_range(&[out, kernel, stride, padding.max(1)]) =>
-            {
-                refuse(format!(
-                    "out, kernel and stride must be at least 1, and no setting above {MAX_SETTING}"
-                ))
-            }
+            (
+                &Self::Conv { out, kernel, stride, padding, .. }
+                | &Self::Local { out, kernel, stride, padding },
+                _,
+            ) if !in_range(&[out, kernel, stride, padding.max(1)]) => refuse(format!(
+                "out, kernel and stride must be at least 1, and no setting above {MAX_SETTING}"
+            )),
             (Self::Dropout { p }, _) if !(0.0..=1.0).contains(p) => {
                 refuse(format!("p is {p}, but must be from 0 to 1"))
             }
@@ -108,15 +142,20 @@ impl LayerSpec {
             (Self::Linear { .. }, _) => {
                 refuse(format!("its input has shape {input:?}: put a flatten layer before it"))
             }
-            (&Self::Conv { out, kernel, stride, padding }, [_, _, _]) => {
-                windows(out, &input[1..], kernel, stride, padding)
-            }
-            (&Self::MaxPool { k } | &Self::AvgPool { k }, &[channels, _, _]) => {
-                windows(channels, &input[1..], k, k, 0)
-            }
+            (
+                &Self::Conv { out, kernel, stride, padding, .. }
+                | &Self::Local { out, kernel, stride, padding },
+                [_, _, _],
+            ) => windows(out, &input[1..], kernel, stride, padding),
+            (
+                &Self::MaxPool { k } | &Self::AvgPool { k } | &Self::Subsample { k, .. },
+                &[channels, _, _],
+            ) => windows(channels, &input[1..], k, k, 0),
             (Self::GlobalAvgPool {}, &[channels, _, _]) => Ok(vec![channels]),
             (
                 Self::Conv { .. }
+                | Self::Local { .. }
+                | Self::Subsample { .. }
                 | Self::MaxPool { .. }
                 | Self::AvgPool { .. }
                 | Self::GlobalAvgPool {},
@@ -124,9 +163,15 @@ impl LayerSpec {
             ) => refuse(format!(
                 "its input has shape {input:?}, but must be [channels, height, width]"
             )),
-            (Self::Flatten {}, _) => {
-                Ok(vec![input.iter().fold(1, |count: usize, &extent| count.saturating_mul(extent))])
+            (Self::Flatten {}, _) => Ok(vec![count(input)]),
+            (Self::Unflatten { shape }, &[size])
+                if (1..=MAX_AXES).contains(&shape.len()) && count(shape) == size =>
+            {
+                Ok(shape.clone())
             }
+            (Self::Unflatten { shape }, _) => refuse(format!(
+                "its input has shape {input:?}, but must be a vector with the elements of {shape:?}, in 1 to {MAX_AXES} axes"
+            )),
             (Self::Residual { layers }, _) => match layers.output_shape(input)? {
                 output if output == input => Ok(output),
                 output => refuse(format!(
@@ -140,8 +185,26 @@ impl LayerSpec {
     fn append_to(&self, model: Sequential, input: &[usize], device: &Device) -> Result<Sequential> {
         Ok(match *self {
             Self::Linear { out } => model.append(Linear::new(input[0], out, device)),
-            Self::Conv { out, kernel, stride, padding } => model
-                .append(Conv2d::new(input[0], out, kernel, device).stride(stride).padding(padding)),
+            Self::Conv { out, kernel, stride, padding, bias } => {
+                let conv =
+                    Conv2d::new(input[0], out, kernel, device).stride(stride).padding(padding);
+                model.append(if bias { conv } else { conv.without_bias() })
+            }
+            Self::Local { out, kernel, stride, padding } => {
+                let image = [input[0], input[1], input[2]];
+                model.append(LocallyConnected2d::square(
+                    image,
+                    out,
+                    [kernel, stride, padding],
+                    device,
+                ))
+            }
+            Self::Subsample { k, max } => {
+                let sums = Subsampling2d::new(input[0], k, device);
+                model.append(if max { sums.maximum() } else { sums })
+            }
+            Self::UnitBias {} => model.append(UnitBias::new(input, device)),
+            Self::Unflatten { ref shape } => model.append(Unflatten::new(1, shape)),
             Self::MaxPool { k } => model.append(MaxPool2d::new(k)),
             Self::AvgPool { k } => model.append(AvgPool2d::new(k)),
             Self::Dropout { p } => model.append(Dropout::new(p)),

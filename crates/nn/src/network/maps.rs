@@ -1,0 +1,115 @@
+//! The small layers around feature maps: a bias for each unit, sub-sampling, and making maps of vectors.
+
+use wgrad_core::{Device, Int, Pair, Param, Tensor};
+
+use crate::nn::{Layer, Module, init};
+
+/// Adds a bias of its own to each unit of an example.
+///
+/// After `Conv2d::new(…).without_bias()`, the units of a map share their kernel but not their bias.
+#[derive(Module)]
+#[non_exhaustive]
+pub struct UnitBias {
+    /// Of the shape of one example.
+    pub bias: Param,
+}
+
+impl UnitBias {
+    /// Zeros, for examples of this shape.
+    #[track_caller]
+    pub fn new(shape: impl AsRef<[usize]>, device: &Device) -> Self {
+        Self { bias: Param::new(&Tensor::zeros(shape, device)) }
+    }
+}
+
+impl Layer for UnitBias {
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Tensor {
+        let bias = self.bias.value();
+        assert!(
+            x.shape().get(1..) == Some(bias.shape()),
+            "UnitBias: the input has shape {:?}, but must be a batch of {:?}",
+            x.shape(),
+            bias.shape()
+        );
+        x + bias
+    }
+}
+
+/// LeNet's trained pooling: `bias + weight · F` for each channel, where `F` is the sum or the
+/// maximum of each of the windows that lie side by side.
+#[derive(Module)]
+pub struct Subsampling2d {
+    /// Of shape `[channels]`.
+    pub weight: Param,
+    /// Of shape `[channels]`.
+    pub bias: Param,
+    window: [usize; 2],
+    takes_maximum: bool,
+}
+
+impl Subsampling2d {
+    /// A layer of sums, which starts as average pooling.
+    #[track_caller]
+    pub fn new(channels: usize, window: impl Pair, device: &Device) -> Self {
+        let window = window.pair();
+        assert!(!window.contains(&0), "Subsampling2d: the window {window:?} must not be empty");
+        let weight = Tensor::full([channels], 1.0 / (window[0] * window[1]) as f32, device);
+        let bias = Param::new(&weight.zeros_like());
+        Self { weight: Param::new(&weight), bias, window, takes_maximum: false }
+    }
+
+    /// Takes maxima, and starts as max pooling.
+    #[track_caller]
+    pub fn maximum(self) -> Self {
+        init::constant(&self.weight, 1.0);
+        Self { takes_maximum: true, ..self }
+    }
+}
+
+impl Layer for Subsampling2d {
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Tensor {
+        let (shape, weight) = (x.shape(), self.weight.value());
+        assert!(
+            matches!(*shape, [_, channels, _, _] if channels == weight.numel()),
+            "Subsampling2d: the input has shape {shape:?}, but must be [images, {}, height, width]",
+            weight.numel()
+        );
+        let pooled = if self.takes_maximum {
+            x.max_pool2d(self.window)
+        } else {
+            x.avg_pool2d(self.window) * (self.window[0] * self.window[1]) as f32
+        };
+        pooled * weight.reshape([-1, 1, 1]) + self.bias.value().reshape([-1, 1, 1])
+    }
+}
+
+/// Splits one axis into several, such as a vector into an image.
+#[derive(Clone, Debug, Module)]
+pub struct Unflatten {
+    #[module(skip)]
+    axis: i64,
+    sizes: Vec<usize>,
+}
+
+impl Unflatten {
+    /// Splits `axis` into axes of these `sizes`.
+    pub fn new(axis: impl Int, sizes: impl AsRef<[usize]>) -> Self {
+        Self { axis: axis.signed(), sizes: sizes.as_ref().to_vec() }
+    }
+}
+
+impl Layer for Unflatten {
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Tensor {
+        let (shape, sizes) = (x.shape(), &self.sizes[..]);
+        assert!(
+            x.size(self.axis) == sizes.iter().product::<usize>(),
+            "Unflatten: axis {} of shape {shape:?} cannot become {sizes:?}",
+            self.axis
+        );
+        let axis = self.axis.rem_euclid(x.ndim() as i64) as usize;
+        x.reshape([&shape[..axis], sizes, &shape[axis + 1..]].concat())
+    }
+}
