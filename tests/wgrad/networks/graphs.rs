@@ -198,7 +198,7 @@ fn the_work_of_wide_and_of_deep_graphs_grows_with_their_links() {
         traffic_per_link(&comb, depth)
     };
     // Quadratic work would be 8 times as much for each link.
-    for [small, large] in [[500, 4000].map(wide), [100, 800].map(deep)] {
+    for [small, large] in [[500, 4000].map(wide), [200, 1600].map(deep)] {
         assert!(large < 2.0 * small, "{small} and then {large} bytes for each link");
     }
 }

@@ -18,6 +18,9 @@ pub use run::GraphNetwork;
 pub use topology::{Activation, Link, Topology, Unit};
 use wgrad_core::{Device, Tensor};
 
+/// The most pieces that [`cut`] takes from one stored tensor.
+const MOST_VIEWS: usize = 8;
+
 fn index_tensor(positions: &[usize], device: &Device) -> Tensor {
     let narrow = |&position: &usize| i32::try_from(position).expect("a tensor's positions fit i32");
     Tensor::from_slice(&positions.iter().map(narrow).collect::<Vec<_>>(), [positions.len()], device)
@@ -45,6 +48,8 @@ fn cut(x: &Tensor, sizes: &[usize]) -> Vec<Tensor> {
     if sizes.len() <= 1 {
         return vec![x.clone(); sizes.len()];
     }
+    // A deep network takes many runs, and each would walk a long chain of views again.
+    let x = if sizes.len() > MOST_VIEWS { x.contiguous() } else { x.clone() };
     let (front, back) = sizes.split_at(sizes.len() / 2);
     let middle = front.iter().sum();
     let mut pieces = cut(&x.narrow(0, 0, middle), front);
