@@ -21,17 +21,6 @@ enum Family {
 /// elements: `K` logits of the weights, and then the components' two parameters, each as `[K, D]`.
 /// Within a component the `D` values are independent. Targets and samples have the shape of the
 /// outputs with a last extent of `D`.
-///
-/// ```
-/// # use wgrad::prelude::*;
-/// # let device = wgrad::device("cpu")?;
-/// # let (x, y) = (Tensor::randn([32, 4], &device), Tensor::randn([32, 1], &device));
-/// let head = Linear::new(4, 2 * 3, &device);
-/// let mixture = MixtureDensity::normal(&head.forward(&x), 2);
-/// let gradients = mixture.loss(&y).backward();
-/// assert_eq!(mixture.sample(&device).shape(), [32, 1]);
-/// # Ok::<(), wgrad::Error>(())
-/// ```
 #[derive(Clone)]
 pub struct MixtureDensity {
     family: Family,

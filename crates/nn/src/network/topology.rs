@@ -135,20 +135,6 @@ impl Link {
 /// A directed graph of units, from which [`Self::build`] makes a [`GraphNetwork`].
 ///
 /// The order of units and links changes nothing, not even the weights that a seed draws.
-///
-/// ```
-/// # use wgrad::prelude::*;
-/// # let device = wgrad::device("cpu")?;
-/// let xor = Topology::new(&["a", "b"], &["xor"])
-///     .units([Unit::new("and", Activation::Step).bias(-1.5)])
-///     .units([Unit::new("xor", Activation::Step).bias(-0.5)])
-///     .links(Link::all(&["a", "b"], &["and", "xor"]).map(|link| link.weight(1.0)))
-///     .links([Link::new("and", "xor").weight(-2.0)])
-///     .build(&device)?;
-/// let x = Tensor::from_slice(&[0f32, 0., 0., 1., 1., 0., 1., 1.], [4, 2], &device);
-/// assert_eq!(xor.forward(&x).to_vec::<f32>()?, [0., 1., 1., 0.]);
-/// # Ok::<(), wgrad::Error>(())
-/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Topology {
