@@ -6,8 +6,11 @@ use super::Context;
 use super::block::Runs;
 use super::elementwise::Source;
 use super::memory::SLACK;
-use super::simd::{copy_over, fill_over, lanes, load, store};
+use super::simd::{Ahead, LINE, copy_over, fill_over, lanes, load, store};
 use super::walker::Walker;
+
+/// A source of this many elements is not expected to be in the cache.
+const FAR_ELEMENTS: usize = 1 << 20;
 
 /// A way to get each element from its index.
 pub(super) enum Load {
@@ -192,6 +195,16 @@ pub(super) unsafe fn gather<S: Simd>(
     count: usize,
 ) {
     let ramp = S::u32s::from_fn(simd, |lane| lane as u32);
+    // Rows from all over a data set would otherwise be waited for one after the other.
+    let per_line = if bytes { 4 * LINE } else { LINE };
+    if size >= FAR_ELEMENTS {
+        for at in (0..count).step_by(per_line) {
+            // SAFETY: the addresses are readable, and a prefetch may go anywhere.
+            let address = unsafe { *addresses.at.add(at * addresses.step) }.to_bits() as usize;
+            Ahead { at: base.wrapping_add(address * LINE / per_line), lines: 1, written: false }
+                .prefetch();
+        }
+    }
     for at in (0..count).step_by(lanes::<S>()) {
         // SAFETY: addresses are clamped to the buffer, and cells have room for a whole vector.
         unsafe {
@@ -201,7 +214,8 @@ pub(super) unsafe fn gather<S: Simd>(
             let words = match (bytes, is_run) {
                 (false, true) => load(simd, base.add(first)).to_bits(),
                 (true, true) => {
-                    S::u32s::from_fn(simd, |lane| (*base.cast::<u8>().add(first + lane)).into())
+                    let run = base.cast::<u8>().add(first).cast::<[u8; LINE]>().read();
+                    S::u32s::from_fn(simd, |lane| run[lane].into())
                 }
                 (false, false) => {
                     S::u32s::from_fn(simd, |lane| (*base.add(vector[lane] as usize)).to_bits())

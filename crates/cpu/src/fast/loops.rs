@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use fearless_simd::{Simd, dispatch};
 use smallvec::SmallVec;
-use wgrad_core::plan::{Kernel, Level, Lines, MAX_ROW_LENGTH, Plan};
+use wgrad_core::plan::{Code, Kernel, Level, Lines, MAX_ROW_LENGTH, Plan};
 
 use super::block::{Block, Runs};
 use super::elementwise::{Fold, Source};
@@ -63,11 +63,15 @@ pub(super) fn pieces_per_task(pieces: usize, cycles: usize, threads: usize) -> u
 pub(super) struct Map {
     routine: Routine,
     count: usize,
+    block: usize,
 }
 
 impl Map {
     pub fn new(plan: &Plan, kernel: &Kernel, count: usize) -> Self {
-        Self { routine: Routine::new(plan, kernel, Some(Level::Element), BLOCK), count }
+        // A gather can only ask for the rows of its own block, so it is given more at a time.
+        let gathers = kernel.program.iter().any(|step| matches!(step.code, Code::Gather(..)));
+        let block = if gathers && kernel.program.len() < 32 { 4 * BLOCK } else { BLOCK };
+        Self { routine: Routine::new(plan, kernel, Some(Level::Element), block), count, block }
     }
 }
 
@@ -75,7 +79,7 @@ impl Runnable for Map {
     unsafe fn run(&self, context: &Context) {
         in_parallel!(
             context,
-            self.count.div_ceil(BLOCK),
+            self.count.div_ceil(self.block),
             self.routine.cycles(self.count),
             |simd, Workspace { machine, .. }, block| {
                 // SAFETY: blocks do not overlap.
@@ -84,7 +88,7 @@ impl Runnable for Map {
                         simd,
                         &self.routine,
                         context,
-                        &Block::flat(piece(block, BLOCK, self.count), &[]),
+                        &Block::flat(piece(block, self.block, self.count), &[]),
                     )
                 }
             }

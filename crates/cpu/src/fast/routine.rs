@@ -265,6 +265,9 @@ unsafe fn execute_inline<S: Simd>(
                     );
                     let unequal =
                         if float { a.simd_ne(b) } else { a.to_bits().simd_ne(b.to_bits()) };
+                    if !unequal.any_true() {
+                        continue;
+                    }
                     let lane = unequal.to_bitmask().trailing_zeros() as usize;
                     if lane < lanes::<S>().min(count - at) {
                         let record =
