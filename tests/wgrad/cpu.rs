@@ -28,6 +28,18 @@ fn a_decaying_momentum_ends_at_zero_and_not_among_the_subnormals() {
     }
 }
 
+/// A thread may do the short last block before it takes over a full one from another.
+#[test]
+fn a_constant_is_whole_in_whatever_order_its_blocks_are_done() {
+    for threads in [3, 5, 6] {
+        let device = cpu_with(threads, false);
+        for value in 0..300 {
+            let constant = Tensor::full([78 * 1024 + 8], value, &device);
+            assert!(constant.to_vec::<i32>().unwrap().iter().all(|&x| x == value));
+        }
+    }
+}
+
 #[test]
 #[cfg(target_os = "linux")]
 fn idle_threads_sleep() {

@@ -29,8 +29,7 @@ struct Deployed {
 
 impl Layer for Deployed {
     fn forward(&self, x: &Tensor) -> Tensor {
-        let outputs = self.model.forward(&self.preparation.standardize(x));
-        self.preparation.unscale(&outputs.narrow(1, 0, self.preparation.outputs()))
+        self.preparation.unscale(&self.model.forward(&self.preparation.standardize(x)))
     }
 }
 

@@ -1,5 +1,12 @@
 //! The `wgrad` command. Results go to standard output, and progress to standard error.
 
+/// `eprintln!`, without its panic if whoever read standard error has gone.
+macro_rules! note {
+    ($($text:tt)*) => {
+        drop(std::io::Write::write_fmt(&mut std::io::stderr(), format_args!("{}\n", format_args!($($text)*))))
+    };
+}
+
 mod bench;
 mod check;
 mod devices;
@@ -126,10 +133,10 @@ fn main() -> ExitCode {
                 .downcast_ref::<std::io::Error>()
                 .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) => {}
         Err(error) if matches!(error.downcast_ref(), Some(wgrad::Error::Interrupted { .. })) => {
-            eprintln!("{error}: add --resume to go on");
+            note!("{error}: add --resume to go on");
             return ExitCode::from(INTERRUPTED);
         }
-        Err(error) => eprintln!("error: {}", format!("{error:#}").replace('\n', " ")),
+        Err(error) => note!("error: {}", format!("{error:#}").replace('\n', " ")),
     }
     ExitCode::FAILURE
 }

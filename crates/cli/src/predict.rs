@@ -105,8 +105,7 @@ pub fn run(common: &Common, args: &Args) -> Result<()> {
     let mut output = Output::new(common.json, header)?;
     for start in (0..rows).step_by(batch_size) {
         let x = prepared.inputs.narrow(0, start, batch_size.min(rows - start));
-        // A model file may have more outputs than there are classes.
-        let y = no_grad(|| model.forward(&x)).narrow(1, 0, outputs);
+        let y = no_grad(|| model.forward(&x));
         let y =
             if preparation.classes().is_some() { y.softmax(1) } else { preparation.unscale(&y) };
         for (row, values) in (start..).zip(y.to_vec::<f32>()?.chunks(outputs)) {

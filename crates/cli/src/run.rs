@@ -3,10 +3,10 @@
 use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use wgrad::datasets::Preparation;
+use wgrad::datasets::{Loaded, Preparation};
 use wgrad::prelude::*;
 use wgrad::train::read_checkpoint;
 
@@ -18,8 +18,10 @@ pub const DESCRIPTION: &str = "model.json";
 pub const WEIGHTS: &str = "weights.safetensors";
 pub const CONFUSION: &str = "confusion.csv";
 const CHECKPOINT: &str = "checkpoint.safetensors";
-const ALL_FILES: [&str; 6] =
-    [DESCRIPTION, WEIGHTS, CONFUSION, CHECKPOINT, "metrics.jsonl", "curves.svg"];
+const METRICS: &str = "metrics.jsonl";
+/// The entry of a checkpoint that counts its steps.
+const STEPS: &str = "progress.steps";
+const ALL_FILES: [&str; 6] = [DESCRIPTION, WEIGHTS, CONFUSION, CHECKPOINT, METRICS, "curves.svg"];
 
 /// All that makes a model of a run's weights, and all that makes the run again.
 #[derive(Serialize, Deserialize)]
@@ -27,6 +29,7 @@ pub struct Description {
     format: u64,
     pub layers: ModelSpec,
     pub preparation: Preparation,
+    pub targets_crc32c: u32,
     pub settings: Settings,
 }
 
@@ -45,16 +48,74 @@ pub fn write_whole(path: &Path, contents: &[u8]) -> Result<()> {
 }
 
 /// An error if a new run in `folder` would overwrite anything.
-pub fn expect_unused(folder: &Path) -> Result<()> {
-    let taken = ALL_FILES.iter().find(|name| folder.join(name).symlink_metadata().is_ok());
-    taken.map_or(Ok(()), |name| {
-        anyhow::bail!("{} holds {name} of an earlier run: add --resume to go on with it, or choose another folder", folder.display())
+pub fn expect_unused(folder: &Path, resume: bool) -> Result<()> {
+    let Some(name) = ALL_FILES.iter().find(|name| folder.join(name).symlink_metadata().is_ok())
+    else {
+        return Ok(());
+    };
+    let advice =
+        if resume { "which has lost its model.json:" } else { "add --resume to go on with it, or" };
+    bail!("{} holds {name} of an earlier run: {advice} choose another folder", folder.display())
+}
+
+/// An error if going on with the run in `folder` would start afresh over its results.
+pub fn expect_resumable(folder: &Path) -> Result<()> {
+    let is_lost = folder.join(WEIGHTS).exists() && !folder.join(CHECKPOINT).exists();
+    ensure!(
+        !is_lost,
+        "the run in {} has no {CHECKPOINT} to go on from: choose another folder",
+        folder.display()
+    );
+    Ok(())
+}
+
+/// Removes the results of an end that a run has gone on from.
+pub fn reopen(folder: &Path) -> Result<()> {
+    let results = [WEIGHTS, CONFUSION].map(|name| folder.join(name));
+    results.iter().filter(|path| path.exists()).try_for_each(|path| {
+        std::fs::remove_file(path).with_context(|| format!("cannot remove {}", path.display()))
+    })
+}
+
+/// Frees the folder of a new run that failed before it had any training to keep.
+pub fn abandon(folder: &Path, device: &Device) -> Result<()> {
+    let has_lines = folder.join(METRICS).metadata().is_ok_and(|file| file.len() > 0);
+    let checkpoint = folder.join(CHECKPOINT);
+    if has_lines || (checkpoint.exists() && read_checkpoint(&checkpoint, device)?.count(STEPS)? > 0)
+    {
+        return Ok(());
+    }
+    let files = ALL_FILES.map(|name| folder.join(name));
+    Ok(files.iter().filter(|path| path.exists()).try_for_each(std::fs::remove_file)?)
+}
+
+/// Tells the training rows from others whose statistics happen to be the same.
+fn checksum_of_targets(data: &TensorDataset) -> Result<u32> {
+    data.batches(1 << 16).try_fold(0, |sum, (_, targets)| {
+        let bytes: Vec<_> =
+            targets.float().to_vec()?.into_iter().flat_map(f32::to_le_bytes).collect();
+        Ok(crc32c::crc32c_append(sum, &bytes))
     })
 }
 
 impl Description {
-    pub fn new(layers: ModelSpec, preparation: Preparation, settings: Settings) -> Self {
-        Self { format: FORMAT, layers, preparation, settings }
+    pub fn new(layers: ModelSpec, data: &Loaded, settings: Settings) -> Result<Self> {
+        let targets_crc32c = checksum_of_targets(&data.train)?;
+        Ok(Self {
+            format: FORMAT,
+            layers,
+            preparation: data.preparation.clone(),
+            targets_crc32c,
+            settings,
+        })
+    }
+
+    /// A fresh model. Of a model file's outputs, those that no class has are dropped.
+    pub fn model(&self, device: &Device) -> Result<Sequential> {
+        let (shape, outputs) = (self.preparation.input_shape(), self.preparation.outputs());
+        let model = self.layers.build(&shape, device)?;
+        let fits = self.layers.output_shape(&shape)? == [outputs];
+        Ok(if fits { model } else { model.append(Lambda::new(move |y| y.narrow(1, 0, outputs))) })
     }
 
     pub fn of_run(folder: &Path) -> Result<Self> {
@@ -89,14 +150,14 @@ impl Description {
 
     /// The model with the run's final weights, or else its latest, in evaluation mode.
     pub fn trained_model(&self, folder: &Path, device: &Device) -> Result<Sequential> {
-        let mut model = self.layers.build(&self.preparation.input_shape(), device)?;
+        let mut model = self.model(device)?;
         if folder.join(WEIGHTS).exists() || !folder.join(CHECKPOINT).exists() {
             load_weights(&model, folder.join(WEIGHTS))?;
         } else {
             let state = read_checkpoint(folder.join(CHECKPOINT), device)?;
-            let steps = state.count("progress.steps")?;
+            let steps = state.count(STEPS)?;
             ensure!(steps > 0, "the run in {} has saved no training yet", folder.display());
-            eprintln!("the run has not ended, so this uses its weights after {steps} steps");
+            note!("the run has not ended, so this uses its weights after {steps} steps");
             model.load_state_dict(&state.nested("model"))?;
         }
         model.eval();

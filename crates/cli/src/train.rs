@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use wgrad::datasets::{Augmentation, Loaded, Preparation, Task};
 use wgrad::prelude::*;
-use wgrad::train::{Evaluation, Event, Metrics, MetricsLog, World, confusion_matrix};
+use wgrad::train::{Evaluation, Event, Fitted, Metrics, MetricsLog, World, confusion_matrix};
 
 use crate::run::{self, Description};
 use crate::settings::Settings;
-use crate::{Common, models, table};
+use crate::{Common, models, table, without_panic};
 
 /// The learning rate falls to zero over this last share of a run, so that it ends on settled weights.
 const COOLDOWN: f64 = 0.3;
@@ -27,6 +27,14 @@ pub struct Args {
     /// Go on with the run in that folder, with its settings, or start it if there is none
     #[arg(long, requires = "out")]
     resume: bool,
+}
+
+struct Run<'a> {
+    world: &'a World,
+    model: Sequential,
+    data: Loaded,
+    description: Description,
+    augmentation: Augmentation,
 }
 
 struct Cooldown {
@@ -60,8 +68,8 @@ fn score(
     Ok(scores)
 }
 
-/// The data and the run's description, with every default filled in.
-fn prepare(args: &Args, world: &World, device: &Device) -> Result<(Loaded, Description)> {
+/// The data and the run's description, with every default filled in, and whether the run is new.
+fn prepare(args: &Args, world: &World, device: &Device) -> Result<(Loaded, Description, bool)> {
     let resumed = args.out.as_deref().filter(|_| args.resume);
     let file = resumed
         .map(|folder| world.first_ranks_file(&folder.join(run::DESCRIPTION)))
@@ -70,8 +78,11 @@ fn prepare(args: &Args, world: &World, device: &Device) -> Result<(Loaded, Descr
     let saved = file.map(|file| Description::read((*file).as_ref())).transpose()?;
     let mut settings = args.settings.clone();
     match (&saved, &args.out) {
-        (Some(saved), Some(folder)) => settings = settings.resuming(&saved.settings, folder)?,
-        (None, Some(folder)) if world.rank() == 0 => run::expect_unused(folder)?,
+        (Some(saved), Some(folder)) => {
+            run::expect_resumable(folder)?;
+            settings = settings.resuming(&saved.settings, folder)?;
+        }
+        (None, Some(folder)) if world.rank() == 0 => run::expect_unused(folder, args.resume)?,
         _ => {}
     }
     let lr = *settings.lr.get_or_insert(1e-3);
@@ -80,21 +91,20 @@ fn prepare(args: &Args, world: &World, device: &Device) -> Result<(Loaded, Descr
     let data = settings.load(device)?;
     let steps = data.train.len().div_ceil(*settings.batch_size.get_or_insert(64));
     settings.epochs.get_or_insert(LEAST_STEPS.div_ceil(steps.max(1)).max(5));
-    let layers = match saved {
-        Some(saved) => {
-            ensure!(
-                saved.preparation == data.preparation,
-                "the data is not what this run was trained on so far"
-            );
-            saved.layers
-        }
+    let layers = match &saved {
+        Some(saved) => saved.layers.clone(),
         None => {
             let default = models::default_for(&data.preparation.input_shape());
             models::resolve(settings.model.get_or_insert(default.into()), &data.preparation)?
         }
     };
-    let description = Description::new(layers, data.preparation.clone(), settings);
-    Ok((data, description))
+    let description = Description::new(layers, &data, settings)?;
+    let is_same_data = |saved: &Description| {
+        (&saved.preparation, saved.targets_crc32c)
+            == (&description.preparation, description.targets_crc32c)
+    };
+    ensure!(saved.iter().all(is_same_data), "the data is not what this run was trained on so far");
+    Ok((data, description, saved.is_none()))
 }
 
 fn trainer(args: &Args, settings: &Settings) -> Trainer {
@@ -120,9 +130,7 @@ fn show_confusion(
         let mut csv = csv::Writer::from_writer(Vec::new());
         csv.write_record(["actual", "predicted", "count"])?;
         for (actual, predicted, count) in matrix.entries() {
-            let name = |class: usize| {
-                names.get(class).map_or(class.to_string(), |name| table::as_text(name))
-            };
+            let name = |class: usize| table::as_text(&names[class]);
             csv.write_record([name(actual), name(predicted), count.to_string()])?;
         }
         run::write_whole(&folder.join(run::CONFUSION), &csv.into_inner()?)?;
@@ -134,67 +142,78 @@ fn show_confusion(
     Ok(())
 }
 
-pub fn run(common: &Common, args: &Args, world: &World) -> Result<()> {
-    let device = wgrad::device(common.device_name())?;
-    let (data, description) = prepare(args, world, &device)?;
-    let Description { layers, preparation, settings, .. } = &description;
-    let shape = preparation.input_shape();
-    let augmentation: Option<Augmentation> =
-        settings.augment.as_deref().map(str::parse).transpose().context("--augment")?;
-    augmentation
-        .iter()
-        .try_for_each(|augmentation| augmentation.check(&shape))
-        .context("--augment")?;
-    let model = layers.build(&shape, &device)?;
-    // What does not fit the device or the data fails here, before a folder is made for it.
-    let weights: Vec<_> = model.parameters().iter().map(Param::value).collect();
-    wgrad::realize(&weights.iter().collect::<Vec<_>>())?;
-    let count: usize = weights.into_iter().map(|weight| weight.numel()).sum();
-    let augment = |x: &Tensor| {
-        augmentation.as_ref().map_or_else(|| x.clone(), |augmentation| augmentation.apply(x))
-    };
-    let is_first = world.rank() == 0;
-    if is_first {
-        data.notes.iter().for_each(|note| eprintln!("{note}"));
-        let (name, examples) = (settings.model.as_deref().unwrap_or_default(), data.train.len());
-        let ranks = if world.size() > 1 {
-            format!(" and {} more ranks", world.size() - 1)
-        } else {
-            String::new()
-        };
-        eprintln!("training {name} ({count} weights) on {examples} examples, on {device:?}{ranks}");
-        args.out.iter().try_for_each(|folder| description.write(folder))?;
-    }
-
-    let loss = if preparation.task() == Task::Regression { mse_loss } else { cross_entropy };
-    let print = |metrics: &Metrics| common.print(metrics.to_json(), metrics);
-    let fitted = trainer(args, settings).world(world).fit_with(
-        &model,
-        &mut Adam::new(&model, settings.lr.unwrap_or_default() as f32),
+/// Trains `model`. `folder` is the run's, on the rank that writes there.
+fn fit(common: &Common, trainer: &Trainer, run: &Run, folder: Option<&Path>) -> Result<Fitted> {
+    let Run { world, model, data, description, augmentation } = run;
+    let loss = if data.preparation.task() == Task::Regression { mse_loss } else { cross_entropy };
+    let mut unopened = folder;
+    trainer.fit_with(
+        model,
+        &mut Adam::new(model, description.settings.lr.unwrap_or_default() as f32),
         &data.train,
-        |x, y| loss(&model.forward(&augment(x)), y),
-        || score(world, &model, &data.validation, preparation),
-        |event| -> Result<()> {
-            let (Event::Epoch(epoch), true) = (event, is_first) else { return Ok(()) };
+        |x, y| loss(&model.forward(&augmentation.apply(x)), y),
+        || score(world, model, &data.validation, &data.preparation),
+        |event| {
+            // Only now is it sure that the folder is this process's, and that the run goes on.
+            if let Some(folder) = unopened.take() {
+                run::reopen(folder)?;
+                description.write(folder)?;
+            }
+            let (Event::Epoch(epoch), 0) = (event, world.rank()) else { return Ok(()) };
+            let printed = common.print(epoch.metrics().to_json(), epoch.metrics());
             // Training goes on if only the reader of the output has gone, and there is a folder to fill.
-            let printed = print(&epoch.metrics());
-            if args.out.is_none() { Ok(printed?) } else { Ok(()) }
+            if folder.is_none() { Ok(printed?) } else { Ok(()) }
         },
-    )?;
-    args.out
-        .iter()
-        .filter(|_| is_first)
-        .try_for_each(|folder| save_weights(&model, folder.join(run::WEIGHTS)))?;
-    let scores = Metrics::new().with_scores("test", score(world, &model, &data.test, preparation)?);
-    if !is_first {
+    )
+}
+
+/// Saves the weights, and reports on the test set.
+fn finish(common: &Common, run: &Run, fitted: Fitted, folder: Option<&Path>) -> Result<()> {
+    let Run { world, model, data, .. } = run;
+    folder.iter().try_for_each(|folder| save_weights(model, folder.join(run::WEIGHTS)))?;
+    let scores =
+        Metrics::new().with_scores("test", score(world, model, &data.test, &data.preparation)?);
+    if world.rank() > 0 {
         return Ok(());
     }
     if let Some(best) = fitted.best_epoch {
-        eprintln!("keeping the weights of epoch {best}, of {}", fitted.epochs);
+        note!("keeping the weights of epoch {best}, of {}", fitted.epochs);
     }
-    show_confusion(common, &model, &data, args.out.as_deref())?;
-    if let Some(folder) = &args.out {
-        MetricsLog::open(folder)?.record(&scores)?;
+    show_confusion(common, model, data, folder)?;
+    folder.iter().try_for_each(|folder| MetricsLog::open(folder)?.record(&scores))?;
+    Ok(common.print(scores.to_json(), &scores)?)
+}
+
+pub fn run(common: &Common, args: &Args, world: &World) -> Result<()> {
+    let device = wgrad::device(common.device_name())?;
+    let (data, description, is_new) = prepare(args, world, &device)?;
+    let settings = &description.settings;
+    let augmentation = settings.augment.as_deref().map_or(Ok(Augmentation::new()), str::parse);
+    let augmentation = augmentation
+        .and_then(|changes| changes.check(data.train.input_shape()).map(|()| changes))
+        .context("--augment")?;
+    let model = description.model(&device)?;
+    // What does not fit the device fails here, before a folder is made for it.
+    wgrad::realize(&Vec::from_iter(&Vec::from_iter(model.parameters().iter().map(Param::value))))?;
+    if world.rank() == 0 {
+        data.notes.iter().for_each(|line| note!("{line}"));
+        let (name, weights) =
+            (settings.model.as_deref().unwrap_or_default(), model.summary().trainable);
+        let ranks =
+            if world.size() > 1 { format!(", in {} ranks", world.size()) } else { String::new() };
+        note!(
+            "training {name} ({weights} weights) on {} examples, on {device:?}{ranks}",
+            data.train.len()
+        );
     }
-    Ok(print(&scores)?)
+    let trainer = trainer(args, settings).world(world);
+    let folder = args.out.as_deref().filter(|_| world.rank() == 0);
+    let new_folder = folder.filter(|_| is_new);
+    new_folder.iter().try_for_each(|folder| description.write(folder))?;
+    let run = Run { world, model, data, description, augmentation };
+    let fitted = without_panic(|| fit(common, &trainer, &run, folder)).inspect_err(|_| {
+        // The error that matters is the first.
+        new_folder.iter().for_each(|folder| drop(run::abandon(folder, &device)));
+    })?;
+    finish(common, &run, fitted, folder)
 }

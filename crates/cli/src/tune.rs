@@ -12,7 +12,7 @@ pub fn run(common: &Common, selection: &Selection) -> Result<bool> {
     let name = if common.device_name() == "auto" { "gpu" } else { common.device_name() };
     let (results, path) = wgrad::tune(name, |device| {
         for workload in selection.for_device(&workloads, device) {
-            eprintln!("tuning the products of {}", workload.name());
+            note!("tuning the products of {}", workload.name());
             workload.prepare(device, selection.mixed_precision)?(0)?;
         }
         device.synchronize()
@@ -34,6 +34,6 @@ pub fn run(common: &Common, selection: &Selection) -> Result<bool> {
             ),
         )?;
     }
-    eprintln!("saved the winners in {}", path.display());
+    note!("saved the winners in {}", path.display());
     Ok(results.iter().all(|tuned| wrong(tuned) == 0))
 }

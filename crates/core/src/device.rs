@@ -1,6 +1,7 @@
 //! The handle that tensors share: a backend, its memory, its plans and its generator.
 
 use std::fmt;
+use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -80,7 +81,8 @@ impl Device {
         static FELL_BACK: std::sync::Once = std::sync::Once::new();
         if !self.0.limits.mixed_precision {
             FELL_BACK.call_once(|| {
-                eprintln!("wgrad: {self:?} has no f16 matrices, so mixed precision computes in f32")
+                let note = "has no f16 matrices, so mixed precision computes in f32";
+                let _ = writeln!(std::io::stderr(), "wgrad: {self:?} {note}");
             });
         }
         let _scope = crate::context::enter(|context| {

@@ -9,6 +9,7 @@ use wgrad_data::BatchSource;
 use wgrad_nn::nn::{Module, StateDict, Stateful};
 use wgrad_nn::optim::{GradScaler, Optimizer, Scheduler};
 
+use crate::metrics::METRICS_FILE;
 use crate::train::*;
 
 const CHECKPOINT_FILE: &str = "checkpoint.safetensors";
@@ -130,6 +131,18 @@ impl<'a> Run<'a> {
         match path.map(|path| settings.world.first_ranks_file(&path)).transpose()?.flatten() {
             Some(file) => run.with_parts(|device, parts| load_checkpoint(&*file, device, parts))?,
             None => run.save()?,
+        }
+        let begun = run.progress.epochs() + usize::from(run.progress.batches_done() > 0);
+        if begun > settings.epochs {
+            let wanted = settings.epochs;
+            return Err(Error::invalid(format!(
+                "the run has reached epoch {begun}, so it cannot end after {wanted}"
+            )));
+        }
+        if let Some(folder) = &mut run.folder {
+            folder.log.tidy().map_err(|error| {
+                Error::file(&folder.checkpoint.with_file_name(METRICS_FILE), error)
+            })?;
         }
         if settings.progress_bar && is_first {
             let style = ProgressStyle::with_template("{wide_bar} step {pos}/{len}, {eta} left");

@@ -122,13 +122,21 @@ impl MetricsLog {
         self.append(metrics).map_err(|error| Error::file(&self.folder.join(METRICS_FILE), error))
     }
 
-    fn append(&mut self, metrics: &Metrics) -> io::Result<()> {
-        if !std::mem::take(&mut self.is_tidy) {
+    /// Cuts off the lines that no longer count.
+    pub(crate) fn tidy(&mut self) -> io::Result<()> {
+        if !self.is_tidy {
             self.lines.truncate(self.kept);
             let length = self.lines.iter().map(|line| line.len() as u64).sum();
             self.file.set_len(length)?;
             io::Seek::seek(&mut self.file, io::SeekFrom::Start(length))?;
         }
+        Ok(())
+    }
+
+    fn append(&mut self, metrics: &Metrics) -> io::Result<()> {
+        self.tidy()?;
+        // A write that fails may leave half a line.
+        self.is_tidy = false;
         let line = metrics.to_json() + "\n";
         self.file.write_all(line.as_bytes())?;
         self.lines.push(line);

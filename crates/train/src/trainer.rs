@@ -1,5 +1,6 @@
 //! The ready-made loop as its user sees it.
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -174,7 +175,8 @@ impl Trainer {
         };
         self.fit_with(model, optimizer, train, loss, validate, |event| {
             if let (Event::Epoch(epoch), 0) = (event, self.world.rank()) {
-                eprintln!("{}", epoch.metrics());
+                // A run goes on if nobody reads this any more.
+                let _ = writeln!(std::io::stderr(), "{}", epoch.metrics());
             }
             Ok(())
         })

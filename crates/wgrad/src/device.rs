@@ -1,5 +1,6 @@
 //! Choosing a device by name.
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Once;
 
@@ -30,7 +31,7 @@ pub fn device(name: &str) -> Result<Device> {
 /// Prints `text` once for each machine.
 fn note(once: &Once, text: &str) {
     if Launch::detect().is_none_or(|launch| launch.local_rank == 0) {
-        once.call_once(|| eprintln!("wgrad: {text}"));
+        once.call_once(|| drop(writeln!(std::io::stderr(), "wgrad: {text}")));
     }
 }
 

@@ -100,12 +100,12 @@ fn measure(
     runner.window(1)?;
     let (after, host_us) = (device.stats(), host_times[WINDOWS / 2] * 1e6);
     if args.plan {
-        eprintln!("{} on {device}: {}", workload.name(), device.last_plan().unwrap_or_default());
+        note!("{} on {device}: {}", workload.name(), device.last_plan().unwrap_or_default());
     }
     if args.profile {
         let (outcome, profile) = device.profile(|| runner.window(PROFILED_STEPS));
         outcome?;
-        eprintln!(
+        note!(
             "{} on {device:?}, {PROFILED_STEPS} steps\n{profile}\n{host_us:.1} µs a step on the host\n",
             workload.name()
         );
@@ -138,7 +138,7 @@ pub fn run(common: &Common, args: &Args) -> Result<bool> {
     let workloads = args.selection.load()?;
     let names = match common.device.as_deref() {
         None if wgrad::adapters().is_empty() => {
-            eprintln!("no GPU was found, so only the CPU is timed");
+            note!("no GPU was found, so only the CPU is timed");
             vec!["cpu"]
         }
         None => vec!["cpu", "gpu"],
@@ -147,7 +147,7 @@ pub fn run(common: &Common, args: &Args) -> Result<bool> {
     let (mut header, mut columns) = (format!("{:<22}", "workload"), Vec::new());
     for name in names {
         let device = wgrad::device(name)?;
-        eprintln!("{device}: {}", device.description());
+        note!("{device}: {}", device.description());
         header += &format!(" {:>12} {:>8} {:>10}", format!("{device} ms"), "GFLOP/s", "dispatches");
         columns.push((name, args.selection.for_device(&workloads, &device)));
     }
@@ -175,7 +175,7 @@ pub fn run(common: &Common, args: &Args) -> Result<bool> {
                         json!(m)
                     }
                     Err(error) => {
-                        eprintln!("error: {} on {device}: {error:#}", workload.name());
+                        note!("error: {} on {device}: {error:#}", workload.name());
                         all_ran = false;
                         json!({"error": format!("{error:#}")})
                     }

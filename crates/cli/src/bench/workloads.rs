@@ -146,7 +146,7 @@ impl Selection {
         let mut chosen = self.chosen(workloads);
         chosen.retain(|workload| match adapter.map(|adapter| adapter.kind) {
             Some(AdapterKind::Software) if !workload.suits("cpu") => {
-                eprintln!(
+                note!(
                     "skipping {} on {device}: it needs a real GPU, and this is a software adapter",
                     workload.name()
                 );

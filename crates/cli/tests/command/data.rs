@@ -57,6 +57,17 @@ fn a_text_target_gives_classes_and_predictions_that_stay_text() {
 }
 
 #[test]
+fn spare_outputs_of_a_model_file_are_no_classes() {
+    let folder = folder_with_tables();
+    std::fs::write(folder.path().join("wide.json"), r#"[{"op": "linear", "out": 60}]"#).unwrap();
+    let train = "train --device cpu --json --data train.csv --target kind --ignore price --model wide.json --epochs 1 --out run";
+    let loss = wgrad(folder.path(), train).rows()[1]["test_loss"].as_f64().unwrap();
+    assert!(loss < 2.0, "{loss} is the loss of more than two classes");
+    let row = &wgrad(folder.path(), "predict run new.csv --device cpu --json").rows()[0];
+    assert!(row["kind_probability"].as_f64().unwrap() >= 0.5, "{row}");
+}
+
+#[test]
 fn a_numeric_target_gives_regression_in_its_own_units() {
     let folder = folder_with_tables();
     for device in backends() {

@@ -75,6 +75,59 @@ fn ctrl_c_saves_first() {
 }
 
 #[test]
+fn resuming_never_costs_a_run_what_it_has() {
+    let folder = tempfile::tempdir().unwrap();
+    let (run, path) = (
+        |flags: &str| wgrad(folder.path(), &format!("train --device cpu --out run {flags}")),
+        |name: &str| folder.path().join(name),
+    );
+    let table = |labels: [&str; 2]| {
+        String::from_iter((0..40).map(|row| format!("{row},{}\n", labels[row / 20])))
+    };
+    std::fs::write(path("a.csv"), table(["no", "yes"])).unwrap();
+    std::fs::write(path("swapped.csv"), table(["yes", "no"])).unwrap();
+    let refused = |flags: &str, words: &str| {
+        let outcome = run(flags);
+        assert!(!outcome.succeeded && outcome.stderr.contains(words), "{}", outcome.stderr);
+    };
+    // A run that fails at once leaves its folder free.
+    refused("--data a.csv --lr 1e30", "lower learning rate");
+    assert!(run("--data a.csv --epochs 3").succeeded);
+
+    let files = || {
+        ["model.json", "metrics.jsonl", "weights.safetensors"]
+            .map(|name| std::fs::read(path("run").join(name)).unwrap())
+    };
+    let before = files();
+    refused("--resume --epochs 2", "has reached epoch 3");
+    refused("--resume --epochs 4 --data swapped.csv", "not what this run was trained on");
+    assert!(run("--resume").succeeded);
+    std::fs::rename(path("run/checkpoint.safetensors"), path("aside")).unwrap();
+    refused("--resume --epochs 4", "no checkpoint.safetensors");
+    assert!(files() == before);
+
+    // Once a run goes on, the weights of its earlier end are no longer its result.
+    std::fs::rename(path("aside"), path("run/checkpoint.safetensors")).unwrap();
+    let mut longer =
+        start(folder.path(), "train --device cpu --out run --resume --epochs 9999999", 1);
+    refused("--resume --epochs 4", "another run is writing");
+    longer.kill().unwrap();
+    longer.wait().unwrap();
+    assert!(wgrad(folder.path(), "predict run a.csv").stderr.contains("has not ended"));
+    assert!(std::fs::read_to_string(path("run/model.json")).unwrap().contains("9999999"));
+}
+
+#[test]
+fn a_run_with_a_folder_outlives_the_readers_of_its_output() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut child = start(folder.path(), "train --device cpu --epochs 3 --patience 9 --out run", 0);
+    drop((child.stdout.take(), child.stderr.take()));
+    assert_eq!(child.wait().unwrap().code(), Some(1));
+    let metrics = std::fs::read_to_string(folder.path().join("run/metrics.jsonl")).unwrap();
+    assert!(metrics.contains("test_accuracy"), "{metrics}");
+}
+
+#[test]
 fn a_save_that_runs_out_of_room_leaves_the_last_checkpoint_whole() {
     let folder = tempfile::tempdir().unwrap();
     assert!(wgrad(folder.path(), "train --device cpu --epochs 1 --out run").succeeded);

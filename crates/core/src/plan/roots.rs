@@ -180,7 +180,9 @@ impl Chooser<'_> {
             return false;
         }
         if footprint.loads.is_empty() {
-            return self.users[id] == Users::Many && footprint.cost > 3 * REPEATABLE_COST;
+            let is_spread = self.broadcast[id] && value.count > 1 && footprint.cost > TRIVIAL_COST;
+            return is_spread
+                || (self.users[id] == Users::Many && footprint.cost > 3 * REPEATABLE_COST);
         }
         let loaded: usize =
             footprint.loads.iter().map(|&load| self.values[load].count.min(value.count)).sum();

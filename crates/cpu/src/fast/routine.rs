@@ -181,7 +181,7 @@ impl Machine {
                 let is_done = source.at == context.buffers[output.slot].0.add(runs.first);
                 if source.step == 0 {
                     fill_over(simd, *source.at, cells.add(output.cell), runs.total());
-                    self.set(output.register, Source { at: cells.add(output.cell), step: 1 });
+                    self.set(output.register, Source { at: cells.add(output.cell), ..source });
                 } else if !is_safe && !is_done && routine.outputs.len() > 1 {
                     source.at.copy_to(cells.add(output.cell), runs.total());
                     self.set(output.register, Source { at: cells.add(output.cell), step: 1 });
