@@ -1,6 +1,6 @@
 //! A character-level transformer, which learns a text and then writes more of it.
 //!
-//! `cargo run --release --example transformer -- [STEPS] [TEXT_FILE]`
+//! `cargo run --release --example transformer -- [STEPS] [TEXT_FILE] [CHARACTERS]`
 
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -12,7 +12,6 @@ const WIDTH: usize = 128;
 const HEADS: usize = 4;
 const BLOCKS: usize = 3;
 const BATCH_SIZE: usize = 16;
-const SAMPLED: u32 = 400;
 
 fn block(device: &Device) -> Sequential {
     let attention = Sequential::new()
@@ -51,6 +50,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         Some(path) => std::fs::read_to_string(path)?,
         None => include_str!("../LICENSE-APACHE").split_whitespace().collect::<Vec<_>>().join(" "),
     };
+    let sampled: u32 = std::env::args().nth(3).map_or(Ok(400), |count| count.parse())?;
     let alphabet = Vec::from_iter(BTreeSet::from_iter(text.chars()));
     let mut codes: Vec<_> =
         text.chars().map(|c| alphabet.partition_point(|&other| other < c) as i32).collect();
@@ -88,13 +88,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     let start = Instant::now();
     codes.truncate(1);
-    for _ in 0..SAMPLED {
+    for _ in 0..sampled {
         let recent = &codes[codes.len().saturating_sub(CONTEXT)..];
         let recent = Tensor::from_slice(recent, [1, recent.len()], &device);
         let logits = no_grad(|| model.forward(&recent).select(1, -1));
         codes.extend(Tensor::categorical(&(logits / 0.7), &device).to_vec::<i32>()?);
     }
     println!("{}", String::from_iter(codes.iter().map(|&code| alphabet[code as usize])));
-    println!("{:.2?} a character", start.elapsed() / SAMPLED);
+    println!("{:.2?} a character", start.elapsed() / sampled);
     Ok(())
 }

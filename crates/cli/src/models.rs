@@ -47,9 +47,12 @@ pub fn resolve(name: &str, data: &Preparation) -> Result<ModelSpec> {
         "lenet" | "convnet" | "resnet9-slim" | "resnet9" => {
             fitted(Workloads::built_in_model(name)?, input, classes)
         }
+        "net1" | "net2" | "net3" | "net4" | "net5" => {
+            ModelSpec::zip_net(name[3..].parse()?, input, classes)?
+        }
         _ if Path::new(name).exists() => crate::bench::read_json(Path::new(name))?,
         _ => bail!(
-            "unknown model {name:?}: expected cnn, mlp, lenet, convnet, resnet9-slim, resnet9 or the path of a model file"
+            "unknown model {name:?}: expected cnn, mlp, lenet, convnet, resnet9-slim, resnet9, net1 to net5 or the path of a model file"
         ),
     };
     // Dense layers take an image as a vector.

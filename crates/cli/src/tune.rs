@@ -25,7 +25,7 @@ pub fn run(common: &Common, selection: &Selection) -> Result<bool> {
     for tuned in &results {
         let (default, best) = (tuned.default_seconds * 1e6, tuned.trials[0].seconds * 1e6);
         common.print(
-            &json!(tuned),
+            json!(tuned),
             format_args!(
                 "{:<30} {:>8} {default:>11.1} {best:>9.1} {:>6}",
                 tuned.name,

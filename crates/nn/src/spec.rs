@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use wgrad_core::{Device, Error, Result};
 
+use crate::dropout::Dropout;
 use crate::layers::*;
 use crate::network::{LocallyConnected2d, Subsampling2d, Unflatten, UnitBias};
 

@@ -43,8 +43,12 @@ mod manual {
     struct Autodiff;
     #[doc = include_str!("../../../docs/data.md")]
     struct Data;
+    #[doc = include_str!("../../../docs/distributed.md")]
+    struct Distributed;
     #[doc = include_str!("../../../docs/interop.md")]
     struct Interop;
+    #[doc = include_str!("../../../docs/methods.md")]
+    struct Methods;
     #[doc = include_str!("../../../docs/modules.md")]
     struct Modules;
     #[doc = include_str!("../../../docs/training.md")]

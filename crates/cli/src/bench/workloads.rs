@@ -178,7 +178,9 @@ fn multiply_adds(model: &ModelSpec, input: &[usize]) -> Result<Vec<f64>, Error> 
         let dense = output.iter().fold(shape[0] as f64, |count, &extent| count * extent as f64);
         match layer {
             LayerSpec::Linear { .. } => counts.push(dense),
-            LayerSpec::Conv { kernel, .. } => counts.push(dense * (*kernel as f64).powi(2)),
+            LayerSpec::Conv { kernel, .. } | LayerSpec::Local { kernel, .. } => {
+                counts.push(dense * (*kernel as f64).powi(2))
+            }
             LayerSpec::Residual { layers } => counts.extend(multiply_adds(layers, &shape)?),
             _ => {}
         }

@@ -236,7 +236,7 @@ pub fn run(common: &Common, args: &Args) -> Result<bool> {
     bar.finish_and_clear();
     let passed = cases.len() - failed;
     common.print(
-        &json!({"passed": passed, "failed": failed}),
+        json!({"passed": passed, "failed": failed}),
         format_args!("{passed} passed, {failed} failed"),
     )?;
     Ok(failed == 0)

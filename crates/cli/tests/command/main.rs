@@ -122,8 +122,9 @@ fn a_run_is_saved_repeats_by_its_seed_and_is_never_overwritten() {
         wgrad(folder.path(), &format!("train --device cpu --epochs 2 --json {extra}"))
     };
     let read = |path: &str| std::fs::read(folder.path().join(path)).unwrap();
-    for model in ["mlp", "lenet", "convnet"] {
-        let outcome = train(&format!("--model {model} --out runs/{model}"));
+    for model in ["mlp", "lenet", "convnet", "net1", "net5"] {
+        let rate = if model.starts_with("net") { " --lr 0.01" } else { "" };
+        let outcome = train(&format!("--model {model} --out runs/{model}{rate}"));
         let losses = [0, 1].map(|epoch| outcome.rows()[epoch]["valid_loss"].as_f64().unwrap());
         assert!(losses[1] < 0.9 * losses[0], "{model}: {}", outcome.stdout);
         assert_eq!(read(&format!("runs/{model}/metrics.jsonl")), outcome.stdout.as_bytes());

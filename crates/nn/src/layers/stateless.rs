@@ -2,7 +2,6 @@
 
 use wgrad_core::{PoolOptions, Tensor};
 
-pub use crate::dropout::Dropout;
 use crate::nn::{Layer, Module};
 
 macro_rules! layers {
