@@ -16,6 +16,7 @@ mod ops;
 pub mod plan;
 mod runtime;
 mod shape;
+mod spare;
 mod state;
 mod tensor;
 pub mod trace;

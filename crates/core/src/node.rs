@@ -1,7 +1,7 @@
 //! The nodes of the recorded graph, and how they are recorded.
 
 use std::panic::Location;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -55,6 +55,8 @@ pub(crate) struct Node {
     pub serial: u64,
     /// The serial of the oldest node behind this one that has not run.
     pub pending_since: AtomicU64,
+    /// Its number in the latest walk that met it.
+    pub number: AtomicUsize,
     pub storage: OnceLock<Storage>,
     /// Kept until the node is both stored and off the tape.
     pub inputs: Mutex<Inputs>,
@@ -214,7 +216,7 @@ impl Record {
         let is_watched = is_users
             && !operation.is_view
             && inputs.iter().any(|x| x.is_taped() || x.numel() > count(&shape));
-        let tensor = Tensor(Arc::new(Node {
+        let tensor = Tensor(crate::spare::allocate(Node {
             operation,
             settings,
             words,
@@ -230,6 +232,7 @@ impl Record {
             replayed: context.replaying,
             serial,
             pending_since: AtomicU64::new(pending_since),
+            number: AtomicUsize::new(usize::MAX),
             storage: storage.map_or_else(OnceLock::new, OnceLock::from),
             inputs: Mutex::new(held),
             taped: AtomicBool::new(taped || leaf.is_some()),

@@ -115,7 +115,7 @@ impl Cell {
     /// Records a [`GUARD`] or a [`SET`] of `value`, and returns the new contents.
     #[track_caller]
     fn write(&self, operation: &'static Operation, value: &Tensor, leaf: Option<LeafId>) -> Tensor {
-        let (_scope, old) = (crate::context::untaped(), self.get());
+        let (_scope, mut old) = (crate::context::untaped(), self.value.lock());
         let describe = |x: &Tensor| format!("{:?} of {} on {}", x.shape(), x.dtype(), x.device());
         let same = (old.shape(), old.dtype(), old.device())
             == (value.shape(), value.dtype(), value.device());
@@ -129,7 +129,7 @@ impl Cell {
             if std::ptr::eq(operation, &SET) { self.fitting_storage(value) } else { None };
         let record = self.record(operation, value).leaf(leaf);
         let new = record.finish(value.device(), &[value, &old], storage);
-        *self.value.lock() = new.clone();
+        *old = new.clone();
         new
     }
 }

@@ -219,7 +219,7 @@ impl Engine {
             let taken = self.pool.take(&mut *self.backend, bytes, self.limits.buffer_bytes);
             taken.map(|allocation| Cow::Owned(Arc::new(allocation)))
         };
-        let mut allocations = Vec::with_capacity(plan.slots.len() + 1);
+        let mut allocations = SmallVec::<[_; 64]>::with_capacity(plan.slots.len() + 1);
         for slot in &plan.slots {
             allocations
                 .push(given(slot).map_or_else(|| take(slot.bytes), |own| Ok(Cow::Borrowed(own)))?);

@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{Ordering::Acquire, fence};
-
-use rustc_hash::FxHashMap;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::fence;
 
 use crate::node::Extra;
 use crate::operation::{Reads, Word};
@@ -39,7 +38,6 @@ pub(crate) struct Walk {
     /// Everything that the plan depends on.
     pub key: Vec<usize>,
     edges: Vec<usize>,
-    numbers: FxHashMap<usize, usize>,
     /// Nodes that wait for their inputs, whose numbers gather in `finished` from the given place on.
     stack: Vec<(Tensor, usize)>,
     finished: Vec<usize>,
@@ -52,11 +50,12 @@ impl Walk {
 
     /// Lets go of the nodes, users first, so that those that die are dropped one at a time.
     pub fn clear(&mut self) {
-        while self.entries.pop().is_some() {}
+        while let Some(entry) = self.entries.pop() {
+            crate::spare::release(entry.tensor.0);
+        }
         self.words.clear();
         self.key.clear();
         self.edges.clear();
-        self.numbers.clear();
         self.stack.clear();
         self.finished.clear();
     }
@@ -82,7 +81,9 @@ impl Walk {
 
     /// Numbers `tensor` at once if it can, and otherwise puts it on the stack and returns false.
     fn visit(&mut self, tensor: &Tensor) -> bool {
-        if let Some(&number) = self.numbers.get(&(tensor.address() as usize)) {
+        let number = tensor.0.number.load(Relaxed);
+        if self.entries.get(number).is_some_and(|entry| entry.tensor.address() == tensor.address())
+        {
             self.finished.push(number);
         } else if tensor.0.storage.get().is_some()
             || matches!(tensor.0.extra.as_deref(), Some(Extra::Failure(_)))
@@ -95,6 +96,7 @@ impl Walk {
         true
     }
 
+    #[inline(always)]
     fn finish(&mut self, tensor: Tensor, first_input: usize) {
         let first_edge = self.edges.len();
         for input in self.finished.drain(first_input..) {
@@ -108,7 +110,7 @@ impl Walk {
                 Word::Slot(_) => unreachable!("slots stay inside expansions"),
             }));
         }
-        self.numbers.insert(tensor.address() as usize, self.entries.len());
+        tensor.0.number.store(self.entries.len(), Relaxed);
         self.finished.push(self.entries.len());
         self.entries.push(Entry {
             tensor,

@@ -5,7 +5,6 @@ mod gemm;
 mod micro;
 mod operand;
 mod padding;
-mod tiles;
 mod winograd;
 
 pub(super) use gemm::Tables;
