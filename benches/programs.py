@@ -26,7 +26,7 @@ class Residual(nn.Sequential):
         return x + super().forward(x)
 
 
-def cifar() -> None:
+def resnet9(width: int) -> nn.Module:
     def unit(inputs: int, outputs: int) -> nn.Module:
         conv = nn.Conv2d(inputs, outputs, 3, padding=1)
         return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
@@ -34,11 +34,26 @@ def cifar() -> None:
     def widen(inputs: int) -> nn.Module:
         return nn.Sequential(unit(inputs, 2 * inputs), nn.MaxPool2d(2))
 
-    net = nn.Sequential(
-        *(unit(3, 32), widen(32), Residual(unit(64, 64), unit(64, 64))),
-        *(widen(64), widen(128), Residual(unit(256, 256), unit(256, 256))),
-        *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(256, 10)),
+    def residual(channels: int) -> nn.Module:
+        return Residual(unit(channels, channels), unit(channels, channels))
+
+    return nn.Sequential(
+        *(unit(3, width), widen(width), residual(2 * width)),
+        *(widen(2 * width), widen(4 * width), residual(8 * width)),
+        *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8 * width, 10)),
     ).to(memory_format=torch.channels_last)
+
+
+def crop_and_flip(x: Tensor) -> Tensor:
+    places = torch.arange(32) + torch.randint(-4, 5, (2, len(x), 1))
+    rows, columns = places.clamp(0, 31)
+    columns = torch.where(torch.rand(len(x), 1) < 0.5, columns.flip(1), columns)
+    each = torch.arange(len(x))[:, None, None]
+    return x[each, rows[:, :, None], columns[:, None]].permute(0, 3, 1, 2)
+
+
+def cifar() -> None:
+    net = resnet9(32)
     groups = [
         {"params": [p for p in net.parameters() if p.ndim > 1], "weight_decay": 5e-4},
         {"params": [p for p in net.parameters() if p.ndim == 1]},
@@ -49,17 +64,10 @@ def cifar() -> None:
     average = torch.optim.swa_utils.AveragedModel(net, multi_avg_fn=update, use_buffers=True)
     images, labels = torch.randn(128, 32, 32, 3), torch.randint(10, (128,))
 
-    def augmented(x: Tensor) -> Tensor:
-        places = torch.arange(32) + torch.randint(-4, 5, (2, len(x), 1))
-        rows, columns = places.clamp(0, 31)
-        columns = torch.where(torch.rand(len(x), 1) < 0.5, columns.flip(1), columns)
-        each = torch.arange(len(x))[:, None, None]
-        return x[each, rows[:, :, None], columns[:, None]].permute(0, 3, 1, 2)
-
     def step() -> None:
         sgd.zero_grad()
         for x, y in zip(images.split(64), labels.split(64), strict=True):
-            (F.cross_entropy(net(augmented(x)), y) / 2).backward()
+            (F.cross_entropy(net(crop_and_flip(x)), y) / 2).backward()
         sgd.step()
         schedule.step()
         average.update_parameters(net)
