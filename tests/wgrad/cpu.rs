@@ -59,3 +59,30 @@ fn idle_threads_sleep() {
     });
     assert!(all_sleep, "only {} of the 6 helpers sleep", sleepers());
 }
+
+#[test]
+fn erf_is_accurate_throughout_and_never_passes_one() {
+    let mut points: Vec<_> = (-50_000..=50_000).map(|step| step as f32 * 1e-4).collect();
+    points.extend([1e-30, -1e-10, 1e10, f32::MAX, f32::NEG_INFINITY]);
+    let expected = values(&vector(&points, &reference()).erf());
+    for device in [cpu(), cpu_with(1, true)] {
+        let found = values(&vector(&points, &device).erf());
+        for ((x, found), expected) in points.iter().zip(found).zip(&expected) {
+            let allowed = if x.abs() < 4.0 { 4.0 * f32::EPSILON * expected.abs() } else { 0.0 };
+            assert!(
+                (found - expected).abs() <= allowed && found.abs() <= 1.0,
+                "erf({x}) = {found}"
+            );
+        }
+        assert!(values(&vector(&[f32::NAN], &device).erf())[0].is_nan());
+    }
+}
+
+#[test]
+fn long_arrays_of_short_rows_are_added_up_rightly() {
+    let (rows, length) = (3511, 301);
+    let x = Tensor::arange(rows * length, &cpu()).reshape([rows, length]).ge(500_000).float();
+    x.realize().unwrap();
+    let ones = |row: usize| ((row + 1) * length).saturating_sub(500_000).min(length) as f32;
+    assert_eq!(values(&x.sum(1)), (0..rows).map(ones).collect::<Vec<_>>());
+}

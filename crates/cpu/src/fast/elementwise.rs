@@ -30,6 +30,8 @@ pub(super) enum Operation {
     BlendSquare,
     /// `a / (sqrt(b) + c)`.
     OverRoot,
+    /// `(erf(a * b) + c) * d`.
+    ScaledErf,
     /// `c - a * b`.
     MulSubFrom,
     /// `if a OP b { c } else { d }`.
@@ -183,6 +185,7 @@ pub(super) unsafe fn apply<S: Simd>(
         O::Blend => each!(|a, b, c, d| a.mul_add(b, c * d)),
         O::BlendSquare => each!(|a, b, c, d| a.mul_add(b, c * c * d)),
         O::OverRoot => each!(|a, b, c| a / (b.sqrt() + c)),
+        O::ScaledErf => each!(|a, b, c, d| (math::erf::<S>(a * b) + c) * d),
         O::MulSubFrom => each!(|a, b, c| (-a).mul_add(b, c)),
         O::Choose(B::Lt, true) => each!(|a, b, yes, no| a.simd_lt(b).select(yes, no)),
         O::Choose(B::Le, true) => each!(|a, b, yes, no| a.simd_le(b).select(yes, no)),

@@ -15,6 +15,7 @@ use super::product::Tables;
 use super::routine::Machine;
 use super::simd::fill_over;
 use super::steps::Routine;
+use super::stream::LONG_STREAM;
 use super::{Context, Runnable};
 
 /// Elements that go through a routine together: enough to hide its overhead, and few enough for
@@ -98,7 +99,9 @@ impl Runnable for Map {
 
 pub(super) fn reduction(plan: &Plan, kernel: &Kernel, lines: Lines) -> Box<dyn Runnable> {
     if lines.inner == 1 && lines.length <= MAX_ROW_LENGTH {
-        let per_block = (BLOCK / lines.length).max(1);
+        // A program this short keeps nothing in the cache, and would mostly be starting blocks.
+        let is_bare = kernel.program.len() <= 2 && kernel.count(Level::Element) >= LONG_STREAM;
+        let per_block = (if is_bare { 8 * BLOCK } else { BLOCK } / lines.length).max(1);
         return Box::new(Rows {
             routine: Routine::new(plan, kernel, None, per_block * lines.length),
             rows: lines,

@@ -138,17 +138,13 @@ pub(super) fn tanh<S: Simd>(x: Floats<S>) -> Floats<S> {
 
 #[inline(always)]
 pub(super) fn erf<S: Simd>(x: Floats<S>) -> Floats<S> {
-    let series = x
-        * FRAC_2_SQRT_PI
-        * horner::<S, 6>(
-            x * x,
-            [1.0, -1.0 / 3.0, 1.0 / 10.0, -1.0 / 42.0, 1.0 / 216.0, -1.0 / 1320.0],
-        );
-    // Formula 7.1.26 of Abramowitz and Stegun.
-    let t = constant::<S>(x, 1.0) / x.abs().mul_add(0.327_591_1, 1.0);
-    let tail =
-        t * horner::<S, 5>(t, [0.254_829_6, -0.284_496_72, 1.421_413_8, -1.453_152_1, 1.061_405_4]);
-    x.abs().simd_lt(0.5).select(series, (-tail).mul_add(exp::<S>(-(x * x)), 1.0).copysign(x))
+    // A minimax fit of the relative error up to 3.92, from where the result rounds to 1.
+    let (size, square) = (x.abs(), x * x);
+    let above =
+        [FRAC_2_SQRT_PI, 0.190_407_29, 0.052_748_837, 3.765_653_6e-3, 2.848_838e-4, 2.050_084e-6];
+    let below = [1.0, 0.502_076_8, 0.114_109_46, 0.014_969_289, 1.162_544_8e-3, 3.809_173_7e-5];
+    let ratio = size * horner::<S, 6>(square, above) / horner::<S, 6>(square, below);
+    (size.simd_ge(3.92) | ratio.simd_gt(1.0)).select(constant::<S>(x, 1.0), ratio).copysign(x)
 }
 
 #[inline(always)]

@@ -31,6 +31,11 @@ pub(super) fn merged<'a>(
         Code::Binary(Binary::Sub, left, right) => {
             factors(right).map(|(a, b)| (Operation::MulSubFrom, vec![a, b, left]))?
         }
+        Code::Binary(Binary::Mul, sum, d) => {
+            let (erf, c) = parts(Binary::Add, sum)?;
+            let &Code::Unary(Unary::Erf, product) = inner(erf)? else { return None };
+            factors(product).map(|(a, b)| (Operation::ScaledErf, vec![a, b, c, d]))?
+        }
         Code::Binary(Binary::Div, a, divisor) => {
             let (root, c) = parts(Binary::Add, divisor)?;
             let &Code::Unary(Unary::Sqrt, b) = inner(root)? else { return None };

@@ -8,7 +8,7 @@ use super::elementwise::{Fold, Operation};
 use super::loads::Load;
 use super::memory::SLACK;
 use super::merge::merged;
-use super::stream::Stream;
+use super::stream::{LONG_STREAM, Stream};
 use super::walker::Walker;
 
 /// What a step does.
@@ -176,7 +176,7 @@ impl Routine {
             outputs: Vec::new(),
             folds: Vec::new(),
             streams: Vec::new(),
-            prefetches: !matches!(&kernel.work, Work::Product(product) if !product.tiled),
+            prefetches: false,
             registers: 2 * program.len(),
             cells: 0,
             cost: 0,
@@ -258,6 +258,10 @@ impl Routine {
         }
         routine.streams.sort_unstable();
         routine.streams.dedup();
+        routine.prefetches = match &kernel.work {
+            Work::Product(product) => product.tiled,
+            _ => routine.streams.len() > 2 || kernel.count(Level::Element) < LONG_STREAM,
+        };
         routine
     }
 
@@ -279,7 +283,9 @@ impl Step {
         match self.action {
             Action::Compute(Operation::Unary(Neg | Abs | ToFloat, _)) => 10,
             Action::Compute(
-                Operation::Unary(..) | Operation::Binary(Binary::Pow | Binary::Div, _),
+                Operation::Unary(..)
+                | Operation::ScaledErf
+                | Operation::Binary(Binary::Pow | Binary::Div, _),
             )
             | Action::Gather { .. } => 80,
             Action::Load(_) | Action::FoldRows(_) | Action::Accumulate(..) => 25,

@@ -9,6 +9,8 @@ use super::simd::{Ahead, LINE};
 
 /// Smaller arrays stay in the cache.
 const LEAST_ELEMENTS: usize = 16 << 10;
+/// The processor follows one or two streams of this many elements best by itself.
+pub(super) const LONG_STREAM: usize = 1 << 20;
 /// The bits of a pace that follow the point.
 const FRACTION: u32 = 24;
 
