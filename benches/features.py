@@ -1,6 +1,7 @@
 """Times wgrad's other features on the CPU beside eager PyTorch, at the usual size and at ten times.
 
-usage: features.py [NAME...]    (needs numpy, onnx, pandas, pillow, safetensors and torch)
+usage: features.py WGRAD_BINARY [NAME...]
+(needs numpy, onnx, pandas, pillow, safetensors and torch)
 """
 
 import gzip
@@ -173,6 +174,17 @@ def files(scale: int, folder: Path) -> Cases:
     resnet, example = resnet9(24 * math.isqrt(scale)).eval(), torch.zeros(1, 3, 32, 32)
     yield "export", partial(torch.onnx.export, resnet, example, folder / "torch.onnx", dynamo=False)
 
+    hidden = (nn.Linear(20, 256), nn.ReLU(), nn.Linear(256, 128), nn.ReLU())
+    classifier = nn.Sequential(*hidden, nn.Linear(128, 10), nn.Softmax(1))
+
+    @torch.inference_mode()
+    def predict() -> None:
+        x = torch.from_numpy(pd.read_csv(folder / "table.csv").to_numpy("f")[:, :20])
+        best = torch.cat([classifier(rows) for rows in x.split(4096)]).max(1)
+        pd.DataFrame({"y": best.indices, "p": best.values}).to_csv(os.devnull, index=False)
+
+    yield "predict", predict
+
 
 def median_ms(call: Callable[[], object]) -> float:
     call()
@@ -184,11 +196,19 @@ def median_ms(call: Callable[[], object]) -> float:
     return statistics.median_high(times) * 1e3
 
 
+def own_times(scale: int, folder: Path) -> dict[str, float]:
+    run, table = partial(subprocess.run, check=True, capture_output=True), folder / "table.csv"
+    bench = run(["cargo", "bench", "--bench", "features", "--", str(scale), folder, *sys.argv[2:]])
+    rows = (line.split(": ") for line in bench.stdout.decode().splitlines())
+    wgrad = [sys.argv[1], "--device", "cpu"]
+    run([*wgrad, "train", "--data", table, "--epochs", "1", "--out", folder / "run"])
+    predict = median_ms(partial(run, [*wgrad, "predict", folder / "run", table]))
+    return {name: float(ms) for name, ms in rows} | {"predict": predict}
+
+
 def compare(scale: int, folder: Path) -> dict[str, str]:
     write_data(scale, folder)
-    command = ["cargo", "bench", "-q", "--bench", "features", "--", str(scale), str(folder)]
-    lines = subprocess.check_output(command + sys.argv[1:], text=True).splitlines()
-    ours = {name: float(ms) for name, ms in (line.split(": ") for line in lines)}
+    ours = own_times(scale, folder)
     cases = (
         case for group in (inference(scale), methods(scale), files(scale, folder)) for case in group
     )

@@ -10,6 +10,7 @@ mod display;
 mod dtype;
 mod error;
 mod generator;
+pub mod host_memory;
 mod node;
 mod operation;
 mod ops;

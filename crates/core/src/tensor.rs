@@ -220,7 +220,8 @@ impl Tensor {
         if storage.layout.is_identity() {
             return Ok(words);
         }
-        let (mut ordered, run) = (Vec::with_capacity(words.len()), storage.layout.last());
+        let (mut ordered, run) =
+            (crate::host_memory::vec_with_room(words.len()), storage.layout.last());
         for first in (0..words.len()).step_by(run.extent) {
             let start = storage.layout.digits_at(first) as usize;
             ordered.extend(words[start..].iter().step_by(run.stride as usize).take(run.extent));

@@ -5,6 +5,7 @@ use std::any::Any;
 use half::{bf16, f16};
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
+use wgrad_core::host_memory::large_vec;
 use wgrad_core::plan::MAX_ELEMENTS;
 use wgrad_core::{DType, Device, Element, Tensor};
 
@@ -139,7 +140,7 @@ impl Array {
         element_count(shape)?;
         let values = match dtype {
             Dtype::BOOL => Values::Bool(bytes.iter().map(|&byte| byte != 0).collect()),
-            Dtype::U8 => Values::U8(bytes.to_vec()),
+            Dtype::U8 => Values::U8(large_vec(bytes.iter().copied())),
             Dtype::F16 => floats(bytes, |word| f16::from_le_bytes(word).to_f32()),
             Dtype::BF16 => floats(bytes, |word| bf16::from_le_bytes(word).to_f32()),
             Dtype::F32 => floats(bytes, f32::from_le_bytes),
@@ -189,7 +190,7 @@ pub(crate) fn element_count(shape: &[usize]) -> Result<usize, String> {
 }
 
 fn floats<const N: usize>(bytes: &[u8], read: impl Fn([u8; N]) -> f32) -> Values {
-    Values::F32(bytes.as_chunks().0.iter().map(|&word| read(word)).collect())
+    Values::F32(large_vec(bytes.as_chunks().0.iter().map(|&word| read(word))))
 }
 
 fn integers<const N: usize, T>(bytes: &[u8], read: impl Fn([u8; N]) -> T) -> Result<Values, String>
@@ -206,5 +207,12 @@ where
 /// Floats become f32 and integers i32; u8 and bool are kept. An error says "it" of the tensor.
 #[doc(hidden)]
 pub fn tensor_from_safetensors(view: &TensorView, device: &Device) -> Result<Tensor, String> {
+    if view.dtype() == Dtype::F32
+        && cfg!(target_endian = "little")
+        && let Ok(values) = bytemuck::try_cast_slice::<_, f32>(view.data())
+    {
+        return element_count(view.shape())
+            .map(|_| Tensor::from_slice(values, view.shape(), device));
+    }
     Ok(Array::decode(view.dtype(), view.shape(), view.data())?.to_tensor(device))
 }

@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use safetensors::Dtype;
+use wgrad_core::host_memory::vec_with_room;
 use wgrad_core::{Error, Result};
 
 use crate::array::element_count;
@@ -33,16 +34,30 @@ pub(crate) struct Stream<'a> {
     left: u64,
     /// Whether `left` is the limit on unpacking, and not the file's own size.
     is_limited: bool,
+    /// The bytes that the file really has, which are safe to make room for.
+    file_size: u64,
 }
 
 impl<'a> Stream<'a> {
-    /// A stream that is known to have `size` bytes.
-    pub fn sized(bytes: impl Read + 'a, size: u64) -> Self {
-        Self { bytes: Box::new(bytes.take(size)), left: size, is_limited: false }
+    /// A stream that is said to have `size` bytes, out of a file of `file_size`.
+    pub fn sized(bytes: impl Read + 'a, size: u64, file_size: u64) -> Self {
+        Self { bytes: Box::new(bytes.take(size)), left: size, is_limited: false, file_size }
+    }
+
+    /// The file's size, unless it is packed.
+    #[cfg(feature = "readers")]
+    pub fn plain_size(&self) -> Option<u64> {
+        (!self.is_limited).then_some(self.file_size)
+    }
+
+    /// The rest of the bytes, up to `most`. Memory grows with what is really there.
+    pub fn rest(self, most: u64) -> Result<Vec<u8>, String> {
+        let mut bytes = vec_with_room(most.min(self.file_size) as usize);
+        self.take(most).read_to_end(&mut bytes).map(|_| bytes).map_err(describe)
     }
 
     /// The rest of the bytes, which must be just those of an array of this type and shape.
-    pub fn elements(mut self, dtype: Dtype, shape: &[usize]) -> Result<Vec<u8>, String> {
+    pub fn elements(self, dtype: Dtype, shape: &[usize]) -> Result<Vec<u8>, String> {
         let size = element_count(shape)? as u64 * (dtype.bitsize() / 8) as u64;
         let cut_off = |held| {
             format!("it is cut off: shape {shape:?} takes {size} bytes, but it holds {held}")
@@ -50,9 +65,8 @@ impl<'a> Stream<'a> {
         if size > self.left {
             return Err(if self.is_limited { past_unpacked_limit() } else { cut_off(self.left) });
         }
-        // Memory grows with what is really there, not with what the header claims.
-        let mut bytes = Vec::new();
-        let held = (&mut self).take(size + 1).read_to_end(&mut bytes).map_err(describe)? as u64;
+        let bytes = self.rest(size + 1)?;
+        let held = bytes.len() as u64;
         match held.cmp(&size) {
             std::cmp::Ordering::Equal => Ok(bytes),
             std::cmp::Ordering::Less => Err(cut_off(held)),
@@ -80,13 +94,13 @@ pub(crate) fn open(path: &Path) -> Result<Stream<'static>> {
         if !metadata.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
-        let mut file = BufReader::new(File::open(path)?);
+        let (mut file, file_size) = (BufReader::new(File::open(path)?), metadata.len());
         // Browsers unpack a download and keep its name, so the contents decide.
         if !file.fill_buf()?.starts_with(&GZIP_MAGIC) {
-            return Ok(Stream::sized(file, metadata.len()));
+            return Ok(Stream::sized(file, file_size, file_size));
         }
         let bytes = Box::new(flate2::bufread::MultiGzDecoder::new(file));
-        Ok(Stream { bytes, left: unpacked_limit(metadata.len()), is_limited: true })
+        Ok(Stream { bytes, left: unpacked_limit(file_size), is_limited: true, file_size })
     };
     open().map_err(|error: io::Error| Error::file(path, error))
 }

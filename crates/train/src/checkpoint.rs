@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use wgrad_core::{DType, Device, Error, Generator, Result};
+use wgrad_core::{Device, Error, Generator, Result};
 use wgrad_nn::nn::{StateDict, StateValue, Stateful};
 
-use crate::tensor_file::{TensorFile, write_tensors};
+use crate::tensor_file::{Nan, TensorFile, write_tensors};
 
 const VERSION: &str = "1";
 /// The header's entries: the version, and JSON objects of the plain numbers, each written as text.
@@ -58,14 +58,6 @@ pub fn save_checkpoint(
     let (mut tensors, mut ints, mut floats) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
     for (name, value) in state.iter() {
         match value {
-            StateValue::Tensor(x)
-                if x.dtype() == DType::F32 && x.to_vec::<f32>()?.iter().any(|x| x.is_nan()) =>
-            {
-                return Err(Error::file(
-                    path,
-                    format!("it was not written, since {name} holds a NaN"),
-                ));
-            }
             StateValue::Tensor(x) => tensors.push((name, x)),
             StateValue::Int(x) => drop(ints.insert(name, x.to_string())),
             StateValue::Float(x) => drop(floats.insert(name, format!("{x:?}"))),
@@ -77,7 +69,12 @@ pub fn save_checkpoint(
         serde_json::json!(ints).to_string(),
         serde_json::json!(floats).to_string(),
     ];
-    write_tensors(path, tensors, &KEYS.map(String::from).into_iter().zip(texts).collect())
+    write_tensors(
+        path,
+        tensors,
+        &KEYS.map(String::from).into_iter().zip(texts).collect(),
+        Nan::Refused,
+    )
 }
 
 /// Everything in a checkpoint, under `part.name`. Its `nested("model")` gives the weights alone.

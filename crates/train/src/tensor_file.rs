@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo, TensorView};
+use wgrad_core::host_memory::vec_with_room;
 use wgrad_core::{DType, Device, Error, Result, Tensor};
 use wgrad_data::tensor_from_safetensors;
 
@@ -33,13 +34,31 @@ pub(crate) fn byte_count(x: &Tensor) -> usize {
     x.numel().saturating_mul(stored_type(x.dtype()).bitsize() / 8)
 }
 
+/// Calls `use_bytes` on the elements in row-major order, little-endian.
+fn with_bytes<R>(x: &Tensor, use_bytes: impl FnOnce(&[u8]) -> R) -> Result<R> {
+    let words: Vec<u32> = match x.dtype() {
+        DType::F32 => x.to_vec::<f32>()?.into_iter().map(|x| x.to_bits().to_le()).collect(),
+        DType::I32 => x.to_vec::<i32>()?.into_iter().map(|x| x.cast_unsigned().to_le()).collect(),
+        _ => return Ok(use_bytes(&x.cast(DType::U8).to_vec()?)),
+    };
+    Ok(use_bytes(bytemuck::cast_slice(&words)))
+}
+
 /// The elements in row-major order, little-endian.
 pub(crate) fn bytes_of(x: &Tensor) -> Result<Vec<u8>> {
-    Ok(match x.dtype() {
-        DType::F32 => x.to_vec::<f32>()?.into_iter().flat_map(f32::to_le_bytes).collect(),
-        DType::I32 => x.to_vec::<i32>()?.into_iter().flat_map(i32::to_le_bytes).collect(),
-        _ => x.cast(DType::U8).to_vec()?,
-    })
+    with_bytes(x, <[u8]>::to_vec)
+}
+
+/// Whether a file may hold a NaN.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Nan {
+    Kept,
+    Refused,
+}
+
+fn has_nan(floats: &[u8]) -> bool {
+    // With no early exit, this is vectorised.
+    floats.as_chunks().0.iter().fold(false, |any, &word| any | f32::from_le_bytes(word).is_nan())
 }
 
 /// Writes `tensors` and `metadata`. An earlier file is replaced whole or not at all.
@@ -50,6 +69,7 @@ pub(crate) fn write_tensors<'a>(
     path: &Path,
     tensors: impl IntoIterator<Item = (&'a str, &'a Tensor)>,
     metadata: &BTreeMap<String, String>,
+    nan: Nan,
 ) -> Result<()> {
     let mut tensors: Vec<_> = tensors.into_iter().collect();
     // Wider elements first, which keeps all aligned.
@@ -73,9 +93,18 @@ pub(crate) fn write_tensors<'a>(
     write_atomically(path, |file| {
         file.write_all(&(header.len() as u64).to_le_bytes())?;
         file.write_all(&header)?;
-        tensors
-            .iter()
-            .try_for_each(|(_, x)| file.write_all(&bytes_of(x).map_err(io::Error::other)?))
+        for (name, x) in &tensors {
+            let write = |bytes: &[u8]| {
+                if nan == Nan::Refused && x.dtype() == DType::F32 && has_nan(bytes) {
+                    return Err(io::Error::other(format!(
+                        "it was not written, since {name} holds a NaN"
+                    )));
+                }
+                file.write_all(bytes)
+            };
+            with_bytes(x, write).map_err(io::Error::other)??;
+        }
+        Ok(())
     })
 }
 
@@ -111,9 +140,9 @@ impl TensorFile {
         let read = || -> std::result::Result<Tensor, Box<dyn std::error::Error>> {
             let info = self.header.info(name).ok_or("it is not in the file")?;
             let (start, end) = info.data_offsets;
-            let mut bytes = vec![0; end - start];
+            let mut bytes = vec_with_room(end - start);
             (&self.file).seek(SeekFrom::Start(self.data_start + start as u64))?;
-            (&self.file).read_exact(&mut bytes)?;
+            (&self.file).take((end - start) as u64).read_to_end(&mut bytes)?;
             let view = TensorView::new(info.dtype, info.shape.clone(), &bytes)?;
             Ok(tensor_from_safetensors(&view, device)?)
         };

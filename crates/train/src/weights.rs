@@ -6,7 +6,7 @@ use std::path::Path;
 use wgrad_core::{Device, Error, Result, Tensor};
 use wgrad_nn::nn::{Module, StateDict, Stateful};
 
-use crate::tensor_file::{TensorFile, bytes_of, write_tensors};
+use crate::tensor_file::{Nan, TensorFile, bytes_of, write_tensors};
 
 /// The parameters and then the buffers, by name.
 fn tensors(module: &(impl Module + ?Sized)) -> Vec<(String, Tensor)> {
@@ -22,7 +22,12 @@ pub fn save_weights(module: &(impl Module + ?Sized), path: impl AsRef<Path>) -> 
     let tensors = tensors(module);
     // Hugging Face's loaders take this to mean PyTorch's layouts.
     let metadata = BTreeMap::from([("format".into(), "pt".into())]);
-    write_tensors(path.as_ref(), tensors.iter().map(|(name, x)| (name.as_str(), x)), &metadata)
+    write_tensors(
+        path.as_ref(),
+        tensors.iter().map(|(name, x)| (name.as_str(), x)),
+        &metadata,
+        Nan::Kept,
+    )
 }
 
 /// Sets the parameters and buffers of `module` from a file. After an error none has changed.

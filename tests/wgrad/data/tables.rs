@@ -171,3 +171,35 @@ fn a_preparation_survives_json_and_a_damaged_one_is_refused() {
         assert_mentions(serde_json::from_value::<Preparation>(saved).unwrap_err(), &["damaged"]);
     }
 }
+
+/// A gzipped file is read in one pass, and a large plain one in a part for each core.
+#[test]
+fn a_large_table_gives_the_same_in_parts() {
+    const ROWS: usize = 40_000;
+    let load = |bytes: &[u8]| load_text(bytes, LoadOptions::default().target("y"));
+    let text = |end: &str, size: &dyn Fn(usize) -> String, note: &dyn Fn(usize) -> String| {
+        let row = |at| format!("{};{};{};{}", size(at), note(at), at % 101, at % 3);
+        table("My table\n\nsize;note;count;y", ROWS, row).replace('\n', end)
+    };
+    let colour = |at: usize| ["red", "", "blue", "green"][at % (2 + 3 * at / ROWS)].to_owned();
+    // Only the last row shows that the points stand between thousands.
+    let grouped = |at| if at + 1 < ROWS { format!("1.{:03}", at % 1000) } else { "0,5".into() };
+    let rows_in_a_cell = |at| match at == ROWS / 2 {
+        true => format!("\"{}\"", "1;red;1;1\n".repeat(20_000)),
+        false => colour(at),
+    };
+    for text in [
+        text("\n", &grouped, &colour),
+        text("\r\n", &grouped, &colour),
+        text("\r", &grouped, &colour),
+        text("\n", &grouped, &rows_in_a_cell),
+    ] {
+        let [parts, whole] = [text.as_bytes(), &gzip(text.as_bytes())].map(|x| load(x).unwrap());
+        assert_eq!(sizes(&parts).iter().sum::<usize>(), ROWS);
+        assert!(parts.preparation == whole.preparation && contents(&parts) == contents(&whole));
+    }
+    for (odd, cause) in [("2,5", "decimal comma"), ("big", "among numbers"), ("1;2", "5 cells")] {
+        let size = |at| if at == 39_000 { odd.into() } else { format!("{at}.5") };
+        assert_refused(load(text("\r\n", &size, &colour).as_bytes()), &["line 39004", cause]);
+    }
+}

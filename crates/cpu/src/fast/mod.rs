@@ -27,6 +27,7 @@ use memory::{Buffer, Pointer};
 use simd::Registers;
 use threads::Threads;
 use wgrad_core::backend::{Backend, Compiled, Counters, Fault, Kind, Launch, Memory};
+use wgrad_core::host_memory::large_vec;
 use wgrad_core::plan::{Code, Kernel, Limits, MAX_ELEMENTS, Opaque, Plan, WinogradFrom, Work};
 use wgrad_core::{Error, Result};
 
@@ -210,9 +211,9 @@ impl Backend for Cpu {
             std::slice::from_raw_parts(pointer(memory).0.cast::<u8>(), count * kind.size())
         };
         Ok(if kind == Kind::Byte {
-            bytes.iter().map(|&byte| byte.into()).collect()
+            large_vec(bytes.iter().map(|&byte| byte.into()))
         } else {
-            bytemuck::cast_slice(bytes).to_vec()
+            large_vec(bytemuck::cast_slice(bytes).iter().copied())
         })
     }
 

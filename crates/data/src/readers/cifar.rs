@@ -1,13 +1,13 @@
 //! The binary versions of CIFAR-10 and CIFAR-100.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use wgrad_core::host_memory::vec_with_room;
 use wgrad_core::{Error, Result};
 
 use super::format::Parts;
 use crate::array::element_count;
-use crate::files::{self, describe, name, words};
+use crate::files::{self, name, words};
 use crate::{Array, Example};
 
 const IMAGE: [usize; 3] = [3, 32, 32];
@@ -15,9 +15,9 @@ const IMAGE_BYTES: usize = 3 * 32 * 32;
 
 /// The examples of one file. Of CIFAR-100's two labels, it takes the fine one.
 pub(super) fn read(path: &Path) -> Result<Example> {
-    let mut bytes = Vec::new();
-    let read = files::open(path)?.read_to_end(&mut bytes).map_err(describe);
-    read.and_then(|_| parse(&bytes, name(path).contains("batch")))
+    files::open(path)?
+        .rest(u64::MAX)
+        .and_then(|bytes| parse(&bytes, name(path).contains("batch")))
         .map_err(|problem| Error::file(path, problem))
 }
 
@@ -36,7 +36,7 @@ fn parse(bytes: &[u8], is_named_as_ten: bool) -> Result<Example, String> {
     };
     let records = bytes.chunks(IMAGE_BYTES + labels_each);
     let shape = [&[records.len()], &IMAGE[..]].concat();
-    let (mut pixels, mut labels) = (Vec::with_capacity(element_count(&shape)?), Vec::new());
+    let (mut pixels, mut labels) = (vec_with_room(element_count(&shape)?), Vec::new());
     for (number, record) in (1..).zip(records) {
         let label = record[labels_each - 1];
         if label >= classes {

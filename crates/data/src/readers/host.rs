@@ -1,5 +1,6 @@
 //! Rearranging and measuring arrays on the host, where every device gets the same bits.
 
+use wgrad_core::host_memory::vec_with_room;
 use wgrad_core::{DType, Element};
 
 use crate::array::with_values;
@@ -29,15 +30,33 @@ impl Array {
 
     /// The least and the greatest element.
     pub(super) fn range(&self) -> [f32; 2] {
-        let widen = |[low, high]: [f64; 2], x: f64| [low.min(x), high.max(x)];
-        let none = [f64::INFINITY, f64::NEG_INFINITY];
-        with_values!(&self.values, vector => vector.iter().copied().map(number).fold(none, widen))
-            .map(|end| end as f32)
+        let widen = |[low, high]: &mut [f32; 2], x: f32| {
+            *low = if x < *low { x } else { *low };
+            *high = if x > *high { x } else { *high };
+        };
+        let mut all = [f32::INFINITY, f32::NEG_INFINITY];
+        for ends in self.fold_rows(vec![all; self.row_size()], |ends, x| widen(ends, x as f32)) {
+            all = [all[0].min(ends[0]), all[1].max(ends[1])];
+        }
+        all
+    }
+
+    /// Adds each row to `totals`, which has an entry for each of a row's elements. Unlike a single
+    /// total, they do not wait for one another.
+    fn fold_rows<T>(&self, mut totals: Vec<T>, add: impl Fn(&mut T, f64)) -> Vec<T> {
+        with_values!(&self.values, vector => for row in vector.chunks(totals.len().max(1)) {
+            totals.iter_mut().zip(row).for_each(|(total, &x)| add(total, number(x)));
+        });
+        totals
     }
 
     /// An error, if an element is NaN or infinite.
     pub(super) fn expect_finite(&self, what: &str) -> Result<(), String> {
         let floats = if self.dtype() == DType::F32 { self.values::<f32>() } else { &[] };
+        // With no early exit, this pass is vectorised.
+        if floats.iter().fold(true, |all, value| all & value.is_finite()) {
+            return Ok(());
+        }
         match floats.iter().position(|value| !value.is_finite()) {
             Some(at) => Err(format!(
                 "{what} hold {} in the row of index {}",
@@ -57,8 +76,9 @@ impl Array {
         let size = self.row_size();
         let shape = [&[indices.len()], &self.shape[1..]].concat();
         with_values!(&self.values, vector => {
-            let rows: Vec<_> = indices.iter().map(|row| &vector[row * size..][..size]).collect();
-            Self::new(rows.concat(), shape)
+            let mut rows = vec_with_room(indices.len() * size);
+            indices.iter().for_each(|row| rows.extend_from_slice(&vector[row * size..][..size]));
+            Self::new(rows, shape)
         })
     }
 
@@ -68,7 +88,7 @@ impl Array {
         let stride = |&axis: &usize| self.shape[axis + 1..].iter().product();
         let strides: Vec<_> = order.iter().map(stride).collect();
         with_values!(&self.values, vector => {
-            let mut moved = Vec::with_capacity(vector.len());
+            let mut moved = vec_with_room(vector.len());
             if !vector.is_empty() {
                 gather(vector, &shape, &strides, &mut moved);
             }
@@ -84,10 +104,14 @@ impl Array {
 
     /// The statistics of each position along axis 1.
     pub(super) fn standardization(&self) -> Standardization {
-        let plane = self.shape[2..].iter().product();
-        with_values!(&self.values, vector => {
-            Standardization::from_moments(channel_moments(vector, self.shape[1], plane))
-        })
+        let plane: usize = self.shape[2..].iter().product();
+        let mean = |sum: f64| sum / (self.shape[0] * plane) as f64;
+        let sums = self.fold_rows(vec![0.0; self.row_size()], |sum, x| *sum += x);
+        let means = sums.chunks(plane).map(|sums| mean(sums.iter().sum()));
+        let start = means.flat_map(|mean| std::iter::repeat_n((mean, 0.0), plane)).collect();
+        let squares = self.fold_rows(start, |(mean, sum), x| *sum += (x - *mean) * (x - *mean));
+        let moments = |plane: &[(f64, f64)]| (plane[0].0, mean(plane.iter().map(|x| x.1).sum()));
+        Standardization::from_moments(squares.chunks(plane).map(moments))
     }
 }
 
@@ -99,21 +123,4 @@ fn gather<T: Copy>(from: &[T], shape: &[usize], strides: &[usize], to: &mut Vec<
             (0..*extent).for_each(|at| gather(&from[at * strides[0]..], inner, &strides[1..], to));
         }
     }
-}
-
-/// [`moments`] of each channel, in the order of memory: a pass for each would be slow on wide rows.
-fn channel_moments<T: Element>(values: &[T], channels: usize, plane: usize) -> Vec<(f64, f64)> {
-    let count = (values.len() / channels) as f64;
-    let mut moments = vec![(0.0, 0.0); channels];
-    let planes = values.chunks(plane).zip((0..channels).cycle());
-    for (plane, channel) in planes.clone() {
-        moments[channel].0 += plane.iter().map(|&x| number(x)).sum::<f64>();
-    }
-    moments.iter_mut().for_each(|(mean, _)| *mean /= count);
-    for (plane, channel) in planes {
-        let (mean, variance) = &mut moments[channel];
-        let deviations = plane.iter().map(|&x| number(x) - *mean);
-        *variance += deviations.map(|deviation| deviation * deviation).sum::<f64>() / count;
-    }
-    moments
 }

@@ -60,8 +60,9 @@ fn in_array(name: &str, problem: String) -> String {
 fn npz(path: &Path, is_wanted: Filter) -> Result<Vec<(String, Array)>, String> {
     let broken = |error| format!("it is not a whole .npz file: {error}");
     let file = File::open(path).map_err(files::describe)?;
+    let file_size = file.metadata().map_err(files::describe)?.len();
     // One allowance for all members, since they can be made to share their packed bytes.
-    let mut allowed = unpacked_limit(file.metadata().map_err(files::describe)?.len());
+    let mut allowed = unpacked_limit(file_size);
     let mut archive = ZipArchive::new(BufReader::new(file)).map_err(broken)?;
     let mut arrays = Vec::new();
     for index in 0..archive.len() {
@@ -70,7 +71,7 @@ fn npz(path: &Path, is_wanted: Filter) -> Result<Vec<(String, Array)>, String> {
         if is_wanted(&name) {
             let size = member.size();
             allowed = allowed.checked_sub(size).ok_or_else(past_unpacked_limit)?;
-            let array = npy::parse(Stream::sized(member, size));
+            let array = npy::parse(Stream::sized(member, size, file_size));
             arrays.push((name.clone(), array.map_err(|problem| in_array(&name, problem))?));
         }
     }
@@ -78,7 +79,9 @@ fn npz(path: &Path, is_wanted: Filter) -> Result<Vec<(String, Array)>, String> {
 }
 
 fn safetensors(path: &Path, is_wanted: Filter) -> Result<Vec<(String, Array)>, String> {
-    let bytes = std::fs::read(path).map_err(files::describe)?;
+    let file = File::open(path).map_err(files::describe)?;
+    let size = file.metadata().map_err(files::describe)?.len();
+    let bytes = Stream::sized(file, size, size).rest(size)?;
     let file = SafeTensors::deserialize(&bytes)
         .map_err(|error| format!("it is not a whole safetensors file: {error}"))?;
     let views: BTreeMap<_, _> = file.iter().collect();

@@ -60,10 +60,6 @@ fn set<T: Copy>(values: &mut Vec<T>, row: usize, value: T, none: T) {
 }
 
 impl Column {
-    pub fn new(name: String) -> Self {
-        Self { name, ..Self::default() }
-    }
-
     pub fn push(&mut self, row: usize, line: u64, text: &str) {
         match cell::parse(text) {
             Parsed::Missing => {}
@@ -142,8 +138,19 @@ impl Column {
         Ok(())
     }
 
+    /// Counts its lines from further down in a file.
+    pub fn move_down(&mut self, lines: u64) {
+        let marks = self.marks.iter_mut().flat_map(|m| [&mut m.as_decimal, &mut m.first_doubtful]);
+        marks.chain([&mut self.first_word]).flatten().for_each(|witness| witness.line += lines);
+    }
+
     /// Adds the cells of `other` below the first `rows`.
     pub fn append(&mut self, rows: usize, other: Self) {
+        for (own, more) in self.marks.iter_mut().zip(other.marks) {
+            own.as_decimal = own.as_decimal.take().or(more.as_decimal);
+            own.first_doubtful = own.first_doubtful.take().or(more.first_doubtful);
+            own.doubtful_rows.extend(more.doubtful_rows.iter().map(|row| row + rows as u32));
+        }
         if !other.numbers.is_empty() {
             self.numbers.resize(rows, f32::NAN);
             self.numbers.extend(other.numbers);

@@ -2,6 +2,7 @@
 
 mod categories;
 mod cell;
+mod cells;
 mod column;
 mod dialect;
 mod encoding;
@@ -11,18 +12,17 @@ mod rows;
 use std::collections::HashMap;
 use std::path::Path;
 
-use wgrad_core::plan::MAX_ELEMENTS;
 use wgrad_core::{Error, Result};
 
 use super::{listed, quoted};
 use crate::array::element_count;
 use crate::{Array, files};
-use cell::{Mark, name_key, normalized, trimmed};
+use cell::{Mark, name_key, normalized};
+use cells::Cells;
 use column::Column;
 use dialect::Dialect;
 pub(super) use encoding::Encoding;
 pub(super) use labelled::Labelled;
-use rows::{Row, Rows};
 
 /// The cells of one file.
 pub(super) struct Table {
@@ -42,44 +42,26 @@ impl Table {
     pub fn read(path: &Path, has_header: Option<bool>, known_names: &[&str]) -> Result<Self> {
         let (start, text) = (files::open(path)?, files::open(path)?);
         Dialect::of(start, has_header, known_names)
-            .and_then(|dialect| Self::parse(text, dialect))
+            .and_then(|dialect| Self::of(Cells::read(path, text, &dialect)?, dialect))
             .map_err(|problem| Error::file(path, problem))
     }
 
-    fn parse(text: files::Stream, dialect: Dialect) -> Result<Self, String> {
-        let Dialect { separator, width, least_width, header, .. } = dialect;
-        let name = |at: usize| match &header {
+    fn of(cells: Cells, dialect: Dialect) -> Result<Self, String> {
+        let (Cells { mut columns, rows, .. }, Dialect { separator, header, .. }) =
+            (cells, &dialect);
+        let name = |at: usize| match header {
             Some(names) => names.get(at).map(|name| normalized(name).into()).unwrap_or_default(),
             None => (at + 1).to_string(),
         };
-        let mut columns: Vec<_> = (0..width).map(|at| Column::new(name(at))).collect();
-        let (mut reader, mut rows) = (Rows::new(text, separator), 0);
-        while let Some(Row { cells, line }) = reader.next_row()? {
-            if line <= dialect.data_after {
-                continue;
-            }
-            let has_extra = cells.iter().skip(width).any(|cell| !trimmed(cell).is_empty());
-            if cells.len() < least_width || has_extra {
-                let (count, start) = (cells.len(), quoted(cells[0]));
-                return Err(format!(
-                    "line {line}: the row that starts with {start} has {count} cells, but the table has {width} columns"
-                ));
-            }
-            if rows == MAX_ELEMENTS {
-                return Err(format!("line {line}: a table may have {MAX_ELEMENTS} rows"));
-            }
-            columns.iter_mut().zip(cells).for_each(|(column, cell)| column.push(rows, line, cell));
-            rows += 1;
-        }
+        columns.iter_mut().enumerate().for_each(|(at, column)| column.name = name(at));
         if rows == 0 {
             return Err("it has no rows of data".into());
         }
-        columns.iter_mut().for_each(Column::finish);
         let shows = |mark| columns.iter().any(|column| column.shows(mark));
         let are_decimal = match (shows(Mark::Point), shows(Mark::Comma)) {
             (true, true) => [None, None],
             // Semicolons are what spreadsheets write where the comma is the decimal mark.
-            (false, false) if separator == b';' => [None, Some(true)],
+            (false, false) if *separator == b';' => [None, Some(true)],
             (false, false) => [Some(true), None],
             (point, comma) => [Some(point), Some(comma)],
         };

@@ -58,6 +58,11 @@ impl<R: Read> Rows<R> {
         Self { reader: builder.from_reader(text), record: StringRecord::new(), separator }
     }
 
+    /// The line ends of the text, once all of it is read.
+    pub fn line_ends(&self) -> u64 {
+        self.reader.position().line() - 1 - END.matches('\n').count() as u64
+    }
+
     pub fn next_row(&mut self) -> Result<Option<Row<&str>>, String> {
         loop {
             let read = self.reader.read_record(&mut self.record);
