@@ -108,9 +108,9 @@ def write_data(scale: int, folder: Path) -> None:
     random = np.random.default_rng(0)
     x, y = random.random((20_000 * scale, 20), np.float32), np.arange(20_000 * scale) % 10
     pd.DataFrame(x).add_prefix("x").assign(y=y).to_csv(folder / "table.csv", index=False)
-    arrays = {"x": random.random((5000 * scale, 784), np.float32), "y": y[: 5000 * scale]}
-    np.savez(folder / "data.npz", x=arrays["x"], y=arrays["y"])
-    safetensors.numpy.save_file(arrays, folder / "data.safetensors")
+    inputs, labels = random.random((5000 * scale, 784), np.float32), y[: 5000 * scale]
+    np.savez(folder / "data.npz", x=inputs, y=labels)
+    safetensors.numpy.save_file({"x": inputs, "y": labels}, folder / "data.safetensors")
     records = random.integers(0, 10, (5000 * scale, 3073), np.uint8)
     records.tofile(folder / "cifar.bin")
     (folder / "idx").mkdir()
@@ -197,9 +197,12 @@ def median_ms(call: Callable[[], object]) -> float:
 
 
 def own_times(scale: int, folder: Path) -> dict[str, float]:
-    run, table = partial(subprocess.run, check=True, capture_output=True), folder / "table.csv"
+    run, table = (
+        partial(subprocess.run, check=True, capture_output=True, text=True),
+        folder / "table.csv",
+    )
     bench = run(["cargo", "bench", "--bench", "features", "--", str(scale), folder, *sys.argv[2:]])
-    rows = (line.split(": ") for line in bench.stdout.decode().splitlines())
+    rows = (line.split(": ") for line in bench.stdout.splitlines())
     wgrad = [sys.argv[1], "--device", "cpu"]
     run([*wgrad, "train", "--data", table, "--epochs", "1", "--out", folder / "run"])
     predict = median_ms(partial(run, [*wgrad, "predict", folder / "run", table]))

@@ -1,6 +1,6 @@
 //! The host's share of a step: recording, differentiating, and finding the plan.
 //!
-//! Tensors are tiny, so that the arithmetic does not count. Run it with `cargo bench`.
+//! Tensors are tiny, so that the arithmetic does not count. Run it with `cargo bench --bench host`.
 
 use criterion::{Criterion, Throughput};
 use wgrad::prelude::*;
