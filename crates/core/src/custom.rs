@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::dtype::Kind;
+use crate::internal::TensorInternals;
 use crate::node::{Extra, Record};
 use crate::operation::Operation;
 use crate::plan::Opaque;

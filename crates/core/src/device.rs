@@ -148,7 +148,7 @@ impl Device {
     }
 
     pub(crate) fn next_key(&self) -> u64 {
-        self.0.generator.lock().next_key()
+        self.0.generator.lock().next_u64()
     }
 }
 

@@ -65,18 +65,13 @@ pub enum Error {
 }
 
 impl Error {
-    #[doc(hidden)]
+    /// An [`Error::File`], for a reader of your own.
     pub fn file(path: &Path, problem: impl fmt::Display) -> Self {
         Self::File { path: path.to_owned(), problem: problem.to_string() }
     }
 
-    #[doc(hidden)]
+    /// An [`Error::Invalid`], for a data set or a state of your own.
     pub fn invalid(message: impl fmt::Display) -> Self {
         Self::Invalid { message: message.to_string() }
-    }
-
-    #[doc(hidden)]
-    pub fn backend(message: impl fmt::Display) -> Self {
-        Self::Backend { message: message.to_string() }
     }
 }

@@ -31,10 +31,16 @@ impl Generator {
 
     /// An independent generator. This one advances by a draw.
     pub fn split(&mut self) -> Self {
-        Self::new(self.next_key())
+        Self::new(self.next_u64())
     }
 
-    pub(crate) fn next_key(&mut self) -> u64 {
+    /// A uniform draw from `0.0..1.0`, on the host.
+    pub fn next_f32(&mut self) -> f32 {
+        (self.next_u64() >> 40) as f32 / (1 << 24) as f32
+    }
+
+    /// 64 random bits, on the host. They count as one draw.
+    pub fn next_u64(&mut self) -> u64 {
         // Hashing twice keeps the streams of neighbouring seeds apart.
         let hash = |number| Xoshiro256PlusPlus::seed_from_u64(number).next_u64();
         self.draws = self.draws.wrapping_add(1);

@@ -10,7 +10,8 @@ mod display;
 mod dtype;
 mod error;
 mod generator;
-pub mod host_memory;
+mod host_memory;
+pub mod internal;
 mod node;
 mod operation;
 mod ops;
@@ -48,4 +49,5 @@ pub mod composite {
     pub use crate::context::{is_taping, untaped};
     pub use crate::node::Record;
     pub use crate::operation::{Backward, Call, Operation, Reads, Word};
+    pub use crate::ops::checked_index;
 }

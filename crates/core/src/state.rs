@@ -1,5 +1,6 @@
 //! The two kinds of mutable state: parameters and buffers.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -7,6 +8,7 @@ use parking_lot::Mutex;
 
 use crate::autograd::LeafId;
 use crate::dtype::{DType, Kind};
+use crate::internal::TensorInternals;
 use crate::node::{Record, Storage};
 use crate::operation::{Operation, Step};
 use crate::plan::builder::{Array, Builder};
@@ -112,6 +114,15 @@ impl Cell {
         )
     }
 
+    #[track_caller]
+    fn zeros(&self) -> Tensor {
+        let like = self.get();
+        let zeros = Tensor::from_slice(&vec![0f32; like.numel()], like.shape(), like.device());
+        let storage = zeros.0.storage.get().cloned();
+        let storage = storage.map(|storage| Storage { layout: self.layout.clone(), ..storage });
+        self.record(&LAY_OUT, &zeros).finish(like.device(), &[&zeros], storage)
+    }
+
     /// Records a [`GUARD`] or a [`SET`] of `value`, and returns the new contents.
     #[track_caller]
     fn write(&self, operation: &'static Operation, value: &Tensor, leaf: Option<LeafId>) -> Tensor {
@@ -173,31 +184,6 @@ impl Param {
         self.0.cell.write(&SET, value, Some(self.0.id)).join_next_run();
     }
 
-    /// An optimizer's write, which a waiting fault cancels. The caller realizes the result.
-    #[doc(hidden)]
-    #[track_caller]
-    pub fn update(&self, value: &Tensor) -> Tensor {
-        self.0.cell.write(&GUARD, value, Some(self.0.id))
-    }
-
-    /// `value` on this parameter's device and in its layout. Once it is stored, `set` cannot fail.
-    #[doc(hidden)]
-    #[track_caller]
-    pub fn conform(&self, value: &Tensor) -> Tensor {
-        self.0.cell.conform(value)
-    }
-
-    /// Zeros in this parameter's layout, stored without a run: the start of an optimizer's state.
-    #[doc(hidden)]
-    #[track_caller]
-    pub fn stored_zeros(&self) -> Tensor {
-        let (cell, like) = (&self.0.cell, self.0.cell.get());
-        let zeros = Tensor::from_slice(&vec![0f32; like.numel()], like.shape(), like.device());
-        let storage = zeros.0.storage.get().cloned();
-        let storage = storage.map(|storage| Storage { layout: cell.layout.clone(), ..storage });
-        cell.record(&LAY_OUT, &zeros).finish(like.device(), &[&zeros], storage)
-    }
-
     /// Whether it is left off the tape and out of optimizer steps.
     pub fn is_frozen(&self) -> bool {
         self.0.frozen.load(Relaxed)
@@ -241,22 +227,66 @@ impl Buffer {
     }
 
     /// A number that its clones share, and no other live buffer has.
-    #[doc(hidden)]
-    pub fn id(&self) -> usize {
-        Arc::as_ptr(&self.0).addr()
+    pub fn id(&self) -> u64 {
+        Arc::as_ptr(&self.0).addr() as u64
+    }
+}
+
+/// What optimizers and loaders need of a [`Param`] or a [`Buffer`].
+pub trait StateInternals {
+    /// An optimizer's write, which a waiting fault cancels. The caller realizes the result.
+    #[track_caller]
+    fn update(&self, value: &Tensor) -> Tensor;
+
+    /// `value` on this one's device and in its layout. Once it is stored, `set` cannot fail.
+    #[track_caller]
+    fn conform(&self, value: &Tensor) -> Tensor;
+
+    /// f32 zeros in this one's layout, stored without a run: the start of an optimizer's state.
+    #[track_caller]
+    fn stored_zeros(&self) -> Tensor;
+}
+
+impl StateInternals for Param {
+    fn update(&self, value: &Tensor) -> Tensor {
+        self.0.cell.write(&GUARD, value, Some(self.0.id))
     }
 
-    /// As [`Param::conform`].
-    #[doc(hidden)]
-    #[track_caller]
-    pub fn conform(&self, value: &Tensor) -> Tensor {
+    fn conform(&self, value: &Tensor) -> Tensor {
+        self.0.cell.conform(value)
+    }
+
+    fn stored_zeros(&self) -> Tensor {
+        self.0.cell.zeros()
+    }
+}
+
+impl StateInternals for Buffer {
+    fn update(&self, value: &Tensor) -> Tensor {
+        self.0.write(&GUARD, value, None)
+    }
+
+    fn conform(&self, value: &Tensor) -> Tensor {
         self.0.conform(value)
     }
 
-    /// As [`Param::update`].
-    #[doc(hidden)]
-    #[track_caller]
-    pub fn update(&self, value: &Tensor) -> Tensor {
-        self.0.write(&GUARD, value, None)
+    fn stored_zeros(&self) -> Tensor {
+        self.0.zeros()
+    }
+}
+
+/// The shape and the device. It reads nothing.
+impl fmt::Debug for Param {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (x, frozen) = (self.0.cell.get(), if self.is_frozen() { ", frozen" } else { "" });
+        write!(f, "Param({:?} on {}{frozen})", x.shape(), x.device())
+    }
+}
+
+/// The shape, the type and the device. It reads nothing.
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let x = self.value();
+        write!(f, "Buffer({:?} of {} on {})", x.shape(), x.dtype(), x.device())
     }
 }

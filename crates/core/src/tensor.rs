@@ -162,21 +162,6 @@ impl Tensor {
         realize(&[self])
     }
 
-    /// [`Self::realize`] without its result: after a failure the value stays pending, and the error
-    /// comes again when it is used.
-    #[doc(hidden)]
-    pub fn start(&self) {
-        if !crate::trace::is_symbolic(self) {
-            self.device().engine().start(&[self]);
-        }
-    }
-
-    /// Has the device's next run store this tensor, if it is still held then.
-    #[doc(hidden)]
-    pub fn join_next_run(&self) {
-        self.device().engine().join_next_run(self);
-    }
-
     /// The elements in row-major order. `T` must match [`Self::dtype`].
     #[track_caller]
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
@@ -236,17 +221,6 @@ impl Tensor {
     #[track_caller]
     pub(crate) fn axis(&self, operation: &str, axis: impl Int) -> usize {
         shape::resolve_axis(operation, self.shape(), axis)
-    }
-
-    /// Panics unless the elements are f32.
-    #[doc(hidden)]
-    #[track_caller]
-    pub fn expect_float(&self, operation: &str) {
-        let (shape, dtype) = (self.shape(), self.dtype());
-        assert!(
-            dtype == DType::F32,
-            "{operation}: the tensor of shape {shape:?} holds {dtype}, but must hold f32: `cast` it first"
-        );
     }
 }
 

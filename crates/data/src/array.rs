@@ -5,12 +5,8 @@ use std::any::Any;
 use half::{bf16, f16};
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
-use wgrad_core::host_memory::large_vec;
-use wgrad_core::plan::MAX_ELEMENTS;
+use wgrad_core::internal::{MAX_ELEMENTS, MAX_RANK, large_vec};
 use wgrad_core::{DType, Device, Element, Tensor};
-
-/// The most axes that a tensor may have.
-const MAX_RANK: usize = 32;
 
 /// Elements in row-major order.
 #[derive(Clone, Debug, PartialEq)]
@@ -205,7 +201,6 @@ where
 }
 
 /// Floats become f32 and integers i32; u8 and bool are kept. An error says "it" of the tensor.
-#[doc(hidden)]
 pub fn tensor_from_safetensors(view: &TensorView, device: &Device) -> Result<Tensor, String> {
     if view.dtype() == Dtype::F32
         && cfg!(target_endian = "little")

@@ -154,9 +154,28 @@ impl EpochBatches {
         self
     }
 
+    fn pass_over(&mut self, batches: usize) {
+        if let (Supply::Loaded(loading), 1..) = (&mut self.supply, batches) {
+            loading.stop();
+        }
+        self.spans.pass_over(batches);
+    }
+}
+
+/// Dealing batches out among ranks, for the crate that trains.
+pub trait Shares {
     /// Gives only share `part` of `parts` of each batch.
-    #[doc(hidden)]
-    pub fn share(mut self, part: usize, parts: usize) -> Self {
+    fn share(self, part: usize, parts: usize) -> Self;
+
+    /// How many examples of the next batch count for this share, and how many it has in all.
+    fn next_counts(&self) -> [usize; 2];
+
+    /// The device that the batches arrive on.
+    fn device(&self) -> &Device;
+}
+
+impl Shares for EpochBatches {
+    fn share(mut self, part: usize, parts: usize) -> Self {
         if let Supply::Loaded(loading) = &mut self.supply {
             loading.stop();
         }
@@ -164,27 +183,16 @@ impl EpochBatches {
         self
     }
 
-    /// How many examples of the next batch count for this share, and how many it has in all.
-    #[doc(hidden)]
-    pub fn next_counts(&self) -> [usize; 2] {
+    fn next_counts(&self) -> [usize; 2] {
         let (all, own) = self.spans.next_share();
         [own.len(), all]
     }
 
-    /// The device that the batches arrive on.
-    #[doc(hidden)]
-    pub fn device(&self) -> &Device {
+    fn device(&self) -> &Device {
         match &self.supply {
             Supply::Stored(data) => data.device(),
             Supply::Loaded(loading) => loading.device(),
         }
-    }
-
-    fn pass_over(&mut self, batches: usize) {
-        if let (Supply::Loaded(loading), 1..) = (&mut self.supply, batches) {
-            loading.stop();
-        }
-        self.spans.pass_over(batches);
     }
 }
 

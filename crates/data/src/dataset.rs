@@ -1,6 +1,7 @@
 //! Examples that live on the device, and are shuffled, cut into batches and standardised there.
 
 use serde::{Deserialize, Serialize};
+use wgrad_core::internal::TensorInternals;
 use wgrad_core::{DType, Device, Generator, Result, Tensor};
 
 use crate::batches::{BatchSource, Batches, EpochBatches};

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use safetensors::Dtype;
-use wgrad_core::host_memory::vec_with_room;
+use wgrad_core::internal::vec_with_room;
 use wgrad_core::{Error, Result};
 
 use crate::array::element_count;

@@ -43,8 +43,7 @@ pub trait Dataset: Send + Sync {
 
     /// Changes an example at random. Only shuffled passes call it, so evaluation sees none of it.
     ///
-    /// `generator` depends on the pass and the example's index alone. Draw tensors with it, or take
-    /// 64 random bits at a time with `generator.split().state()[0]`.
+    /// `generator` depends on the pass and the example's index alone. Draw numbers or tensors with it.
     fn augment(&self, example: Example, generator: Generator) -> Result<Example> {
         let _ = generator;
         Ok(example)

@@ -15,6 +15,7 @@ mod loader;
 mod readers;
 
 pub use array::tensor_from_safetensors;
+pub use batches::Shares;
 pub use datasets::*;
 
 /// What `wgrad::datasets` holds.

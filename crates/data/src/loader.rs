@@ -106,7 +106,7 @@ impl Pass {
     fn new(loader: &DataLoader, shuffle: Option<Generator>) -> Result<Self> {
         let shuffle = shuffle.map(|mut generator| {
             let order = random_order(loader.len(), (&loader.device, &mut generator))?;
-            Ok((order, generator.split().state()[0]))
+            Ok((order, generator.next_u64()))
         });
         Ok(Self {
             dataset: loader.dataset.clone(),

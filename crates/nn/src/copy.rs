@@ -11,7 +11,7 @@ use crate::nn::{Mode, Module};
 /// What one [`Module::deep_copy`] has copied so far, so that what was shared is shared again.
 pub struct Copier {
     params: HashMap<u64, Param>,
-    buffers: HashMap<usize, Buffer>,
+    buffers: HashMap<u64, Buffer>,
     modes: HashMap<usize, Arc<AtomicBool>>,
 }
 

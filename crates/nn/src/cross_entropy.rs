@@ -1,6 +1,7 @@
 //! The cross-entropy of a softmax.
 
-use wgrad_core::composite::{Call, Operation, Reads, Record};
+use wgrad_core::composite::{Call, Operation, Reads, Record, checked_index};
+use wgrad_core::internal::TensorInternals;
 use wgrad_core::{DType, Tensor, keepdim};
 
 use crate::loss::Reduction;
@@ -15,7 +16,7 @@ fn classes(c: &Call) -> (Tensor, Tensor) {
     let (labels, count) = (c.inputs[1].unsqueeze(1), c.inputs[0].size(1));
     let counts = labels.ne(ignored(c));
     let is_label =
-        counts.if_else(labels, 0).checked_index(count).eq(Tensor::arange(count, c.device));
+        checked_index(&counts.if_else(labels, 0), count).eq(Tensor::arange(count, c.device));
     (counts, is_label)
 }
 

@@ -2,6 +2,7 @@
 //!
 //! A weight has its outputs on the first axis and its inputs on the second. Further axes are a kernel.
 
+use wgrad_core::internal::TensorInternals;
 use wgrad_core::{Param, Result, Tensor};
 
 /// The gain for the non-linearity that follows a layer, as in `torch.nn.init.calculate_gain`.

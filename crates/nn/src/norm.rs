@@ -1,6 +1,7 @@
 //! Batch, layer and group normalisation as functions, and embedding.
 
 use wgrad_core::composite::{Operation, Reads, Record, is_taping, untaped};
+use wgrad_core::internal::TensorInternals;
 use wgrad_core::{Axes, Tensor, keepdim};
 
 /// The optional settings of a normalisation, with PyTorch's defaults.

@@ -1,6 +1,7 @@
 //! Models as data: the JSON list of layers that model files and benchmark workloads use.
 
 use serde::{Deserialize, Serialize};
+use wgrad_core::internal::count;
 use wgrad_core::{Device, Error, Result};
 
 use crate::dropout::Dropout;
@@ -90,10 +91,6 @@ fn one() -> usize {
 
 fn yes() -> bool {
     true
-}
-
-fn count(shape: &[usize]) -> usize {
-    shape.iter().fold(1, |count, &extent| count.saturating_mul(extent))
 }
 
 impl LayerSpec {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, btree_map};
 use std::fmt;
 
+use wgrad_core::internal::StateInternals;
 use wgrad_core::{Error, Result, Tensor, realize};
 
 use crate::nn::Module;

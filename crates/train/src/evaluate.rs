@@ -1,7 +1,7 @@
 //! Scoring a model on a data set.
 
 use wgrad_core::{DType, Error, Result, Tensor, no_grad, realize};
-use wgrad_data::BatchSource;
+use wgrad_data::{BatchSource, Shares};
 use wgrad_nn::nn::{Layer, cross_entropy, mse_loss};
 
 use crate::world::World;

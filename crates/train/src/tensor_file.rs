@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo, TensorView};
-use wgrad_core::host_memory::vec_with_room;
+use wgrad_core::internal::vec_with_room;
 use wgrad_core::{DType, Device, Error, Result, Tensor};
 use wgrad_data::tensor_from_safetensors;
 

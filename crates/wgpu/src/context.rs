@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
+use wgrad_core::backend::failure;
 use wgrad_core::{Error, Result};
 
 use crate::adapters::{Adapter, IMMEDIATE_BYTES};
@@ -217,7 +218,7 @@ impl Context {
             .first()
             .map_or_else(|| one_line(error), |first| first.message.trim().to_owned());
         let name = source.from_user.as_deref().unwrap_or("of wgrad's own");
-        Err(Error::backend(format!("the kernel {name} did not compile: {detail}")))
+        Err(failure(format!("the kernel {name} did not compile: {detail}")))
     }
 }
 

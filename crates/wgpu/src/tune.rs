@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use wgrad_core::backend::Kind;
+use wgrad_core::backend::{Kind, failure};
 use wgrad_core::plan::{Code, Instruction, Kernel, Level, Operand, Product, Store, Work};
 use wgrad_core::{Error, Result};
 
@@ -26,7 +26,7 @@ const ROUNDS: usize = 3;
 const SAMPLES: usize = 64;
 
 /// Products that share a winner: their sizes round to the same powers of two.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Class {
     log_sizes: [u32; 4],
     readings: [Reading; 2],
@@ -87,8 +87,7 @@ impl Table {
 /// One variant's time on one product.
 #[derive(Clone, Debug, Serialize)]
 pub struct Trial {
-    /// The variant.
-    pub choice: Choice,
+    choice: Choice,
     /// The time of a launch.
     pub seconds: f64,
     /// Whether its results agreed with sums in f64.
@@ -96,7 +95,7 @@ pub struct Trial {
 }
 
 /// What tuning found for one product.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Tuned {
     /// The product's kind and size.
     pub name: String,
@@ -161,9 +160,7 @@ impl Tuner {
         trials.sort_by(|a, b| b.correct.cmp(&a.correct).then(a.seconds.total_cmp(&b.seconds)));
         let name = Work::Product(product.clone().into()).to_string();
         if !trials[0].correct {
-            return Err(Error::backend(format!(
-                "no variant computes {name} rightly on this adapter"
-            )));
+            return Err(failure(format!("no variant computes {name} rightly on this adapter")));
         }
         let default_seconds = trials
             .iter()

@@ -12,7 +12,7 @@ pub use wgrad_core::{
     no_grad, realize, vjp,
 };
 pub use wgrad_nn::{nn, optim};
-pub use wgrad_wgpu::{Adapter, AdapterKind, Tuned, adapters};
+pub use wgrad_wgpu::{Adapter, AdapterKind, Trial, Tuned, adapters};
 
 /// Data sets on the device, and the readers that make them.
 pub mod datasets {

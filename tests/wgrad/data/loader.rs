@@ -39,7 +39,7 @@ impl Dataset for Numbers {
     }
 
     fn augment(&self, mut example: Example, mut generator: Generator) -> wgrad::Result<Example> {
-        example.input.values_mut::<f32>()[1] = (generator.split().state()[0] >> 40) as f32;
+        example.input.values_mut::<f32>()[1] = (generator.next_u64() >> 40) as f32;
         Ok(example)
     }
 }

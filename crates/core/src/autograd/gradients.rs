@@ -8,7 +8,9 @@ use rustc_hash::FxHashMap;
 use super::LeafId;
 use super::tape::Tape;
 use crate::context::untaped;
+use crate::dtype::DType;
 use crate::error::Result;
+use crate::internal::TensorInternals;
 use crate::state::Param;
 use crate::tensor::{Tensor, realize};
 
@@ -35,9 +37,7 @@ impl Leaf for Tensor {
 #[must_use = "gradients do nothing until an optimizer steps with them"]
 pub struct Gradients {
     by_leaf: FxHashMap<LeafId, Tensor>,
-    /// A boolean that tells the optimizer, on the device, to leave everything as it is.
-    #[doc(hidden)]
-    pub skip_if: Option<Tensor>,
+    skip_if: Option<Tensor>,
 }
 
 impl Gradients {
@@ -98,6 +98,35 @@ impl Gradients {
         assert!(limit >= 0.0, "clip_value: the limit is {limit}, but must be at least 0");
         let _scope = untaped();
         self.map(|gradient| gradient.clamp(-limit, limit))
+    }
+
+    /// Leaves only the gradients of `params`, such as a module's `parameters()`.
+    ///
+    /// An optimizer ignores the others anyway, but [`Self::norm`] and [`Self::clip_norm`] count them.
+    pub fn only(mut self, params: &[Param]) -> Self {
+        let kept = params.iter().filter_map(|param| self.by_leaf.remove_entry(&param.leaf()));
+        self.by_leaf = kept.collect();
+        self
+    }
+
+    /// Has the optimizer skip its step if the bool scalar `condition` is true. It reads nothing back.
+    #[track_caller]
+    pub fn skip_if(mut self, condition: &Tensor) -> Self {
+        assert!(
+            condition.dtype() == DType::Bool && condition.ndim() == 0,
+            "skip_if: the condition is {:?} of {}, but must be a bool scalar",
+            condition.shape(),
+            condition.dtype()
+        );
+        let _scope = untaped();
+        let earlier = self.skip_if.iter();
+        self.skip_if = Some(earlier.fold(condition.clone(), |skip, other| skip.logical_or(other)));
+        self
+    }
+
+    /// What [`Self::skip_if`] or a `GradScaler` has set. An optimizer of your own must heed it.
+    pub fn skip_condition(&self) -> Option<&Tensor> {
+        self.skip_if.as_ref()
     }
 
     /// Adds a micro-batch's gradients and starts the work, which frees its activations. It does not wait.

@@ -4,6 +4,7 @@ use super::widen;
 use super::winograd::Winograd;
 use crate::context;
 use crate::dtype::Kind;
+use crate::internal::TensorInternals;
 use crate::node::Record;
 use crate::operation::{Backward, Lowering, Operation, Reads};
 use crate::plan::builder::{Array, Builder};

@@ -1,6 +1,7 @@
 //! Indexing by tensors. An index out of range is an error from the next read or step.
 
 use crate::dtype::DType;
+use crate::internal::TensorInternals;
 use crate::node::Record;
 use crate::operation::{Backward, Operation, Reads};
 use crate::plan::{Check, Lines, Opaque};
@@ -39,9 +40,18 @@ fn with_same_index(operation: &'static Operation, b: &Backward) -> Tensor {
         .of(&[b.grad, &b.inputs[1]])
 }
 
+/// `indices`, in a composite. One outside `0..size` raises a fault, and reads as the nearest inside.
+pub fn checked_index(indices: &Tensor, size: usize) -> Tensor {
+    let nearest = match size {
+        0 => indices + 1,
+        _ => indices.clamp(0, Tensor::from_size(size - 1, indices.device())),
+    };
+    Record::new(&TRAP, indices.shape()).dtype(DType::I32).settings([size]).of(&[indices, &nearest])
+}
+
 static GATHER: Operation = Operation::composite("gather", |c| {
     let (x, axis) = (&c.inputs[0], c.settings[0]);
-    let index = c.inputs[1].checked_index(x.shape()[axis]);
+    let index = checked_index(&c.inputs[1], x.shape()[axis]);
     if x.numel() == 0 { index.cast(x.dtype()) } else { x.take(&[(axis, index)], c.shape) }
 })
 .gradient(Reads::Inputs, |b, _| with_same_index(&SCATTER, b));
@@ -49,14 +59,14 @@ static GATHER: Operation = Operation::composite("gather", |c| {
 static INDEX_SELECT: Operation = Operation { name: "index_select", ..GATHER };
 
 static SCATTER: Operation = Operation::composite("scatter_add", |c| {
-    let index = c.inputs[1].checked_index(c.shape[c.settings[0]]);
+    let index = checked_index(&c.inputs[1], c.shape[c.settings[0]]);
     Record::new(&ADD_AT, c.shape).settings([c.settings[0]]).of(&[&c.inputs[0], &index])
 })
 .gradient(Reads::Inputs, |b, _| with_same_index(&GATHER, b));
 
 static ONE_HOT: Operation = Operation::composite("one_hot", |c| {
     let classes = c.shape[c.shape.len() - 1];
-    c.inputs[0].checked_index(classes).unsqueeze(-1).eq(Tensor::arange(classes, c.device)).float()
+    checked_index(&c.inputs[0], classes).unsqueeze(-1).eq(Tensor::arange(classes, c.device)).float()
 });
 
 impl Tensor {
@@ -65,28 +75,6 @@ impl Tensor {
         let inputs: Vec<_> =
             [self].into_iter().chain(indices.iter().map(|(_, index)| index)).collect();
         Record::new(&TAKE, shape).settings(indices.iter().map(|(axis, _)| *axis)).of(&inputs)
-    }
-
-    /// These indices. One outside `0..size` raises a fault, and reads as the nearest inside. For composites.
-    #[doc(hidden)]
-    pub fn checked_index(&self, size: usize) -> Self {
-        let nearest = if size == 0 {
-            self + 1
-        } else {
-            self.clamp(0, Self::from_size(size - 1, self.device()))
-        };
-        Record::new(&TRAP, self.shape()).dtype(DType::I32).settings([size]).of(&[self, &nearest])
-    }
-
-    /// Panics unless the elements are integers.
-    #[doc(hidden)]
-    #[track_caller]
-    pub fn expect_index(&self, operation: &str) {
-        let (shape, dtype) = (self.shape(), self.dtype());
-        assert!(
-            matches!(dtype, DType::I32 | DType::U8),
-            "{operation}: the indices of shape {shape:?} hold {dtype}, but must hold i32"
-        );
     }
 
     /// The slices along `axis` that the vector `index` names, in its order.

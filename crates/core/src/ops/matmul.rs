@@ -2,6 +2,7 @@
 
 use crate::context;
 use crate::dtype::Kind;
+use crate::internal::TensorInternals;
 use crate::node::Record;
 use crate::operation::{Operation, Reads};
 use crate::plan::Product;

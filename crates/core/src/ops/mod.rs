@@ -22,6 +22,7 @@ mod winograd;
 
 pub use conv::ConvOptions;
 pub use elementwise::Operand;
+pub use index::checked_index;
 pub use pool::PoolOptions;
 pub use random::RandomSource;
 pub use resample::SampleOptions;

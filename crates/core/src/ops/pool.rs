@@ -2,6 +2,7 @@
 
 use super::conv::{FROM_CHANNELS_LAST, TO_CHANNELS_LAST};
 use super::view::adjoint;
+use crate::internal::TensorInternals;
 use crate::node::Record;
 use crate::operation::{Operation, Reads};
 use crate::plan::{Lines, Pattern};

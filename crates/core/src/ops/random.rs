@@ -25,7 +25,7 @@ impl RandomSource for &Device {
 
 impl RandomSource for (&Device, &mut Generator) {
     fn draw(&mut self) -> (&Device, u64) {
-        (self.0, self.1.next_key())
+        (self.0, self.1.next_u64())
     }
 }
 

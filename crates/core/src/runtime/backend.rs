@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::dtype::Kind;
-use crate::error::{Origin, Result};
+use crate::error::{Error, Origin, Result};
 use crate::plan::{Limits, Plan};
 
 /// A backend's buffer.
@@ -55,6 +55,11 @@ pub struct Counters {
     pub shaders_compiled: u64,
     /// See [`Stats::device_time`](super::Stats::device_time).
     pub device_time: Duration,
+}
+
+/// An error of a backend's own.
+pub fn failure(message: String) -> Error {
+    Error::Backend { message }
 }
 
 /// Stores buffers and runs plans. Calls take effect in order, though not always at once.

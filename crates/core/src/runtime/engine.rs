@@ -8,7 +8,7 @@ use std::time::Instant;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::backend::{Backend, Launch, Memory};
+use super::backend::{Backend, Launch, Memory, failure};
 use super::cache::{Cached, PlanCache};
 use super::pending::{BYTES_PER_TICK, NOTHING_PENDING};
 use super::pool::{Allocation, Pool};
@@ -120,7 +120,7 @@ impl Engine {
                 Error::IndexOutOfRange { origin, index: fault.value.cast_signed(), size }
             }
             Some((&(origin, Check::Nan), _)) => Error::NotANumber { origin },
-            None => Error::backend(format!("the device reported an unknown fault, {fault:?}")),
+            None => failure(format!("the device reported an unknown fault, {fault:?}")),
         })
     }
 

@@ -27,7 +27,7 @@ use memory::{Buffer, Pointer};
 use simd::Registers;
 use threads::Threads;
 use wgrad_core::backend::{Backend, Compiled, Counters, Fault, Kind, Launch, Memory};
-use wgrad_core::host_memory::large_vec;
+use wgrad_core::internal::large_vec;
 use wgrad_core::plan::{Code, Kernel, Limits, MAX_ELEMENTS, Opaque, Plan, WinogradFrom, Work};
 use wgrad_core::{Error, Result};
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use wgrad_core::host_memory::vec_with_room;
+use wgrad_core::internal::vec_with_room;
 use wgrad_core::{Error, Result};
 
 use super::format::Parts;

@@ -1,6 +1,6 @@
 //! Rearranging and measuring arrays on the host, where every device gets the same bits.
 
-use wgrad_core::host_memory::vec_with_room;
+use wgrad_core::internal::vec_with_room;
 use wgrad_core::{DType, Element};
 
 use crate::array::with_values;

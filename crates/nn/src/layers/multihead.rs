@@ -1,5 +1,6 @@
 //! Multi-head attention.
 
+use wgrad_core::internal::TensorInternals;
 use wgrad_core::{DType, Device, Param, Tensor};
 
 use super::Linear;

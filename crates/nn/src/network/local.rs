@@ -1,5 +1,6 @@
 //! The locally connected layer.
 
+use wgrad_core::internal::{TensorInternals, count};
 use wgrad_core::{Device, Pair, Param, Tensor};
 
 use crate::nn::{Layer, Module};
@@ -31,7 +32,7 @@ impl Geometry {
     }
 
     fn pixels(&self) -> usize {
-        self.input.into_iter().fold(1, usize::saturating_mul)
+        count(&self.input)
     }
 
     /// The `[places, taps, images]` patches of `x`, where the border holds `fill`.
@@ -134,7 +135,7 @@ impl LocallyConnected2d {
             input[0]
         );
         let (output, bound) = (geometry.output(), 1.0 / (geometry.taps() as f32).sqrt());
-        let units = output.into_iter().fold(1, usize::saturating_mul);
+        let units = count(&output);
         let weight =
             Tensor::uniform([units, input[0], kernel[0], kernel[1]], -bound, bound, device);
         let bias = Tensor::uniform(output, -bound, bound, device);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use wgrad_core::composite::is_taping;
+use wgrad_core::internal::TensorInternals;
 use wgrad_core::{Device, Param, Tensor};
 
 use super::graph::Graph;

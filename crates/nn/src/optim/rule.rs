@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use wgrad_core::composite::untaped;
+use wgrad_core::internal::StateInternals;
 use wgrad_core::{Buffer, Error, Gradients, Param, Result, Tensor, realize};
 
 use super::{Optimizer, ParamGroup, add_scaled};
@@ -54,7 +55,8 @@ pub struct Update<'a> {
 }
 
 impl Update<'_> {
-    /// Under a [`GradScaler`](super::GradScaler), the earlier steps that it skipped, as an i32 scalar.
+    /// If steps can be skipped, as by a [`GradScaler`](crate::optim::GradScaler): how many were, as an
+    /// i32 scalar.
     pub fn skipped_steps(&mut self) -> Option<Tensor> {
         if self.may_skip && self.skipped.is_none() {
             *self.skipped = Some(Buffer::new(&Tensor::from_slice(&[0], [], self.value.device())));
@@ -185,7 +187,7 @@ impl Slot {
             lr,
             steps: memory.steps + 1,
             skipped: &mut memory.skipped,
-            may_skip: gradients.skip_if.is_some(),
+            may_skip: gradients.skip_condition().is_some(),
         });
         self.constraints.iter().fold(next, |next, constraint| constraint(&next))
     }
@@ -209,7 +211,7 @@ impl<R: Rule> Optimizer for RuleOptimizer<R> {
         // The writes come last, so that each sees a fault in any part of the step.
         let mut writes = Vec::with_capacity(values.len() + states.len());
         let unless_skipped = |new: Tensor, old: &dyn Fn() -> Tensor| {
-            gradients.skip_if.iter().fold(new, |new, skip| skip.if_else(old(), new))
+            gradients.skip_condition().iter().fold(new, |new, skip| skip.if_else(old(), new))
         };
         let mut states = states.into_iter();
         for (slot, value) in slots.iter().zip(values) {
@@ -217,7 +219,8 @@ impl<R: Rule> Optimizer for RuleOptimizer<R> {
                 writes.push(buffer.update(&unless_skipped(value, &|| buffer.value())));
             }
             writes.push(slot.param.update(&unless_skipped(value, &|| slot.param.value())));
-            if let (Some(skipped), Some(skip)) = (&slot.memory.skipped, &gradients.skip_if) {
+            if let (Some(skipped), Some(skip)) = (&slot.memory.skipped, gradients.skip_condition())
+            {
                 writes.push(skipped.update(&(skipped.value() + skip)));
             }
         }

@@ -1,5 +1,6 @@
 //! Saving and restoring an optimizer.
 
+use wgrad_core::internal::StateInternals;
 use wgrad_core::{Buffer, Result, Tensor, realize};
 
 use super::rule::{Memory, Slot};

@@ -1,5 +1,6 @@
 //! Dynamic loss scaling for mixed precision.
 
+use wgrad_core::internal::TensorInternals;
 use wgrad_core::{Buffer, Device, Gradients, Tensor};
 
 use crate::nn::Module;
@@ -46,7 +47,7 @@ impl GradScaler {
     pub fn backward(&self, loss: &Tensor) -> Gradients {
         let (scale, mut overflows) = (self.scale(), Tensor::scalar(0, loss.device()));
         loss.join_next_run();
-        let mut gradients = (loss * &scale).backward().map(|gradient| {
+        let gradients = (loss * &scale).backward().map(|gradient| {
             overflows = overflows.maximum(gradient.isfinite().logical_not().sum(..));
             gradient / &scale
         });
@@ -58,7 +59,6 @@ impl GradScaler {
                 .clamp(1.0 / LARGEST_SCALE, LARGEST_SCALE),
         );
         self.good_steps.set(&grows.if_else(0, streak));
-        gradients.skip_if = Some(overflowed);
-        gradients
+        gradients.skip_if(&overflowed)
     }
 }

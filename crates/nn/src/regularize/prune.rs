@@ -1,5 +1,6 @@
 //! Removing weights, and inputs with them.
 
+use wgrad_core::internal::StateInternals;
 use wgrad_core::{Buffer, DType, Error, Gradients, Param, Result, Tensor, realize};
 
 use crate::nn::{Copier, Module, Visitor};

@@ -77,7 +77,7 @@ impl World {
             buffers.filter(|buffer| buffer.value().dtype() == DType::F32).collect();
         let mut small: Vec<_> = buffers.iter().map(Buffer::value).collect();
         // One rank's overflow skips the step on all.
-        small.extend(gradients.skip_if.as_ref().map(Tensor::float));
+        small.extend(gradients.skip_condition().map(Tensor::float));
         realize(&shares.iter().map(|(_, x)| x).chain(&small).collect::<Vec<_>>())?;
 
         // Whatever can fail comes before the roll call, after which the others count on this rank.
@@ -103,8 +103,7 @@ impl World {
         let means = exact_means(link, &statistics, [own, all]);
         let mut means = unflat(&means, small.iter());
         buffers.iter().zip(&mut means).for_each(|(buffer, mean)| buffer.set(&mean));
-        gradients.skip_if = means.next().map(|overflows| overflows.gt(0));
-        Ok(gradients)
+        Ok(means.fold(gradients, |gradients, overflows| gradients.skip_if(&overflows.gt(0))))
     }
 }
 

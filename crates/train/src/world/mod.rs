@@ -14,7 +14,7 @@ use std::rc::Rc;
 pub use launch::Launch;
 use link::Link;
 use wgrad_core::{Device, Error, Generator, Result, Tensor};
-use wgrad_data::EpochBatches;
+use wgrad_data::{EpochBatches, Shares};
 use wgrad_nn::nn::{Module, Stateful};
 
 use crate::tensor_file::bytes_of;
@@ -96,8 +96,7 @@ impl World {
             if world.size() > 1 {
                 let device = batches.device();
                 let [seed, draws] = device.generator().state();
-                let [own_seed, _] =
-                    Generator::from_state([seed, !(world.rank() as u64)]).split().state();
+                let own_seed = Generator::from_state([seed, !(world.rank() as u64)]).next_u64();
                 world.0.set_aside.replace(Some((device.clone(), seed)));
                 device.set_generator(Generator::from_state([own_seed, draws]));
             }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 
-use wgrad_core::plan::MAX_ELEMENTS;
+use wgrad_core::internal::MAX_ELEMENTS;
 
 use super::cell::trimmed;
 use super::column::Column;
