@@ -90,6 +90,22 @@ pub fn assert_close(actual: &Tensor, expected: &[f32], tolerance: f32) {
 }
 
 #[track_caller]
+pub fn assert_near(actual: &Tensor, expected: &Tensor, tolerance: f32) {
+    assert_eq!(actual.shape(), expected.shape());
+    assert_close(actual, &values(expected), tolerance);
+}
+
+/// Once warm, each `step` is one run of a cached plan.
+#[track_caller]
+pub fn assert_one_cached_run(device: &Device, mut step: impl FnMut()) {
+    (0..4).for_each(|_| step());
+    let warm = device.stats();
+    (0..4).for_each(|_| step());
+    let now = device.stats();
+    assert_eq!((now.runs - warm.runs, now.plans_built), (4, warm.plans_built), "on {device}");
+}
+
+#[track_caller]
 pub fn assert_mentions(text: impl ToString, parts: &[&str]) {
     let text = text.to_string();
     assert!(parts.iter().all(|part| text.contains(part)), "{text:?} lacks one of {parts:?}");

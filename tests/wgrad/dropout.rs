@@ -27,20 +27,3 @@ fn covariance(rows: &Tensor) -> Tensor {
     let deviations = rows - rows.mean(0);
     deviations.t().matmul(&deviations) / rows.size(0) as f32
 }
-
-#[track_caller]
-fn assert_near(actual: &Tensor, expected: &Tensor, tolerance: f32) {
-    assert_eq!(actual.shape(), expected.shape());
-    assert_close(actual, &values(expected), tolerance);
-}
-
-/// Once warm, each `step` is one run of a cached plan.
-#[track_caller]
-fn assert_one_cached_run(device: &Device, mut step: impl FnMut()) {
-    (0..4).for_each(|_| step());
-    let before = device.stats();
-    (0..3).for_each(|_| step());
-    let after = device.stats();
-    assert_eq!(after.plans_built, before.plans_built, "on {device}");
-    assert_eq!(after.runs, before.runs + 3, "on {device}");
-}

@@ -15,12 +15,6 @@ use wgrad::prelude::*;
 
 use crate::common::*;
 
-#[track_caller]
-fn assert_same(actual: &Tensor, expected: &Tensor, tolerance: f32) {
-    assert_eq!(actual.shape(), expected.shape());
-    assert_close(actual, &values(expected), tolerance);
-}
-
 /// The gradient of the sum of `f` at `x`.
 fn slope(x: &Tensor, f: impl FnOnce(&Tensor) -> Tensor) -> Tensor {
     let x = x.requires_grad();

@@ -30,13 +30,3 @@ fn assert_same_gradients(module: &impl Module, found: &Gradients, wanted: &Gradi
         assert_close(found.get(&param).unwrap(), &values(wanted.get(&param).unwrap()), within);
     }
 }
-
-/// Once warm, `step` is one run of a known plan.
-#[track_caller]
-fn assert_one_cached_run(device: &Device, mut step: impl FnMut()) {
-    (0..3).for_each(|_| step());
-    let warm = device.stats();
-    (0..4).for_each(|_| step());
-    let now = device.stats();
-    assert_eq!((now.runs - warm.runs, now.plans_built), (4, warm.plans_built), "on {device}");
-}

@@ -11,13 +11,14 @@ mod bench;
 mod check;
 mod devices;
 mod export;
+mod formats;
 mod models;
 mod predict;
 mod run;
 mod settings;
-mod table;
 mod train;
 mod tune;
+mod workloads;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -64,7 +65,7 @@ enum Command {
     /// Time training steps and kernels; by default on the CPU beside the GPU
     Bench(bench::Args),
     /// Time and check the kernel variants on this GPU, and save the winners
-    Tune(bench::Selection),
+    Tune(workloads::Selection),
 }
 
 impl Common {

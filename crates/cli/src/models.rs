@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use wgrad::datasets::{Preparation, Task};
 use wgrad::nn::{LayerSpec, ModelSpec};
 
-use crate::bench::Workloads;
+use crate::workloads::Workloads;
 
 /// The default. Batch norm makes it train well within seconds, whatever the seed.
 const CNN: &str = r#"[
@@ -50,7 +50,7 @@ pub fn resolve(name: &str, data: &Preparation) -> Result<ModelSpec> {
         "net1" | "net2" | "net3" | "net4" | "net5" => {
             ModelSpec::zip_net(name[3..].parse()?, input, classes)?
         }
-        _ if Path::new(name).exists() => crate::bench::read_json(Path::new(name))?,
+        _ if Path::new(name).exists() => crate::formats::read_json(Path::new(name))?,
         _ => bail!(
             "unknown model {name:?}: expected cnn, mlp, lenet, convnet, resnet9-slim, resnet9, net1 to net5 or the path of a model file"
         ),

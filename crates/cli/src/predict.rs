@@ -9,7 +9,7 @@ use wgrad::datasets::Preparation;
 use wgrad::prelude::*;
 
 use crate::run::Description;
-use crate::{Common, table};
+use crate::{Common, formats};
 
 /// The input values that go through the model together.
 const BATCH_VALUES: usize = 1 << 19;
@@ -50,7 +50,7 @@ impl Output {
         match self {
             Self::Csv(csv) => {
                 let texts = cells.map(|cell| match cell {
-                    Cell::Text(text) => table::as_text(text),
+                    Cell::Text(text) => formats::as_text(text),
                     Cell::Number(x) => x.to_string(),
                 });
                 csv.write_record(texts).map_err(|error| match error.into_kind() {

@@ -1,6 +1,5 @@
 //! A run's folder: what `train` writes there, and what `predict` and `export` read.
 
-use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -8,13 +7,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use wgrad::datasets::{Loaded, Preparation};
 use wgrad::prelude::*;
-use wgrad::train::read_checkpoint;
+use wgrad::train::{World, read_checkpoint, save_file};
 
-use crate::bench::read_json;
+use crate::formats::parse_json;
 use crate::settings::Settings;
 
 const FORMAT: u64 = 1;
-pub const DESCRIPTION: &str = "model.json";
+const DESCRIPTION: &str = "model.json";
 pub const WEIGHTS: &str = "weights.safetensors";
 pub const CONFUSION: &str = "confusion.csv";
 const CHECKPOINT: &str = "checkpoint.safetensors";
@@ -31,20 +30,6 @@ pub struct Description {
     pub preparation: Preparation,
     pub targets_crc32c: u32,
     pub settings: Settings,
-}
-
-/// Replaces the file at `path` whole or not at all.
-pub fn write_whole(path: &Path, contents: &[u8]) -> Result<()> {
-    let write = || -> Result<()> {
-        let folder = path.parent().context("it has no folder")?;
-        let mut file = tempfile::Builder::new()
-            .prefix(".wgrad-partial-")
-            .make_in(folder, |path| std::fs::File::create_new(path))?;
-        file.write_all(contents)?;
-        file.as_file().sync_all()?;
-        Ok(file.persist(path).map(drop)?)
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// An error if a new run in `folder` would overwrite anything.
@@ -119,33 +104,29 @@ impl Description {
     }
 
     pub fn of_run(folder: &Path) -> Result<Self> {
-        let path = folder.join(DESCRIPTION);
-        ensure!(
-            path.exists(),
-            "{} is not the folder of a run: it has no {DESCRIPTION}",
-            folder.display()
-        );
-        Self::read(&path)
+        Self::find(folder, &World::default())?.with_context(|| {
+            format!("{} is not the folder of a run: it has no {DESCRIPTION}", folder.display())
+        })
     }
 
-    pub fn read(path: &Path) -> Result<Self> {
-        let json: Value = read_json(path)?;
+    /// That of the run in the first rank's `folder`, if there is one.
+    pub fn find(folder: &Path, world: &World) -> Result<Option<Self>> {
+        let path = folder.join(DESCRIPTION);
+        let Some(bytes) = world.read_file(&path)? else { return Ok(None) };
+        let json: Value = parse_json(&bytes).with_context(|| path.display().to_string())?;
         ensure!(
             json["format"] == FORMAT,
             "{} has format {}, but this release reads {FORMAT}",
             path.display(),
             json["format"]
         );
-        serde_json::from_value(json).with_context(|| path.display().to_string())
+        serde_json::from_value(json).map(Some).with_context(|| path.display().to_string())
     }
 
     pub fn write(&self, folder: &Path) -> Result<()> {
         std::fs::create_dir_all(folder)
             .with_context(|| format!("cannot make {}", folder.display()))?;
-        write_whole(
-            &folder.join(DESCRIPTION),
-            (serde_json::to_string_pretty(self)? + "\n").as_bytes(),
-        )
+        Ok(save_file(folder.join(DESCRIPTION), serde_json::to_string_pretty(self)? + "\n")?)
     }
 
     /// The model with the run's final weights, or else its latest, in evaluation mode.

@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use wgrad::datasets::{Augmentation, Loaded, Preparation, Task};
 use wgrad::prelude::*;
-use wgrad::train::{Evaluation, Event, Fitted, Metrics, MetricsLog, World, confusion_matrix};
+use wgrad::train::{
+    Evaluation, Event, Fitted, Metrics, MetricsLog, World, confusion_matrix, save_file,
+};
 
 use crate::run::{self, Description};
 use crate::settings::Settings;
-use crate::{Common, models, table, without_panic};
+use crate::{Common, formats, models, without_panic};
 
 /// The learning rate falls to zero over this last share of a run, so that it ends on settled weights.
 const COOLDOWN: f64 = 0.3;
@@ -71,11 +73,7 @@ fn score(
 /// The data and the run's description, with every default filled in, and whether the run is new.
 fn prepare(args: &Args, world: &World, device: &Device) -> Result<(Loaded, Description, bool)> {
     let resumed = args.out.as_deref().filter(|_| args.resume);
-    let file = resumed
-        .map(|folder| world.first_ranks_file(&folder.join(run::DESCRIPTION)))
-        .transpose()?
-        .flatten();
-    let saved = file.map(|file| Description::read((*file).as_ref())).transpose()?;
+    let saved = resumed.map(|folder| Description::find(folder, world)).transpose()?.flatten();
     let mut settings = args.settings.clone();
     match (&saved, &args.out) {
         (Some(saved), Some(folder)) => {
@@ -130,10 +128,10 @@ fn show_confusion(
         let mut csv = csv::Writer::from_writer(Vec::new());
         csv.write_record(["actual", "predicted", "count"])?;
         for (actual, predicted, count) in matrix.entries() {
-            let name = |class: usize| table::as_text(&names[class]);
+            let name = |class: usize| formats::as_text(&names[class]);
             csv.write_record([name(actual), name(predicted), count.to_string()])?;
         }
-        run::write_whole(&folder.join(run::CONFUSION), &csv.into_inner()?)?;
+        save_file(folder.join(run::CONFUSION), csv.into_inner()?)?;
     }
     if matrix.classes() <= MOST_PRINTED_CLASSES {
         // The test scores follow, and report a reader that has gone.

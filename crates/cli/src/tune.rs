@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::Common;
-use crate::bench::Selection;
+use crate::workloads::Selection;
 
 /// Returns whether every variant gave right results.
 pub fn run(common: &Common, selection: &Selection) -> Result<bool> {

@@ -5,6 +5,8 @@
 use wgrad_core::internal::TensorInternals;
 use wgrad_core::{Param, Result, Tensor};
 
+use crate::linalg::orthonormalize;
+
 /// The gain for the non-linearity that follows a layer, as in `torch.nn.init.calculate_gain`.
 pub mod gain {
     /// For none, and for a sigmoid.
@@ -120,19 +122,4 @@ pub fn orthogonal(weight: &Param, gain: f32) -> Result<()> {
     let wide = Tensor::from_slice(&scaled, shape, like.device());
     fill(weight, &if rows > columns { wide.t() } else { wide }.reshape(like.shape()));
     Ok(())
-}
-
-/// Gram-Schmidt, which is the QR factorisation with a positive diagonal that PyTorch takes.
-fn orthonormalize(vectors: &mut [f64], length: usize) {
-    let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
-    for start in (0..vectors.len()).step_by(length) {
-        let (done, rest) = vectors.split_at_mut(start);
-        let vector = &mut rest[..length];
-        for earlier in done.chunks(length) {
-            let overlap = dot(vector, earlier);
-            vector.iter_mut().zip(earlier).for_each(|(x, earlier)| *x -= overlap * earlier);
-        }
-        let norm = dot(vector, vector).sqrt();
-        vector.iter_mut().for_each(|x| *x /= norm);
-    }
 }

@@ -1,4 +1,4 @@
-//! Batch, layer and group normalisation as functions, and embedding.
+//! Batch, layer and group normalisation as functions.
 
 use wgrad_core::composite::{Operation, Reads, Record, is_taping, untaped};
 use wgrad_core::internal::TensorInternals;
@@ -161,17 +161,4 @@ pub fn group_norm(
     );
     let grouped = x.reshape([&[shape[0], groups, shape[1] / groups], &shape[2..]].concat());
     standardized(&grouped, 2, options).reshape(shape) * weight + bias
-}
-
-/// The row of the `[count, width]` matrix `weight` for each of `indices`, as a new last axis.
-#[track_caller]
-pub fn embedding(indices: &Tensor, weight: &Tensor) -> Tensor {
-    assert!(
-        weight.ndim() == 2,
-        "embedding: the weight has shape {:?}, but must be a matrix",
-        weight.shape()
-    );
-    weight
-        .index_select(0, &indices.flatten(0))
-        .reshape([indices.shape(), &[weight.size(1)]].concat())
 }

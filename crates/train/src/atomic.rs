@@ -32,3 +32,8 @@ pub(crate) fn write_atomically(
     };
     replace().map_err(|error| error.downcast().unwrap_or_else(|error| Error::file(path, error)))
 }
+
+/// `std::fs::write`, but an earlier file is replaced whole or not at all, even by a crash.
+pub fn save_file(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> Result<()> {
+    write_atomically(path.as_ref(), |file| file.write_all(contents.as_ref()))
+}

@@ -5,7 +5,7 @@ use std::path::Path;
 use plotters::prelude::*;
 use wgrad_core::{Error, Result};
 
-use crate::atomic::write_atomically;
+use crate::atomic::save_file;
 
 const SIZE: (u32, u32) = (720, 440);
 /// Okabe and Ito's colours, which stay apart for colour-blind readers.
@@ -83,7 +83,7 @@ impl Chart {
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let (path, mut svg) = (path.as_ref(), String::new());
         self.draw(&mut svg).map_err(|error| Error::file(path, error))?;
-        write_atomically(path, |file| file.write_all(svg.as_bytes()))
+        save_file(path, svg)
     }
 
     /// Where the points of `series` lie along the axes.

@@ -128,7 +128,7 @@ impl<'a> Run<'a> {
             folder,
         };
         let path = settings.folder.as_ref().map(|folder| folder.join(CHECKPOINT_FILE));
-        match path.map(|path| settings.world.first_ranks_file(&path)).transpose()?.flatten() {
+        match path.map(|path| settings.world.local_copy(&path)).transpose()?.flatten() {
             Some(file) => run.with_parts(|device, parts| load_checkpoint(&*file, device, parts))?,
             None => run.save()?,
         }

@@ -26,6 +26,7 @@ pub use world::Launch;
 
 /// What `wgrad::train` holds.
 pub mod train {
+    pub use crate::atomic::save_file;
     #[cfg(feature = "reports")]
     pub use crate::chart::Chart;
     pub use crate::checkpoint::{load_checkpoint, read_checkpoint, save_checkpoint};

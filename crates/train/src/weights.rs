@@ -1,33 +1,20 @@
 //! Weight files: safetensors with PyTorch's names and layouts.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use wgrad_core::{Device, Error, Result, Tensor};
+use wgrad_core::{Device, Error, Result};
 use wgrad_nn::nn::{Module, StateDict, Stateful};
 
 use crate::tensor_file::{Nan, TensorFile, bytes_of, write_tensors};
-
-/// The parameters and then the buffers, by name.
-fn tensors(module: &(impl Module + ?Sized)) -> Vec<(String, Tensor)> {
-    let params = module.named_parameters().into_iter().map(|(name, param)| (name, param.value()));
-    let buffers = module.named_buffers().into_iter().map(|(name, buffer)| (name, buffer.value()));
-    params.chain(buffers).collect()
-}
 
 /// Writes the parameters and buffers of `module`. An earlier file is replaced whole or not at all.
 ///
 /// A tied weight is stored under each of its names, as PyTorch's `load_state_dict` expects.
 pub fn save_weights(module: &(impl Module + ?Sized), path: impl AsRef<Path>) -> Result<()> {
-    let tensors = tensors(module);
     // Hugging Face's loaders take this to mean PyTorch's layouts.
     let metadata = BTreeMap::from([("format".into(), "pt".into())]);
-    write_tensors(
-        path.as_ref(),
-        tensors.iter().map(|(name, x)| (name.as_str(), x)),
-        &metadata,
-        Nan::Kept,
-    )
+    write_tensors(path.as_ref(), module.state_dict().tensors(), &metadata, Nan::Kept)
 }
 
 /// Sets the parameters and buffers of `module` from a file. After an error none has changed.
@@ -38,10 +25,10 @@ pub fn save_weights(module: &(impl Module + ?Sized), path: impl AsRef<Path>) -> 
 pub fn load_weights(mut module: &(impl Module + ?Sized), path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();
     let file = TensorFile::open(path)?;
-    let own: HashMap<_, _> = tensors(module).into_iter().collect();
+    let own = module.state_dict();
     let mut state = StateDict::new();
     for name in file.names() {
-        match own.get(&name) {
+        match own.tensor(&name).ok() {
             Some(old) => state.insert(&name, file.read(&name, old.device())?),
             // An extra entry is only named, so it need not be read.
             None => state.insert(name, 0),

@@ -3,16 +3,15 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
 use wgrad_core::Result;
 use wgrad_core::backend::{Backend, Compiled, Counters, Fault, Kind, Launch, Memory};
 use wgrad_core::plan::{Kernel, Limits, Plan, WinogradFrom, Work};
 
 use crate::adapters::{Adapter, AdapterKind, IMMEDIATE_BYTES, max_tensor_bytes};
-use crate::context::{Context, Pipeline};
-use crate::kernels::{self, Hardware, Lowered, Placement};
+use crate::context::Context;
+use crate::kernels::{self, Hardware, Placement};
 use crate::queue::Queue;
-use crate::shader::{Param, Target};
+use crate::step::{GpuBuffer, Step, buffer};
 use crate::tiles::{Choice, Tiling};
 use crate::tune::{Table, Tuner};
 
@@ -20,8 +19,6 @@ use crate::tune::{Table, Tuner};
 const SIZE_WORDS: usize = 6;
 /// More bindings only make kernels slow to bind.
 const MAX_BINDINGS: usize = 16;
-/// The sets of buffers that a dispatch remembers a bind group for.
-const MAX_BIND_GROUPS: usize = 32;
 /// What a launch costs, and what one compute unit does in a second. These only size the submits.
 const LAUNCH_SECONDS: f64 = 3e-6;
 const UNIT_FLOPS: f64 = 2e11;
@@ -38,98 +35,6 @@ pub struct Options {
     pub winograd: Option<WinogradFrom>,
     /// Times every product that is compiled.
     pub tuner: Option<Tuner>,
-}
-
-struct GpuBuffer {
-    id: u64,
-    raw: wgpu::Buffer,
-}
-
-fn buffer(memory: &Memory) -> &GpuBuffer {
-    memory.downcast_ref().expect("a device only meets its own buffers")
-}
-
-/// A dispatch with its pipeline.
-pub(crate) struct Step {
-    pub pipeline: Arc<Pipeline>,
-    pub targets: Vec<Target>,
-    params: Vec<Param>,
-    grid: [u32; 2],
-    /// By the ids of the buffers, the latest last.
-    bind_groups: Vec<(SmallVec<[u64; 8]>, wgpu::BindGroup)>,
-}
-
-impl Step {
-    /// The steps of each kernel, and the number of shaders that had to be compiled.
-    pub fn compile(context: &Context, kernels: Vec<Lowered>) -> Result<(Vec<Vec<Self>>, usize)> {
-        let sources: Vec<_> = kernels
-            .iter()
-            .flat_map(|kernel| &kernel.dispatches)
-            .map(|dispatch| &dispatch.source)
-            .collect();
-        let (pipelines, compiled) = context.pipelines(&sources)?;
-        let mut pipelines = pipelines.into_iter();
-        let steps = kernels.into_iter().map(|kernel| {
-            let steps = kernel.dispatches.into_iter().zip(&mut pipelines);
-            steps
-                .map(|(d, pipeline)| Self {
-                    pipeline,
-                    targets: d.targets,
-                    params: d.params,
-                    grid: d.grid,
-                    bind_groups: Vec::new(),
-                })
-                .collect()
-        });
-        Ok((steps.collect(), compiled))
-    }
-
-    pub fn encode(
-        &self,
-        pass: &mut wgpu::ComputePass,
-        bind_group: &wgpu::BindGroup,
-        words: &[u32],
-    ) {
-        let value = |param: &Param| match *param {
-            Param::Fixed(value) => value,
-            Param::Word(word) => words[word],
-        };
-        let immediates: SmallVec<[u32; 32]> = self.params.iter().map(value).collect();
-        pass.set_pipeline(&self.pipeline.raw);
-        pass.set_bind_group(0, bind_group, &[]);
-        pass.set_immediates(0, bytemuck::cast_slice(&immediates));
-        pass.dispatch_workgroups(self.grid[0], self.grid[1], 1);
-    }
-
-    fn launch(
-        &mut self,
-        pass: &mut wgpu::ComputePass,
-        launch: &Launch,
-        context: &Context,
-        fault: &wgpu::Buffer,
-    ) {
-        let bound = || {
-            self.targets.iter().map(|target| match *target {
-                Target::Slot(slot) => {
-                    (buffer(launch.buffers[slot]).id, &buffer(launch.buffers[slot]).raw)
-                }
-                Target::Fault => (0, fault),
-            })
-        };
-        let ids: SmallVec<_> = bound().map(|(id, _)| id).collect();
-        let position =
-            self.bind_groups.iter().rposition(|(known, _)| *known == ids).unwrap_or_else(|| {
-                if self.bind_groups.len() == MAX_BIND_GROUPS {
-                    self.bind_groups.remove(0);
-                }
-                self.bind_groups.push((
-                    ids,
-                    context.bind(&self.pipeline, &bound().map(|(_, raw)| raw).collect::<Vec<_>>()),
-                ));
-                self.bind_groups.len() - 1
-            });
-        self.encode(pass, &self.bind_groups[position].1, launch.words);
-    }
 }
 
 struct Executable {

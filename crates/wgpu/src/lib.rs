@@ -9,6 +9,7 @@ mod kernels;
 mod program;
 mod queue;
 mod shader;
+mod step;
 mod tiles;
 mod tune;
 

@@ -11,11 +11,11 @@ use wgrad_core::plan::{Code, Instruction, Kernel, Level, Operand, Product, Store
 use wgrad_core::{Error, Result};
 
 use crate::adapters::Adapter;
-use crate::backend::Step;
 use crate::kernels::product::{self, Reading};
 use crate::kernels::{Hardware, Placement};
 use crate::queue::Queue;
 use crate::shader::Target;
+use crate::step::Step;
 use crate::tiles::{Choice, Tiling};
 
 /// Variants that the model expects to be this many times slower than the best are not timed.

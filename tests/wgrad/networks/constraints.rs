@@ -27,8 +27,8 @@ fn a_tied_weight_gets_the_sum_of_an_untied_copy() {
         let x = Tensor::randn([4, 1], &device);
         let (joint, apart) = (weight_gradient(&tied, &x), weight_gradient(&untied, &x));
         let sum = at(&apart, &untied, "x", "h") + at(&apart, &untied, "h", "y");
-        assert_same(&at(&joint, &tied, "x", "h"), &sum, 1e-5);
-        assert_same(&at(&joint, &tied, "x", "y"), &at(&apart, &untied, "x", "y"), 1e-5);
+        assert_near(&at(&joint, &tied, "x", "h"), &sum, 1e-5);
+        assert_near(&at(&joint, &tied, "x", "y"), &at(&apart, &untied, "x", "y"), 1e-5);
     }
 }
 

@@ -51,7 +51,7 @@ fn assert_density(log_prob: impl Fn(&Tensor) -> Tensor, samples: &Tensor) {
     assert!(!samples.is_taped());
     let shares = (samples * 10).floor().eq(Tensor::arange(10, device)).float().mean(0);
     // Four standard errors, where they are largest.
-    assert_same(&shares, &masses, 2.0 / (SAMPLES as f32).sqrt());
+    assert_near(&shares, &masses, 2.0 / (SAMPLES as f32).sqrt());
 }
 
 fn repeated(outputs: &[f32], device: &Device) -> Tensor {
@@ -70,7 +70,7 @@ fn each_density_integrates_to_one_and_is_that_of_its_samples() {
             let samples = mixture.sample(&device);
             assert_density(|y| mixture.log_prob(y), &samples);
             let mean = (mixture.weights() * mixture.means().squeeze(2)).sum(1).mean(..);
-            assert_same(&samples.mean(..), &mean, 0.01);
+            assert_near(&samples.mean(..), &mean, 0.01);
         }
     }
 }
@@ -95,8 +95,8 @@ fn one_unit_normal_costs_half_squares_plus_a_constant() {
         let [mean, y] = [(); 2].map(|()| Tensor::randn([4, 3], &device));
         let mixture = MixtureDensity::normal(&mean.pad(&[[1, 3]], 0.0), 1);
         let expected = (&y - &mean).square().sum(1) * 0.5 + 1.5 * std::f32::consts::TAU.ln();
-        assert_same(&-mixture.log_prob(&y), &expected, 1e-5);
-        assert_same(&mixture.loss(&y), &expected.mean(..), 1e-5);
+        assert_near(&-mixture.log_prob(&y), &expected, 1e-5);
+        assert_near(&mixture.loss(&y), &expected.mean(..), 1e-5);
     }
 }
 

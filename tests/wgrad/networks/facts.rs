@@ -7,9 +7,9 @@ fn sigmoid_and_tanh_are_one_curve_that_sharpens_into_a_step() {
     for device in backends() {
         let x = vector(&[-1000.0, -2.0, -0.1, 0.1, 0.7, 1000.0], &device);
         let (sigmoid, tanh) = (x.sigmoid(), x.tanh());
-        assert_same(&slope(&x, Tensor::sigmoid), &(&sigmoid * (1 - &sigmoid)), 1e-6);
-        assert_same(&slope(&x, Tensor::tanh), &(1 - tanh.square()), 1e-6);
-        assert_same(&tanh, &((&x * 2).sigmoid() * 2 - 1), 1e-6);
+        assert_near(&slope(&x, Tensor::sigmoid), &(&sigmoid * (1 - &sigmoid)), 1e-6);
+        assert_near(&slope(&x, Tensor::tanh), &(1 - tanh.square()), 1e-6);
+        assert_near(&tanh, &((&x * 2).sigmoid() * 2 - 1), 1e-6);
         for (smooth, step) in [(A::Sigmoid, A::Step), (A::Tanh, A::Sign)] {
             let [smooth, step] = [smooth, step].map(|activation| {
                 let unit = Topology::new(&["x"], &["y"])
@@ -17,7 +17,7 @@ fn sigmoid_and_tanh_are_one_curve_that_sharpens_into_a_step() {
                     .links([Link::new("x", "y").weight(200.0)]);
                 unit.build(&device).unwrap().forward(&x.unsqueeze(1))
             });
-            assert_same(&smooth, &step, 1e-6);
+            assert_near(&smooth, &step, 1e-6);
         }
     }
 }
@@ -27,7 +27,7 @@ fn softmax_sums_to_one_and_ignores_a_shift() {
     for device in backends() {
         let x = Tensor::randn([3, 5], &device);
         assert_close(&x.softmax(1).sum(1), &[1.0; 3], 1e-6);
-        assert_same(&(&x + 100).softmax(1), &x.softmax(1), 1e-5);
+        assert_near(&(&x + 100).softmax(1), &x.softmax(1), 1e-5);
     }
 }
 
@@ -93,6 +93,6 @@ fn xor_fails_without_a_hidden_layer_and_succeeds_with_one() {
             net.forward(&x).sigmoid()
         };
         assert_close(&fit(&[2, 1]), &[0.5; 4], 0.01);
-        assert_same(&fit(&[2, 8, 1]), &y, 0.01);
+        assert_near(&fit(&[2, 8, 1]), &y, 0.01);
     }
 }

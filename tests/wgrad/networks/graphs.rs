@@ -19,7 +19,7 @@ fn a_layered_graph_is_the_matrix_form() {
         };
         let x = Tensor::randn([5, 3], &device);
         let hidden = dense(&x, names("a", 3), names("b", 4)).tanh();
-        assert_same(&net.forward(&x), &dense(&hidden, names("b", 4), names("c", 2)), 1e-5);
+        assert_near(&net.forward(&x), &dense(&hidden, names("b", 4), names("c", 2)), 1e-5);
         assert_eq!(net.summary().trainable, 4 * 4 + 5 * 2);
         assert_eq!(net.forward(&x.narrow(0, 0, 0)).shape(), [0, 2]);
     }
@@ -37,7 +37,7 @@ fn a_bias_is_a_weight_from_a_constant_one() {
             .links([link, Link::new("one", "y").weight(-0.3)]);
         let x = Tensor::randn([4, 1], &device);
         let expected = linked.build(&device).unwrap().forward(&x.pad(&[[0, 1]], 1.0));
-        assert_same(&biased.build(&device).unwrap().forward(&x), &expected, 1e-6);
+        assert_near(&biased.build(&device).unwrap().forward(&x), &expected, 1e-6);
     }
 }
 
@@ -50,9 +50,9 @@ fn gradients_add_at_a_fan_out_and_a_zero_skip_changes_nothing() {
         let with_skip = |weight| plain.clone().links([Link::new("x", "y").weight(weight)]);
         let [zero, half] = [0.0, 0.5].map(|weight| with_skip(weight).build(&device).unwrap());
         let (plain, x) = (plain.build(&device).unwrap(), Tensor::randn([4, 1], &device));
-        assert_same(&zero.forward(&x), &plain.forward(&x), 0.0);
+        assert_near(&zero.forward(&x), &plain.forward(&x), 0.0);
         let through_hidden = slope(&x, |x| plain.forward(x));
-        assert_same(&slope(&x, |x| half.forward(x)), &(through_hidden + 0.5), 1e-5);
+        assert_near(&slope(&x, |x| half.forward(x)), &(through_hidden + 0.5), 1e-5);
     }
 }
 
@@ -153,7 +153,7 @@ fn random_graphs_and_their_gradients_follow_the_definition() {
             [y, weight, gradients.remove(&net.bias).unwrap(), gradients.remove(&x).unwrap()]
         });
         for (actual, expected) in results[0].iter().zip(&results[1]) {
-            assert_same(actual, expected, 2e-5);
+            assert_near(actual, expected, 2e-5);
         }
     }
 }

@@ -26,7 +26,7 @@ fn a_local_layer_is_a_masked_dense_layer() {
             let mut gradients = y.sin().sum(..).backward();
             [y, gradients.remove(&layer.weight).unwrap(), gradients.remove(&x).unwrap()]
         });
-        local.iter().zip(&dense).for_each(|(local, dense)| assert_same(local, dense, 1e-5));
+        local.iter().zip(&dense).for_each(|(local, dense)| assert_near(local, dense, 1e-5));
     }
 }
 
@@ -41,7 +41,7 @@ fn a_convolution_with_unit_biases_is_a_local_layer_with_tied_weights() {
         init::normal(&biases.bias, 0.0, 1.0);
         local.bias = Some(biases.bias.clone());
         let x = Tensor::randn([2, 2, 6, 7], &device);
-        assert_same(&biases.forward(&conv.forward(&x)), &local.forward(&x), 1e-5);
+        assert_near(&biases.forward(&conv.forward(&x)), &local.forward(&x), 1e-5);
     }
 }
 
@@ -52,7 +52,7 @@ fn shifting_the_input_shifts_the_interior_of_a_convolution() {
         let wide = Tensor::randn([1, 1, 6, 8], &device);
         let [left, right] = [0, 1].map(|start| conv.forward(&wide.narrow(3, start, 7)));
         assert_eq!(left.shape(), [1, 2, 6, 7]);
-        assert_same(&left.narrow(3, 2, 4), &right.narrow(3, 1, 4), 1e-6);
+        assert_near(&left.narrow(3, 2, 4), &right.narrow(3, 1, 4), 1e-6);
     }
 }
 
@@ -63,16 +63,16 @@ fn subsampling_starts_as_pooling_and_ignores_the_order_in_a_window() {
         let reordered = x.reshape([2, 2, 2, 2, 3, 2]).transpose(3, 5).flip(3).reshape(x.shape());
         let sums = Subsampling2d::new(2, 2, &device);
         let maxima = Subsampling2d::new(2, 2, &device).maximum();
-        assert_same(&sums.forward(&x), &x.avg_pool2d(2), 1e-6);
-        assert_same(&maxima.forward(&x), &x.max_pool2d(2), 0.0);
+        assert_near(&sums.forward(&x), &x.avg_pool2d(2), 1e-6);
+        assert_near(&maxima.forward(&x), &x.max_pool2d(2), 0.0);
         for (layer, pooled) in [(sums, x.avg_pool2d(2) * 4), (maxima, x.max_pool2d(2))] {
             let [weight, bias] = [[2.0, -3.0], [0.5, 1.0]].map(|pair| vector(&pair, &device));
             layer.weight.set(&weight);
             layer.bias.set(&bias);
             let expected = &pooled * weight.reshape([2, 1, 1]) + bias.reshape([2, 1, 1]);
-            assert_same(&layer.forward(&reordered), &expected, 1e-5);
+            assert_near(&layer.forward(&reordered), &expected, 1e-5);
             let gradients = layer.forward(&x).sum(..).backward();
-            assert_same(gradients.get(&layer.weight).unwrap(), &pooled.sum([0, 2, 3]), 1e-5);
+            assert_near(gradients.get(&layer.weight).unwrap(), &pooled.sum([0, 2, 3]), 1e-5);
             assert_close(gradients.get(&layer.bias).unwrap(), &[12.0; 2], 0.0);
         }
     }
@@ -104,7 +104,7 @@ fn a_zip_network_learns_with_one_plan() {
         let net = ModelSpec::zip_net(4, &[64], 3).unwrap().build(&[64], &device).unwrap();
         let (x, y) = (Tensor::randn([6, 64], &device), labels(&[0, 1, 2, 2, 1, 0], &device));
         descend(&net, 0.05, 40, || cross_entropy(&net.forward(&x), &y));
-        assert_same(&net.forward(&x).argmax(1), &y, 0.0);
+        assert_near(&net.forward(&x).argmax(1), &y, 0.0);
     }
 }
 

@@ -6,9 +6,9 @@ use super::*;
 fn squares_are_a_mean_or_a_sum() {
     for device in backends() {
         let [a, d] = [(); 2].map(|()| Tensor::randn([4, 3], &device));
-        assert_same(&slope(&a, |a| mse_loss(a, &d)), &((&a - &d) * 2 / 12), 1e-6);
+        assert_near(&slope(&a, |a| mse_loss(a, &d)), &((&a - &d) * 2 / 12), 1e-6);
         let sum = MSELoss::default().reduction(Reduction::Sum);
-        assert_same(&slope(&a, |a| sum.forward(a, &d) * 0.5), &(&a - &d), 1e-6);
+        assert_near(&slope(&a, |a| sum.forward(a, &d) * 0.5), &(&a - &d), 1e-6);
     }
 }
 
@@ -18,13 +18,13 @@ fn each_cross_entropy_has_the_gradient_output_less_target() {
         let logits = vector(&[-1e30, -1000.0, -0.5, 2.0, 1000.0, 1e30], &device);
         let d = vector(&[1.0, 0.0, 0.3, 1.0, 0.0, 1.0], &device);
         let binary = BCEWithLogitsLoss::default().reduction(Reduction::None);
-        assert_same(&slope(&logits, |x| binary.forward(x, &d)), &(logits.sigmoid() - &d), 1e-6);
+        assert_near(&slope(&logits, |x| binary.forward(x, &d)), &(logits.sigmoid() - &d), 1e-6);
         assert_close(&binary.forward(&logits, &d).isfinite(), &[1.0; 6], 0.0);
 
         let (logits, classes) = (Tensor::randn([2, 5], &device), labels(&[4, 1], &device));
         let sum = CrossEntropyLoss::default().reduction(Reduction::Sum);
         let expected = logits.softmax(1) - classes.one_hot(5);
-        assert_same(&slope(&logits, |x| sum.forward(x, &classes)), &expected, 1e-6);
+        assert_near(&slope(&logits, |x| sum.forward(x, &classes)), &expected, 1e-6);
         assert_close(&cross_entropy(&logits.ones_like(), &classes), &[5f32.ln()], 1e-6);
     }
 }
@@ -38,9 +38,9 @@ fn the_logistic_loss_is_cross_entropy_on_twice_the_logit() {
         let (a, d) = (vector(&a, &device), vector(&d, &device));
         let each = LogisticLoss::default().reduction(Reduction::None);
         assert_close(&each.forward(&a, &d), &expected, 1e-6);
-        assert_same(&slope(&a, |a| each.forward(a, &d)), &(a.tanh() - &d), 1e-6);
+        assert_near(&slope(&a, |a| each.forward(a, &d)), &(a.tanh() - &d), 1e-6);
         let binary = binary_cross_entropy_with_logits(&(&a * 2), &d.gt(0));
-        assert_same(&logistic_loss(&a, &d), &binary, 1e-5);
+        assert_near(&logistic_loss(&a, &d), &binary, 1e-5);
     }
 }
 
@@ -56,8 +56,8 @@ fn the_reward_rule_matches_enumeration_whatever_the_baseline() {
             let log_prob = logits.log_softmax(0).index_select(0, &actions);
             reinforce_loss(&log_prob, &rewards.index_select(0, &actions), baseline)
         };
-        assert_same(&slope(&policy, |x| estimate(x, Tensor::scalar(0.0, &device))), &exact, 1e-6);
-        assert_same(&slope(&policy, |x| estimate(x, x.sum(..))), &exact, 1e-6);
+        assert_near(&slope(&policy, |x| estimate(x, Tensor::scalar(0.0, &device))), &exact, 1e-6);
+        assert_near(&slope(&policy, |x| estimate(x, x.sum(..))), &exact, 1e-6);
     }
 }
 

@@ -23,7 +23,7 @@ fn three_tanh_units_give_48_vectors_with_one_output_and_one_canonical_form() {
                 let copy = net.deep_copy();
                 copy.canonicalize().unwrap();
                 canonical.insert(weight_bits(&copy));
-                [&net, &copy].iter().for_each(|net| assert_same(&net.forward(&x), &y, 1e-6));
+                [&net, &copy].iter().for_each(|net| assert_near(&net.forward(&x), &y, 1e-6));
             }
         }
         assert_eq!([vectors.len(), canonical.len()], [48, 1]);
@@ -51,9 +51,9 @@ fn deep_and_recurrent_networks_have_one_canonical_form_even_with_zero_biases() {
                 net.flip_sign(any()).unwrap();
                 net.swap_units(any(), any()).unwrap();
             }
-            assert_same(&net.forward(&x), &y, 1e-5);
+            assert_near(&net.forward(&x), &y, 1e-5);
             net.canonicalize().unwrap();
-            assert_same(&net.weights(), &canonical, 0.0);
+            assert_near(&net.weights(), &canonical, 0.0);
         }
     }
 }
@@ -82,6 +82,6 @@ fn what_would_change_the_outputs_is_no_symmetry() {
         let x = Tensor::randn([5, inputs], &device);
         let y = net.forward(&x);
         net.canonicalize().unwrap();
-        assert_same(&net.forward(&x), &y, 1e-6);
+        assert_near(&net.forward(&x), &y, 1e-6);
     }
 }

@@ -50,8 +50,8 @@ fn constant_parameters_give_the_static_network() {
             topology.build(&device).unwrap()
         });
         let x = Tensor::randn([4, 2, 2], &device);
-        assert_same(&varying.forward(&x), &fixed.forward(&x), 1e-6);
-        assert_same(&weight_gradient(&varying, &x).sum(0), &weight_gradient(&fixed, &x), 1e-5);
+        assert_near(&varying.forward(&x), &fixed.forward(&x), 1e-6);
+        assert_near(&weight_gradient(&varying, &x).sum(0), &weight_gradient(&fixed, &x), 1e-5);
     }
 }
 

@@ -120,11 +120,13 @@ fn pruned_weights_stay_zero_under_momentum_and_conjugate_gradients() {
         let pruner = Pruner::new(&weights);
         let mut adam = Adam::new(&net, 0.01).keep_pruned(&pruner);
         let mut conjugate = ConjugateGradient::new(&net).max_iter(2).keep_pruned(&pruner);
+        let mut lbfgs = LBFGS::new(&net, 1.0).max_iter(2).strong_wolfe(true).keep_pruned(&pruner);
         for (keep, left) in [(99, 20), (12, 12), (15, 12), (5, 5), (0, 0)] {
             pruner.at_random(keep).unwrap();
             let before = loss().item().unwrap();
             (0..3).for_each(|_| adam.step(loss().backward()).unwrap());
             conjugate.step(loss).unwrap();
+            lbfgs.step(loss).unwrap();
             assert!(loss().item().unwrap() < before);
             assert_eq!(pruner.remaining().unwrap(), left);
             for param in net.parameters() {

@@ -15,10 +15,7 @@ mod random;
 mod reduce;
 mod resample;
 mod sort;
-mod transposed;
 mod view;
-mod widen;
-mod winograd;
 
 pub use conv::ConvOptions;
 pub use elementwise::Operand;

@@ -8,6 +8,7 @@ use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader};
 use wgrad_core::{Error, Result};
 
+use super::threads::in_parallel;
 use crate::Array;
 use crate::array::element_count;
 use crate::files::describe;
@@ -121,22 +122,13 @@ pub(super) fn read_all(folder: &Path, files: &[PathBuf], shape: Shape) -> Result
     let mut pixels = vec![0u8; count];
     let size: usize = shape.iter().product();
     let share = files.len().div_ceil(cores()).max(1);
-    std::thread::scope(|scope| {
-        let shares = files.chunks(share).zip(pixels.chunks_mut(share * size));
-        let threads: Vec<_> = shares
-            .map(|(files, pixels)| {
-                scope.spawn(move || {
-                    for (file, pixels) in files.iter().zip(pixels.chunks_mut(size)) {
-                        pixels.copy_from_slice(read(file, shape)?.values());
-                    }
-                    Ok(())
-                })
-            })
-            .collect();
-        // Joined in order, so that the error is always that of the first bad file.
-        threads.into_iter().try_for_each(|thread| {
-            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })
-    })?;
+    let outcomes =
+        in_parallel(files.chunks(share).zip(pixels.chunks_mut(share * size)), |(files, pixels)| {
+            for (file, pixels) in files.iter().zip(pixels.chunks_mut(size)) {
+                pixels.copy_from_slice(read(file, shape)?.values());
+            }
+            Ok(())
+        });
+    outcomes.into_iter().collect::<Result<()>>()?;
     Ok(Array::new(pixels, all))
 }

@@ -13,6 +13,7 @@ mod options;
 mod preparation;
 mod table;
 mod target;
+mod threads;
 
 pub use image_folder::ImageFolder;
 pub use load::{Loaded, load, load_digits};

@@ -2,7 +2,7 @@
 
 use wgrad_core::{Device, Param, Tensor};
 
-use crate::nn::{Layer, Module, embedding, init};
+use crate::nn::{Layer, Module, init};
 
 /// Turns each integer of its input into a vector, on a new last axis.
 #[derive(Module)]
@@ -43,4 +43,17 @@ impl Layer for Embedding {
             None => y,
         }
     }
+}
+
+/// The row of the `[count, width]` matrix `weight` for each of `indices`, as a new last axis.
+#[track_caller]
+pub fn embedding(indices: &Tensor, weight: &Tensor) -> Tensor {
+    assert!(
+        weight.ndim() == 2,
+        "embedding: the weight has shape {:?}, but must be a matrix",
+        weight.shape()
+    );
+    weight
+        .index_select(0, &indices.flatten(0))
+        .reshape([indices.shape(), &[weight.size(1)]].concat())
 }

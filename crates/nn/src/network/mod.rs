@@ -1,19 +1,12 @@
-//! Networks as graphs, and the classic layers and losses.
+//! Networks of any topology: a graph of units and links, run a level at a time.
 
 mod graph;
 mod levels;
-mod local;
-mod losses;
-mod maps;
 mod run;
 mod symmetry;
 mod topology;
 mod weights;
-mod zip;
 
-pub use local::LocallyConnected2d;
-pub use losses::{LogisticLoss, logistic_loss, reinforce_loss};
-pub use maps::{Subsampling2d, Unflatten, UnitBias};
 pub use run::GraphNetwork;
 pub use topology::{Activation, Link, Topology, Unit};
 use wgrad_core::{Device, Tensor};

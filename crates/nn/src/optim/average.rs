@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use wgrad_core::composite::{Operation, Record, untaped};
 use wgrad_core::{Buffer, DType, Param, Result, Tensor};
 
-use crate::copy::{Copier, copy_to_box};
+use crate::module::copy::{Copier, copy_to_box};
+use crate::module::state_dict::load_module;
 use crate::nn::{Module, StateDict, Stateful};
-use crate::state_dict::load_module;
 
 /// Of `[average, value]`. In this form a weight that stands still keeps its bits.
 static APPROACH: Operation =

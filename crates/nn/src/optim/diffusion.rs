@@ -2,8 +2,9 @@
 
 use wgrad_core::{Error, Result, Tensor, grad_or_zeros, realize, vjp};
 
-use crate::dropout::eigen::{self, Eigen};
+use crate::linalg::{self, Eigen};
 use crate::nn::Module;
+use crate::variables::Variables;
 
 /// The gradient noise of a small model, and how far plain SGD wanders about a minimum because of it.
 ///
@@ -32,11 +33,10 @@ impl SGDDiffusion {
             "SGDDiffusion: the losses have shape {:?}, but must be [cases]: use `Reduction::None`",
             losses.shape()
         );
-        let trained = model.parameters().into_iter().filter(|param| !param.is_frozen());
-        let weights: Vec<_> = trained.map(|param| param.value()).collect();
+        let weights = Variables::of("SGDDiffusion", model).values();
         let size = weights.iter().map(Tensor::numel).sum();
         assert!(size > 0, "SGDDiffusion: the model has no trainable weights");
-        eigen::check_size("SGDDiffusion", size, "weights")?;
+        linalg::check_size("SGDDiffusion", size, "weights")?;
         let cases = losses.numel();
         if cases == 0 {
             return Err(Error::invalid("SGDDiffusion: there are no cases"));
@@ -154,6 +154,6 @@ impl SGDDiffusion {
 }
 
 fn joined(parts: &[Tensor]) -> Tensor {
-    let flat: Vec<_> = parts.iter().map(|part| part.reshape([part.numel()])).collect();
+    let flat: Vec<_> = parts.iter().map(|part| part.flatten(0)).collect();
     Tensor::cat(&flat, 0)
 }

@@ -1,34 +1,24 @@
 //! Optimizers. A step is one run: the forward pass, the backward pass and the update, fused.
 
-mod adam;
 mod average;
-mod classic;
-mod curvature;
+mod differences;
 mod diffusion;
-mod lbfgs;
-mod line_search;
-mod plateau;
-mod rmsprop;
+mod full_batch;
+mod max_norm;
 mod rule;
-mod rule_state;
 mod scaler;
-mod scheduler;
-mod schedules;
-mod sgd;
-pub(crate) mod variables;
+mod schedule;
+mod selection;
 
-pub use adam::{Adam, AdamW};
 pub use average::AveragedModel;
-pub use classic::*;
-pub use diffusion::*;
-pub use lbfgs::LBFGS;
-pub use plateau::ReduceLROnPlateau;
-pub use rmsprop::RMSprop;
-pub use rule::{Rule, RuleOptimizer, Update};
+pub use differences::FiniteDifference;
+pub use diffusion::SGDDiffusion;
+pub use full_batch::{ConjugateGradient, LBFGS};
+pub use max_norm::MaxTotalNorm;
+pub use rule::{Adam, AdamW, RMSprop, Rule, RuleOptimizer, SGD, Update};
 pub use scaler::GradScaler;
-pub use scheduler::{Position, Schedule, Scheduler};
-pub use schedules::{CosineAnnealingLR, LinearLR, OneCycleLR, StepLR};
-pub use sgd::SGD;
+pub use schedule::*;
+pub use selection::{best_of_restarts, grow_while_improving};
 use wgrad_core::composite::{Operation, Record};
 use wgrad_core::{Gradients, Result, Tensor};
 
@@ -105,10 +95,6 @@ static BLEND: Operation =
     Operation::composite("update", |c| &c.inputs[0] * c.float(0) + &c.inputs[1] * c.float(1));
 static ADD_SCALED: Operation =
     Operation::composite("update", |c| &c.inputs[0] + &c.inputs[1] * c.float(0));
-static AVERAGE_SQUARES: Operation = Operation::composite("update", |c| {
-    &c.inputs[0] * c.float(0) + c.inputs[1].square() * c.float(1)
-});
-
 /// `a · a_weight + b · b_weight`, off the tape.
 #[track_caller]
 pub(crate) fn blend(a: &Tensor, a_weight: f32, b: &Tensor, b_weight: f32) -> Tensor {
@@ -118,12 +104,4 @@ pub(crate) fn blend(a: &Tensor, a_weight: f32, b: &Tensor, b_weight: f32) -> Ten
 #[track_caller]
 fn add_scaled(a: &Tensor, b: &Tensor, scale: f32) -> Tensor {
     Record::new(&ADD_SCALED, a.shape()).words([scale]).of(&[a, b])
-}
-
-/// The next moving average of `gradient²`.
-#[track_caller]
-fn average_squares(average: &Tensor, gradient: &Tensor, decay: f32) -> Tensor {
-    Record::new(&AVERAGE_SQUARES, average.shape())
-        .words([decay, 1.0 - decay])
-        .of(&[average, gradient])
 }

@@ -3,7 +3,7 @@
 use wgrad_core::{Error, Gradients, Result, Tensor, grad, grad_or_zeros, realize};
 
 use crate::nn::{Layer, Module};
-use crate::optim::variables::{Variables, element_by_element, only_at};
+use crate::variables::{Variables, element_by_element, only_at};
 
 /// The gradient of `y · weights`, with `weights` held constant, off the tape.
 fn pulled_back(y: &Tensor, weights: &Tensor, inputs: &[&Tensor]) -> Vec<Tensor> {

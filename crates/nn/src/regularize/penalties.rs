@@ -5,7 +5,7 @@ use std::f32::consts::TAU;
 use wgrad_core::{Device, Param, Tensor};
 
 use crate::nn::Module;
-use crate::optim::variables::Variables;
+use crate::variables::Variables;
 
 /// The sum of `term` over all elements of all `weights`, of which there is at least one.
 fn total(weights: &[Tensor], term: impl Fn(&Tensor) -> Tensor) -> Tensor {

@@ -4,8 +4,8 @@ use wgrad_core::internal::StateInternals;
 use wgrad_core::{Buffer, DType, Error, Gradients, Param, Result, Tensor, realize};
 
 use crate::nn::{Copier, Module, Visitor};
-use crate::optim::variables::{Variables, concatenate};
 use crate::optim::{Rule, RuleOptimizer};
+use crate::variables::{Variables, concatenate};
 
 /// Sets the least useful weights to 0, and remembers which they are.
 ///

@@ -17,7 +17,7 @@ use wgrad_nn::nn::Layer;
 use self::batch::Traces;
 use self::graph::Graph;
 use self::proto::{ModelProto, OperatorSetIdProto};
-use crate::atomic::write_atomically;
+use crate::atomic::save_file;
 
 /// Those of ONNX 1.13, the first with all the operators in use.
 const OPSET: i64 = 18;
@@ -42,7 +42,7 @@ pub fn export_onnx(
         Error::Invalid { message } => Error::invalid(format!("cannot export the model: {message}")),
         other => other,
     })?;
-    write_atomically(path.as_ref(), |file| file.write_all(&message.encode_to_vec()))
+    save_file(path, message.encode_to_vec())
 }
 
 fn convert(model: &(impl Layer + ?Sized), example: &Tensor) -> Result<ModelProto> {

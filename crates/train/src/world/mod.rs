@@ -137,10 +137,7 @@ impl World {
 
     /// An error unless the parameters and buffers of `module` have the same bits on all ranks.
     pub fn expect_same(&self, module: &(impl Module + ?Sized)) -> Result<()> {
-        self.expect_same_tensors(module.state_dict().iter().map(|(_, value)| match value {
-            wgrad_nn::nn::StateValue::Tensor(x) => x.clone(),
-            _ => unreachable!("a module holds tensors alone"),
-        }))
+        self.expect_same_tensors(module.state_dict().tensors().map(|(_, x)| x.clone()))
     }
 
     fn expect_same_tensors(&self, tensors: impl Iterator<Item = Tensor>) -> Result<()> {
@@ -149,26 +146,37 @@ impl World {
         agree(link, Purpose::Compare, hashes, "the weights: give all ranks the same seed")
     }
 
-    /// On every rank, a file with what rank 0 has at `path`, if it has any. Ranks need share no disk.
-    pub fn first_ranks_file(&self, path: &Path) -> Result<Option<Box<dyn AsRef<Path>>>> {
-        let own = || Box::new(path.to_owned()) as Box<dyn AsRef<Path>>;
-        let Some(link) = &self.0.link else { return Ok(path.symlink_metadata().is_ok().then(own)) };
-        let mut bytes = match (self.rank() == 0).then(|| std::fs::read(path)) {
-            Some(Err(error)) if error.kind() != ErrorKind::NotFound => {
+    /// On every rank, the file that rank 0 has at `path`, if it has one. Ranks need share no disk.
+    pub fn read_file(&self, path: impl AsRef<Path>) -> Result<Option<Vec<u8>>> {
+        let path = path.as_ref();
+        let own = match (self.rank() == 0).then(|| std::fs::read(path)) {
+            Some(Err(error)) if error.kind() != ErrorKind::NotFound || path.is_symlink() => {
                 return Err(Error::file(path, error));
             }
             read => read.and_then(Result::ok),
         };
-        let [_, length] = link
-            .roll_call(Purpose::Broadcast, bytes.as_ref().map_or(-1, |bytes| bytes.len() as i64))?;
-        let Ok(length) = usize::try_from(length) else { return Ok(None) };
-        let bytes = bytes.get_or_insert_with(|| vec![0; length]);
-        link.broadcast(bytes);
+        let Some(link) = &self.0.link else { return Ok(own) };
+        let length = own.as_ref().map_or(-1, |bytes| bytes.len() as i64);
+        let [_, length] = link.roll_call(Purpose::Broadcast, length)?;
+        Ok(usize::try_from(length).ok().map(|length| {
+            let mut bytes = own.unwrap_or_else(|| vec![0; length]);
+            link.broadcast(&mut bytes);
+            bytes
+        }))
+    }
+
+    /// [`Self::read_file`] as a path, which on the other ranks is that of a temporary copy.
+    pub(crate) fn local_copy(&self, path: &Path) -> Result<Option<Box<dyn AsRef<Path>>>> {
+        let own = || Box::new(path.to_owned()) as Box<dyn AsRef<Path>>;
+        if self.size() == 1 {
+            return Ok(path.symlink_metadata().is_ok().then(own));
+        }
+        let Some(bytes) = self.read_file(path)? else { return Ok(None) };
         if self.rank() == 0 {
             return Ok(Some(own()));
         }
         let copy = tempfile::NamedTempFile::new()
-            .and_then(|mut file| file.write_all(bytes).map(|()| file));
+            .and_then(|mut file| file.write_all(&bytes).map(|()| file));
         Ok(Some(Box::new(copy.map_err(|error| Error::file(&std::env::temp_dir(), error))?)))
     }
 

@@ -13,6 +13,7 @@ use super::rows::{Row, Rows};
 use crate::files::Stream;
 use crate::loader::cores;
 use crate::readers::quoted;
+use crate::readers::threads::in_parallel;
 
 /// The least text for a thread: in all, and for each of the columns that it must set up.
 const PART_BYTES: u64 = 256 << 10;
@@ -47,14 +48,9 @@ impl Cells {
             let part = Self::parse(section(path, start, end - start)?, dialect, data_after).ok()?;
             (part.lines >= data_after).then_some(part)
         };
-        std::thread::scope(|scope| {
-            let threads: Vec<_> =
-                starts.array_windows().map(|ends| scope.spawn(move || parse(ends))).collect();
-            let parts = threads.into_iter().map(|thread| {
-                thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-            });
-            parts.reduce(|all, part| all?.followed_by(part?))?
-        })
+        in_parallel(starts.array_windows(), parse)
+            .into_iter()
+            .reduce(|all, part| all?.followed_by(part?))?
     }
 
     fn followed_by(mut self, next: Self) -> Option<Self> {

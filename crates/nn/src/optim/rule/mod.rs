@@ -1,0 +1,271 @@
+//! The step that all optimizers share: groups, decay, constraints and guarded writes around a rule.
+
+mod adam;
+mod rmsprop;
+mod sgd;
+mod state;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+pub use adam::{Adam, AdamW};
+pub use rmsprop::RMSprop;
+pub use sgd::SGD;
+use wgrad_core::composite::{Operation, Record, untaped};
+use wgrad_core::internal::StateInternals;
+use wgrad_core::{Buffer, Error, Gradients, Param, Result, Tensor, realize};
+
+use super::{Optimizer, ParamGroup, add_scaled};
+use crate::module::distinct_parameters;
+use crate::nn::Module;
+
+/// How one parameter moves in one step. [`RuleOptimizer`] makes an optimizer of it.
+pub trait Rule {
+    /// The names of the tensors that it keeps for each parameter. They start at zero.
+    fn state_names(&self) -> &[&str] {
+        &[]
+    }
+
+    /// The parameter's next value. It also puts the next state into `update.state`.
+    #[track_caller]
+    fn next(&self, update: &mut Update) -> Tensor;
+
+    /// Whether decay shrinks the weights directly, and not through the gradient. Default: no.
+    fn decouples_decay(&self) -> bool {
+        false
+    }
+
+    /// See [`Optimizer::momentum_mut`]. A rule that has this also has [`Self::momentum`].
+    fn momentum_mut(&mut self) -> Option<&mut f32> {
+        None
+    }
+
+    /// That momentum, which is saved with the state.
+    fn momentum(&self) -> Option<f32> {
+        None
+    }
+}
+
+/// One parameter's share of a step. Weight decay is already in `value` or in `gradient`.
+pub struct Update<'a> {
+    /// The parameter's value.
+    pub value: Tensor,
+    /// Its gradient.
+    pub gradient: Tensor,
+    /// A tensor of its shape for each of [`Rule::state_names`].
+    pub state: &'a mut [Tensor],
+    /// The learning rate of its group.
+    pub lr: f32,
+    /// Its steps so far, this one and those of [`Self::skipped_steps`] included.
+    pub steps: usize,
+    skipped: &'a mut Option<Buffer>,
+    may_skip: bool,
+}
+
+impl Update<'_> {
+    /// If steps can be skipped, as by a [`GradScaler`](crate::optim::GradScaler): how many were, as an
+    /// i32 scalar.
+    pub fn skipped_steps(&mut self) -> Option<Tensor> {
+        if self.may_skip && self.skipped.is_none() {
+            *self.skipped = Some(Buffer::new(&Tensor::from_slice(&[0], [], self.value.device())));
+        }
+        self.skipped.as_ref().map(Buffer::value)
+    }
+}
+
+type Constraint = Arc<dyn Fn(&Tensor) -> Tensor + Send + Sync>;
+
+/// What an optimizer remembers of a parameter. It holds no memory before the first step.
+#[derive(Default)]
+struct Memory {
+    pub steps: usize,
+    pub state: Vec<Buffer>,
+    pub skipped: Option<Buffer>,
+}
+
+struct Slot {
+    pub name: String,
+    pub param: Param,
+    pub memory: Memory,
+    group: usize,
+    constraints: Vec<Constraint>,
+}
+
+/// An optimizer that applies a [`Rule`] to each parameter. `SGD`, `Adam` and `RMSprop` are such.
+pub struct RuleOptimizer<R> {
+    rule: R,
+    slots: Vec<Slot>,
+    groups: Vec<ParamGroup>,
+    missing_as_zero: bool,
+}
+
+impl<R: Rule> RuleOptimizer<R> {
+    /// An optimizer of the parameters of `module`.
+    #[track_caller]
+    pub fn with_rule(module: &(impl Module + ?Sized), lr: f32, rule: R) -> Self {
+        let slot = |(name, param)| Slot {
+            name,
+            param,
+            memory: Memory::default(),
+            group: 0,
+            constraints: Vec::new(),
+        };
+        let slots = distinct_parameters(module).map(slot).collect();
+        Self { rule, slots, groups: vec![ParamGroup::new(lr)], missing_as_zero: false }
+    }
+
+    /// Adds `weight_decay` times each weight to its gradient (for `AdamW`, shrinks the weight
+    /// by `lr * weight_decay` instead). Default: 0, and 0.01 for `AdamW`.
+    pub fn weight_decay(mut self, weight_decay: f32) -> Self {
+        self.groups[0].weight_decay = Some(weight_decay);
+        self
+    }
+
+    /// Treats a missing gradient as zeros. By default such a step is an error.
+    pub fn missing_gradients_as_zero(mut self, allowed: bool) -> Self {
+        self.missing_as_zero = allowed;
+        self
+    }
+
+    /// Gives the parameters of `part` their own settings. [`Module::matching`] picks some by name.
+    #[track_caller]
+    pub fn group(mut self, part: &(impl Module + ?Sized), settings: ParamGroup) -> Self {
+        let number = self.groups.len();
+        self.groups.push(settings);
+        for slot in self.slots_of("group", part) {
+            assert!(slot.group == 0, "group: {} is in group {} already", slot.name, slot.group);
+            slot.group = number;
+        }
+        self
+    }
+
+    /// Passes each new value of the parameters of `part` through `constraint`, in the step's own run.
+    #[track_caller]
+    pub fn constrain(
+        mut self,
+        part: &(impl Module + ?Sized),
+        constraint: impl Fn(&Tensor) -> Tensor + Send + Sync + 'static,
+    ) -> Self {
+        let constraint: Constraint = Arc::new(constraint);
+        for slot in self.slots_of("constrain", part) {
+            slot.constraints.push(constraint.clone());
+        }
+        self
+    }
+
+    #[track_caller]
+    fn slots_of(&mut self, operation: &str, part: &(impl Module + ?Sized)) -> Vec<&mut Slot> {
+        let mut ids: HashSet<_> = part.parameters().iter().map(Param::id).collect();
+        assert!(!ids.is_empty(), "{operation}: the part has no parameters");
+        let slots = self.slots.iter_mut().filter(|slot| ids.remove(&slot.param.id())).collect();
+        if let Some((name, _)) = distinct_parameters(part).find(|(_, x)| ids.contains(&x.id())) {
+            panic!("{operation}: the part's parameter {name:?} is not one of the optimizer's");
+        }
+        slots
+    }
+}
+
+impl Slot {
+    /// The parameter's next value. Its next state is appended to `state`.
+    #[track_caller]
+    fn next(
+        &mut self,
+        rule: &impl Rule,
+        groups: &[ParamGroup],
+        gradients: &mut Gradients,
+        state: &mut Vec<Tensor>,
+    ) -> Tensor {
+        let ParamGroup { lr, weight_decay, .. } = groups[self.group];
+        let decay = weight_decay.or(groups[0].weight_decay).unwrap_or(0.0);
+        let mut value = self.param.value();
+        let mut gradient = gradients.remove(&self.param).unwrap_or_else(|| value.zeros_like());
+        if decay != 0.0 && rule.decouples_decay() {
+            value = add_scaled(&value, &value, -lr * decay);
+        } else if decay != 0.0 {
+            gradient = add_scaled(&gradient, &value, decay);
+        }
+        let (memory, first) = (&mut self.memory, state.len());
+        let zeros = || Buffer::new(&self.param.stored_zeros());
+        memory.state.resize_with(rule.state_names().len(), zeros);
+        state.extend(memory.state.iter().map(Buffer::value));
+        let next = rule.next(&mut Update {
+            value,
+            gradient,
+            state: &mut state[first..],
+            lr,
+            steps: memory.steps + 1,
+            skipped: &mut memory.skipped,
+            may_skip: gradients.skip_condition().is_some(),
+        });
+        self.constraints.iter().fold(next, |next, constraint| constraint(&next))
+    }
+}
+
+impl<R: Rule> Optimizer for RuleOptimizer<R> {
+    fn step(&mut self, mut gradients: Gradients) -> Result<()> {
+        let mut slots: Vec<_> =
+            self.slots.iter_mut().filter(|slot| !slot.param.is_frozen()).collect();
+        if !self.missing_as_zero
+            && let Some(slot) = slots.iter().find(|slot| gradients.get(&slot.param).is_none())
+        {
+            return Err(Error::MissingGradient { name: slot.name.clone() });
+        }
+        let _scope = untaped();
+        let mut values = Vec::with_capacity(slots.len());
+        let mut states = Vec::with_capacity(2 * slots.len());
+        for slot in &mut slots {
+            values.push(slot.next(&self.rule, &self.groups, &mut gradients, &mut states));
+        }
+        // The writes come last, so that each sees a fault in any part of the step.
+        let mut writes = Vec::with_capacity(values.len() + states.len());
+        let unless_skipped = |new: Tensor, old: &dyn Fn() -> Tensor| {
+            gradients.skip_condition().iter().fold(new, |new, skip| skip.if_else(old(), new))
+        };
+        let mut states = states.into_iter();
+        for (slot, value) in slots.iter().zip(values) {
+            for (buffer, value) in slot.memory.state.iter().zip(&mut states) {
+                writes.push(buffer.update(&unless_skipped(value, &|| buffer.value())));
+            }
+            writes.push(slot.param.update(&unless_skipped(value, &|| slot.param.value())));
+            if let (Some(skipped), Some(skip)) = (&slot.memory.skipped, gradients.skip_condition())
+            {
+                writes.push(skipped.update(&(skipped.value() + skip)));
+            }
+        }
+        // A gradient that is still held would be stored.
+        drop(gradients);
+        let outcome = realize(&writes.iter().collect::<Vec<_>>());
+        for Slot { memory, .. } in slots {
+            memory.steps += usize::from(outcome.is_ok());
+            if memory.steps == 0 {
+                // The zeros themselves may be what did not fit.
+                *memory = Memory::default();
+            }
+        }
+        outcome
+    }
+
+    fn groups(&self) -> &[ParamGroup] {
+        &self.groups
+    }
+
+    fn groups_mut(&mut self) -> &mut [ParamGroup] {
+        &mut self.groups
+    }
+
+    fn momentum_mut(&mut self) -> Option<&mut f32> {
+        self.rule.momentum_mut()
+    }
+}
+
+static AVERAGE_SQUARES: Operation = Operation::composite("update", |c| {
+    &c.inputs[0] * c.float(0) + c.inputs[1].square() * c.float(1)
+});
+
+/// The next moving average of `gradient²`.
+#[track_caller]
+fn average_squares(average: &Tensor, gradient: &Tensor, decay: f32) -> Tensor {
+    Record::new(&AVERAGE_SQUARES, average.shape())
+        .words([decay, 1.0 - decay])
+        .of(&[average, gradient])
+}

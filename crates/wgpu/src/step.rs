@@ -1,0 +1,106 @@
+//! A compiled dispatch, and the buffers that it is bound to.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use wgrad_core::Result;
+use wgrad_core::backend::{Launch, Memory};
+
+use crate::context::{Context, Pipeline};
+use crate::kernels::Lowered;
+use crate::shader::{Param, Target};
+
+/// The sets of buffers that a dispatch remembers a bind group for.
+const MAX_BIND_GROUPS: usize = 32;
+
+pub(crate) struct GpuBuffer {
+    pub id: u64,
+    pub raw: wgpu::Buffer,
+}
+
+pub(crate) fn buffer(memory: &Memory) -> &GpuBuffer {
+    memory.downcast_ref().expect("a device only meets its own buffers")
+}
+
+/// A dispatch with its pipeline.
+pub(crate) struct Step {
+    pub pipeline: Arc<Pipeline>,
+    pub targets: Vec<Target>,
+    params: Vec<Param>,
+    grid: [u32; 2],
+    /// By the ids of the buffers, the latest last.
+    bind_groups: Vec<(SmallVec<[u64; 8]>, wgpu::BindGroup)>,
+}
+
+impl Step {
+    /// The steps of each kernel, and the number of shaders that had to be compiled.
+    pub fn compile(context: &Context, kernels: Vec<Lowered>) -> Result<(Vec<Vec<Self>>, usize)> {
+        let sources: Vec<_> = kernels
+            .iter()
+            .flat_map(|kernel| &kernel.dispatches)
+            .map(|dispatch| &dispatch.source)
+            .collect();
+        let (pipelines, compiled) = context.pipelines(&sources)?;
+        let mut pipelines = pipelines.into_iter();
+        let steps = kernels.into_iter().map(|kernel| {
+            let steps = kernel.dispatches.into_iter().zip(&mut pipelines);
+            steps
+                .map(|(d, pipeline)| Self {
+                    pipeline,
+                    targets: d.targets,
+                    params: d.params,
+                    grid: d.grid,
+                    bind_groups: Vec::new(),
+                })
+                .collect()
+        });
+        Ok((steps.collect(), compiled))
+    }
+
+    pub fn encode(
+        &self,
+        pass: &mut wgpu::ComputePass,
+        bind_group: &wgpu::BindGroup,
+        words: &[u32],
+    ) {
+        let value = |param: &Param| match *param {
+            Param::Fixed(value) => value,
+            Param::Word(word) => words[word],
+        };
+        let immediates: SmallVec<[u32; 32]> = self.params.iter().map(value).collect();
+        pass.set_pipeline(&self.pipeline.raw);
+        pass.set_bind_group(0, bind_group, &[]);
+        pass.set_immediates(0, bytemuck::cast_slice(&immediates));
+        pass.dispatch_workgroups(self.grid[0], self.grid[1], 1);
+    }
+
+    pub fn launch(
+        &mut self,
+        pass: &mut wgpu::ComputePass,
+        launch: &Launch,
+        context: &Context,
+        fault: &wgpu::Buffer,
+    ) {
+        let bound = || {
+            self.targets.iter().map(|target| match *target {
+                Target::Slot(slot) => {
+                    (buffer(launch.buffers[slot]).id, &buffer(launch.buffers[slot]).raw)
+                }
+                Target::Fault => (0, fault),
+            })
+        };
+        let ids: SmallVec<_> = bound().map(|(id, _)| id).collect();
+        let position =
+            self.bind_groups.iter().rposition(|(known, _)| *known == ids).unwrap_or_else(|| {
+                if self.bind_groups.len() == MAX_BIND_GROUPS {
+                    self.bind_groups.remove(0);
+                }
+                self.bind_groups.push((
+                    ids,
+                    context.bind(&self.pipeline, &bound().map(|(_, raw)| raw).collect::<Vec<_>>()),
+                ));
+                self.bind_groups.len() - 1
+            });
+        self.encode(pass, &self.bind_groups[position].1, launch.words);
+    }
+}
