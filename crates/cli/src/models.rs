@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use wgrad::datasets::{Preparation, Task};
 use wgrad::nn::{LayerSpec, ModelSpec};
 
+use crate::formats::read_json;
 use crate::workloads::Workloads;
 
 /// The default. Batch norm makes it train well within seconds, whatever the seed.
@@ -38,6 +39,19 @@ fn cnn(input: &[usize]) -> Result<ModelSpec> {
     Ok(model)
 }
 
+/// A list of layers, or an object that has one as its `layers`, such as a run's `model.json`.
+fn read_model(path: &Path) -> Result<ModelSpec> {
+    #[derive(serde::Deserialize)]
+    struct Holder {
+        layers: ModelSpec,
+    }
+    // Not an untagged enum, whose errors would lose their line.
+    match read_json::<serde_json::Value>(path)?.get("layers") {
+        Some(_) => read_json(path).map(|Holder { layers }| layers),
+        None => read_json(path),
+    }
+}
+
 /// The model that `name` stands for, for this data.
 pub fn resolve(name: &str, data: &Preparation) -> Result<ModelSpec> {
     let (input, classes) = (&data.input_shape()[..], data.outputs());
@@ -50,7 +64,7 @@ pub fn resolve(name: &str, data: &Preparation) -> Result<ModelSpec> {
         "net1" | "net2" | "net3" | "net4" | "net5" => {
             ModelSpec::zip_net(name[3..].parse()?, input, classes)?
         }
-        _ if Path::new(name).exists() => crate::formats::read_json(Path::new(name))?,
+        _ if Path::new(name).exists() => read_model(Path::new(name))?,
         _ => bail!(
             "unknown model {name:?}: expected cnn, mlp, lenet, convnet, resnet9-slim, resnet9, net1 to net5 or the path of a model file"
         ),

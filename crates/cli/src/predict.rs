@@ -98,6 +98,7 @@ pub fn run(common: &Common, args: &Args) -> Result<()> {
     let (preparation, device) = (&description.preparation, wgrad::device(common.device_name())?);
     let model = description.trained_model(&args.run, &device)?;
     let prepared = preparation.inputs(&args.input, &device)?;
+    prepared.notes.iter().for_each(|line| note!("{line}"));
     let (rows, outputs) = (prepared.inputs.size(0), preparation.outputs());
     let example: usize = preparation.input_shape().iter().product();
     let batch_size = (BATCH_VALUES / example).clamp(1, MOST_ROWS);

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use wgrad::Device;
@@ -108,9 +108,18 @@ impl Settings {
     pub fn load(&mut self, device: &Device) -> Result<Loaded> {
         let path = self.data.get_or_insert(DIGITS.into());
         if path == Path::new(DIGITS) {
-            let has_options =
-                self.target.is_some() || self.task.is_some() || self.image_size.is_some();
-            ensure!(!has_options, "--target, --task and --image-size need --data");
+            let given = [
+                ("--target", self.target.is_some()),
+                ("--task", self.task.is_some()),
+                ("--header", self.header.is_some()),
+                ("--ignore", !self.ignore.is_empty()),
+                ("--categorical", !self.categorical.is_empty()),
+                ("--image-size", self.image_size.is_some()),
+                ("--channels-last", self.channels_last.is_some()),
+            ];
+            if let Some((flag, _)) = given.iter().find(|(_, is_given)| *is_given) {
+                bail!("{flag} needs --data");
+            }
             return Ok(datasets::load_digits(device)?);
         }
         let mut options = LoadOptions::default();

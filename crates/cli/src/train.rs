@@ -169,13 +169,16 @@ fn fit(common: &Common, trainer: &Trainer, run: &Run, folder: Option<&Path>) -> 
 fn finish(common: &Common, run: &Run, fitted: Fitted, folder: Option<&Path>) -> Result<()> {
     let Run { world, model, data, .. } = run;
     folder.iter().try_for_each(|folder| save_weights(model, folder.join(run::WEIGHTS)))?;
-    let scores =
-        Metrics::new().with_scores("test", score(world, model, &data.test, &data.preparation)?);
+    let test = score(world, model, &data.test, &data.preparation)?;
+    let scores = Metrics::new().with_scores("test", test);
     if world.rank() > 0 {
         return Ok(());
     }
     if let Some(best) = fitted.best_epoch {
         note!("keeping the weights of epoch {best}, of {}", fitted.epochs);
+    }
+    if !test.loss.is_finite() {
+        note!("the test loss is not finite: a test example lies very far from the training data");
     }
     show_confusion(common, model, data, folder)?;
     folder.iter().try_for_each(|folder| MetricsLog::open(folder)?.record(&scores))?;
@@ -191,9 +194,13 @@ pub fn run(common: &Common, args: &Args, world: &World) -> Result<()> {
         .and_then(|changes| changes.check(data.train.input_shape()).map(|()| changes))
         .context("--augment")?;
     let model = description.model(&device)?;
+    ensure!(!model.parameters().is_empty(), "the model has no layer with weights to train");
     // What does not fit the device fails here, before a folder is made for it.
     wgrad::realize(&Vec::from_iter(&Vec::from_iter(model.parameters().iter().map(Param::value))))?;
     if world.rank() == 0 {
+        if let Some(folder) = args.out.as_ref().filter(|_| args.resume && is_new) {
+            note!("{} holds no run to go on with, so this starts one", folder.display());
+        }
         data.notes.iter().for_each(|line| note!("{line}"));
         let (name, weights) =
             (settings.model.as_deref().unwrap_or_default(), model.summary().trainable);

@@ -35,7 +35,8 @@ pub enum Error {
     UnknownDevice { name: String },
     #[error("no GPU: {reason}")]
     NoAdapter { reason: String },
-    #[error("out of memory: {requested} bytes were asked for, with {in_use} in use{}",
+    #[error("out of memory: {requested} bytes were asked for{}{}",
+        if *in_use > 0 || budget.is_some() { format!(", with {in_use} in use") } else { String::new() },
         budget.map(|bytes| format!(" and a budget of {bytes}")).unwrap_or_default())]
     OutOfMemory { requested: usize, in_use: usize, budget: Option<usize> },
     #[error("{origin} needs a tensor of {bytes} bytes, but this device allows at most {limit}")]

@@ -1,16 +1,30 @@
 //! Large vectors on the host.
 
+use crate::error::{Error, Result};
+
 /// `Vec::with_capacity` for an array's elements. On Linux it asks for huge pages, since the first
 /// touch of each small page costs several times more than filling it.
 pub fn vec_with_room<T>(count: usize) -> Vec<T> {
-    let vector = Vec::<T>::with_capacity(count);
+    with_huge_pages(Vec::with_capacity(count))
+}
+
+/// [`vec_with_room`], with an error where that would abort the process.
+pub fn try_vec_with_room<T>(count: usize) -> Result<Vec<T>> {
+    let (mut vector, requested) = (Vec::new(), count.saturating_mul(size_of::<T>()));
+    let reserved = vector.try_reserve_exact(count);
+    reserved.map_err(|_| Error::OutOfMemory { requested, in_use: 0, budget: None })?;
+    Ok(with_huge_pages(vector))
+}
+
+fn with_huge_pages<T>(vector: Vec<T>) -> Vec<T> {
     #[cfg(target_os = "linux")]
     {
         const HUGE_PAGE: usize = 2 << 20;
         // Past the start and short of the end, so that it covers no neighbour's memory.
         let start = vector.as_ptr().cast::<u8>();
         let skipped = start.addr().next_multiple_of(HUGE_PAGE) - start.addr();
-        let bytes = (count * size_of::<T>()).saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+        let bytes =
+            (vector.capacity() * size_of::<T>()).saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
         if bytes > 0 {
             let first = start.wrapping_add(skipped).cast_mut().cast();
             // SAFETY: the range lies in the vector's memory, and this advice changes no contents.

@@ -206,7 +206,7 @@ impl Tensor {
             return Ok(words);
         }
         let (mut ordered, run) =
-            (crate::host_memory::vec_with_room(words.len()), storage.layout.last());
+            (crate::host_memory::try_vec_with_room(words.len())?, storage.layout.last());
         for first in (0..words.len()).step_by(run.extent) {
             let start = storage.layout.digits_at(first) as usize;
             ordered.extend(words[start..].iter().step_by(run.stride as usize).take(run.extent));

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use safetensors::Dtype;
-use wgrad_core::internal::vec_with_room;
+use wgrad_core::internal::try_vec_with_room;
 use wgrad_core::{Error, Result};
 
 use crate::array::element_count;
@@ -52,7 +52,8 @@ impl<'a> Stream<'a> {
 
     /// The rest of the bytes, up to `most`. Memory grows with what is really there.
     pub fn rest(self, most: u64) -> Result<Vec<u8>, String> {
-        let mut bytes = vec_with_room(most.min(self.file_size) as usize);
+        let mut bytes = try_vec_with_room(most.min(self.file_size) as usize)
+            .map_err(|error| error.to_string())?;
         self.take(most).read_to_end(&mut bytes).map(|_| bytes).map_err(describe)
     }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo, TensorView};
-use wgrad_core::internal::vec_with_room;
+use wgrad_core::internal::try_vec_with_room;
 use wgrad_core::{DType, Device, Error, Result, Tensor};
 use wgrad_data::tensor_from_safetensors;
 
@@ -140,7 +140,7 @@ impl TensorFile {
         let read = || -> std::result::Result<Tensor, Box<dyn std::error::Error>> {
             let info = self.header.info(name).ok_or("it is not in the file")?;
             let (start, end) = info.data_offsets;
-            let mut bytes = vec_with_room(end - start);
+            let mut bytes = try_vec_with_room(end - start)?;
             (&self.file).seek(SeekFrom::Start(self.data_start + start as u64))?;
             (&self.file).take((end - start) as u64).read_to_end(&mut bytes)?;
             let view = TensorView::new(info.dtype, info.shape.clone(), &bytes)?;

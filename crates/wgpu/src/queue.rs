@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use wgpu::BufferUsages as Usage;
 use wgrad_core::backend::Fault;
+use wgrad_core::internal::try_vec_with_room;
 use wgrad_core::{Error, Result};
 
 use crate::context::Context;
@@ -212,7 +213,7 @@ impl Queue {
 
     /// Waits for all earlier work, and returns the first `count` words of `buffer`.
     pub fn read(&mut self, buffer: &wgpu::Buffer, count: usize) -> Result<Vec<u32>> {
-        let mut words = Vec::with_capacity(count);
+        let mut words = try_vec_with_room(count)?;
         while words.len() < count {
             let bytes = (4 * (count - words.len())).min(TRANSFER_BYTES);
             let staging =

@@ -27,7 +27,10 @@ fn assert_levels(image: &Array, level_at: impl Fn(usize) -> u8) {
 
 #[test]
 fn every_mode_gives_the_same_bytes() {
-    for image in ["rgb.png", "rgb.jpg", "progressive.jpg", "cmyk.jpg", "palette.png", "alpha.png"] {
+    let formats = ["rgb.png", "rgb.jpg", "rgb.bmp", "rgb.gif", "rgb.ppm", "rgb.tiff", "rgb.webp"];
+    for image in
+        formats.into_iter().chain(["progressive.jpg", "cmyk.jpg", "palette.png", "alpha.png"])
+    {
         let pixels = decoded(image, |folder| folder);
         assert_eq!(pixels.shape(), [3, 8, 8], "{image}");
         assert_levels(&pixels, |at| [200, 100, 0][at / 64]);
@@ -56,7 +59,7 @@ fn classes_are_sorted_and_other_files_are_ignored() {
     let files = pictures(&[
         ("zebra/1.PNG", "grey16.png"),
         ("zebra/more/2.jpeg", "turned.jpg"),
-        ("ant/1.jpg", "rgb.png"),
+        ("ant/1.webp", "rgb.png"),
         ("ant/._1.jpg", "../wide.npy"),
         ("ant/Thumbs.db", "../wide.npy"),
         (".ipynb_checkpoints/1.png", "rgb.png"),

@@ -203,3 +203,88 @@ fn a_large_table_gives_the_same_in_parts() {
         assert_refused(load(text("\r\n", &size, &colour).as_bytes()), &["line 39004", cause]);
     }
 }
+
+#[test]
+fn long_codes_stay_apart_or_are_refused() {
+    let codes = |first: u64| {
+        table("c,y", 60, |n| format!("{},{}", first + n as u64 % 3, first + n as u64 % 2))
+    };
+    let options = || LoadOptions::default().categorical("c");
+    let data = load_text(codes(1 << 30), options()).unwrap();
+    assert_eq!(data.preparation.feature_names(), ["c=1073741824", "c=1073741825", "c=1073741826"]);
+    assert_eq!(data.preparation.classes().unwrap(), ["1073741824", "1073741825"]);
+    assert_eq!(values(&prepare_text(&data, "c\n1073741825\n").unwrap()), [0.0, 1.0, 0.0]);
+    let long = table("c,y", 60, |n| format!("{},k{}", (1u64 << 53) + n as u64 % 3, n % 2));
+    assert_refused(load_text(long, options()), &["\"c\"", "16 digits"]);
+}
+
+#[test]
+fn classes_keep_their_zeros_and_differ_by_case_only_as_codes() {
+    let classes = |labels: &[&str]| {
+        let text = table("x,y", 60, |n| format!("{}.5,{}", n % 7, labels[n % labels.len()]));
+        load_text(text, LoadOptions::default()).unwrap().preparation.classes().unwrap().to_vec()
+    };
+    assert_eq!(classes(&["007", "010"]), ["007", "010"]);
+    assert_eq!(classes(&["Adelie", "Adelie", "adelie", "ADELIE", "Gentoo"]), ["Adelie", "Gentoo"]);
+    assert_eq!(classes(&["a", "A"]), ["A", "a"]);
+    assert_eq!(classes(&["AABB", "AaBb", "aabb"]), ["AABB", "AaBb", "aabb"]);
+}
+
+#[test]
+fn percentages_and_prices_are_numbers() {
+    let load =
+        |row: fn(usize) -> String| load_text(table("a;b;y", 40, row), LoadOptions::default());
+    let plain = load(|n| format!("0.{n:02}5;-1{n:03}.5;k{}", n % 2)).unwrap();
+    let shown = load(|n| format!("{n}.5%;-$1,{n:03}.50;k{}", n % 2)).unwrap();
+    let local = load(|n| format!("{n},5 %;-1.{n:03},50 €;k{}", n % 2)).unwrap();
+    assert!(contents(&shown) == contents(&plain) && contents(&local) == contents(&plain));
+    let mixed = load(|n| format!("1;{}{n};k{}", ["$", "€"][n / 39], n % 2));
+    assert_refused(mixed, &["line 41", "one currency"]);
+}
+
+#[test]
+fn a_column_that_numbers_the_rows_is_left_out() {
+    let kept = |name: &str, first: fn(usize) -> usize, class: fn(usize) -> usize| {
+        let text = table(&format!("{name},x,y"), 60, |n| {
+            format!("{},{}.5,k{}", first(n), n % 7, class(n))
+        });
+        let data = load_text(text, LoadOptions::default().target("y")).unwrap();
+        let is_kept = data.preparation.feature_names()[0] == name;
+        assert_eq!(data.notes.concat().contains("only numbers the rows"), !is_kept);
+        is_kept
+    };
+    for name in ["id", "PassengerId", "patient_id", "Unnamed: 0"] {
+        assert!(!kept(name, |n| n * 37 % 101, |n| n % 2), "{name}");
+    }
+    assert!(!kept("case", |n| n + 1, |n| n / 30));
+    assert!(kept("day", |n| n + 1, |n| n % 2));
+    assert!(kept("shop_id", |n| n % 9, |n| n % 2));
+    assert!(kept("acid", |n| n * 37 % 101, |n| n / 30));
+}
+
+#[test]
+fn new_rows_are_all_read_and_what_is_unknown_is_said() {
+    let text =
+        table("colour,x,y", 40, |n| format!("{},{}.5,k{}", ["#f00", "blue"][n % 2], n % 7, n % 2));
+    let data = load_text(text, LoadOptions::default()).unwrap();
+    let read = |text: &str| {
+        let files = folder(&[("new.csv", text)]);
+        let new = data.preparation.inputs(files.path().join("new.csv"), &cpu()).unwrap();
+        (new.inputs.size(0), new.notes.concat())
+    };
+    assert_eq!(read("#N/A,1.5\n#f00,2.5\nblue,3.5\n"), (3, String::new()));
+    let (rows, notes) = read("# made by hand\nmauve,1.5\nblue,2.5\nteal,3.5\n");
+    assert_eq!(rows, 3);
+    assert_mentions(notes, &["down to line 1", "\"colour\"", "\"mauve\"", "categories: 2"]);
+}
+
+#[test]
+fn a_setting_for_other_data_is_refused() {
+    let text = table("x,y", 40, |n| format!("{n}.5,k{}", n % 2));
+    assert_refused(
+        load_text(text, LoadOptions::default().image_size(8, 8)),
+        &["table", "image size"],
+    );
+    let arrays = datasets::load(fixture("keras.npz"), LoadOptions::default().ignore("3"), &cpu());
+    assert_refused(arrays, &["arrays", "ignore"]);
+}

@@ -27,7 +27,7 @@ use memory::{Buffer, Pointer};
 use simd::Registers;
 use threads::Threads;
 use wgrad_core::backend::{Backend, Compiled, Counters, Fault, Kind, Launch, Memory};
-use wgrad_core::internal::large_vec;
+use wgrad_core::internal::try_vec_with_room;
 use wgrad_core::plan::{Code, Kernel, Limits, MAX_ELEMENTS, Opaque, Plan, WinogradFrom, Work};
 use wgrad_core::{Error, Result};
 
@@ -210,11 +210,12 @@ impl Backend for Cpu {
         let bytes = unsafe {
             std::slice::from_raw_parts(pointer(memory).0.cast::<u8>(), count * kind.size())
         };
-        Ok(if kind == Kind::Byte {
-            large_vec(bytes.iter().map(|&byte| byte.into()))
-        } else {
-            large_vec(bytemuck::cast_slice(bytes).iter().copied())
-        })
+        let mut words = try_vec_with_room(count)?;
+        match kind {
+            Kind::Byte => words.extend(bytes.iter().map(|&byte| u32::from(byte))),
+            _ => words.extend_from_slice(bytemuck::cast_slice(bytes)),
+        }
+        Ok(words)
     }
 
     fn compile(&mut self, plan: &Arc<Plan>) -> Result<Compiled> {

@@ -62,7 +62,7 @@ impl Layout {
     }
 
     /// The examples at `path`, not yet standardised, and their files if they are images.
-    pub fn read(&self, path: &Path) -> Result<(Array, Vec<PathBuf>)> {
+    pub fn read(&self, path: &Path, notes: &mut Vec<String>) -> Result<(Array, Vec<PathBuf>)> {
         if path.is_dir() {
             return self.images(path, images_below(path)?);
         }
@@ -71,7 +71,8 @@ impl Layout {
             Format::Npy | Format::Idx => named::single(path)?,
             Format::Npz | Format::Safetensors => named::inputs(path)?,
             Format::Cifar => cifar::read(path)?.input,
-            Format::Table => Table::read(path, None, &[])?
+            Format::Table => Table::read(path, None, &[])
+                .inspect(|table| notes.extend(table.note()))?
                 .matrix(self.shape.iter().product(), self.label_last)
                 .map_err(|problem| Error::file(path, problem))?,
         };
@@ -85,7 +86,7 @@ impl Layout {
             return Err(Error::file(path, problem));
         };
         if files.is_empty() {
-            return Err(Error::file(path, "it has no PNG or JPEG files"));
+            return Err(Error::file(path, "it has no image files"));
         }
         let mut pixels = image::read_all(path, &files, [channels, height, width])?;
         if self.range != BYTE_RANGE {

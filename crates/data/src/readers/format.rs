@@ -29,7 +29,10 @@ impl Format {
             "safetensors" => Some(Self::Safetensors),
             "ubyte" | "idx" => Some(Self::Idx),
             "bin" => Some(Self::Cifar),
-            "png" | "jpg" | "jpeg" => Some(Self::Image),
+            "png" | "jpg" | "jpeg" | "jfif" | "webp" | "gif" | "bmp" | "tif" | "tiff" | "ppm"
+            | "pgm" => Some(Self::Image),
+            // These cannot be decoded, and an error is better than a class that lacks them.
+            "heic" | "heif" | "avif" | "jxl" => Some(Self::Image),
             "csv" | "tsv" | "tab" => Some(Self::Table),
             _ => None,
         }

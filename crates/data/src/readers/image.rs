@@ -1,4 +1,4 @@
-//! Decoding PNG and JPEG files to arrays of one shape.
+//! Decoding image files to arrays of one shape.
 
 use std::io::Cursor;
 use std::path::{Path, PathBuf};
@@ -23,7 +23,10 @@ pub(super) type Shape = [usize; 3];
 
 fn problem(error: ImageError) -> String {
     let text = error.to_string();
-    format!("it is not a whole PNG or JPEG file: {}", text.lines().next().unwrap_or_default())
+    format!(
+        "it is not a whole PNG, JPEG, WebP, GIF, BMP, TIFF or PNM file: {}",
+        text.lines().next().unwrap_or_default()
+    )
 }
 
 /// Reads the header, and refuses one that claims too much.
@@ -37,7 +40,9 @@ fn decoder(bytes: &[u8]) -> Result<impl ImageDecoder, String> {
     if !(1..=MAX_PIXELS).contains(&pixels) {
         return Err(format!("it has {width} by {height} pixels, but may have 1 to {MAX_PIXELS}"));
     }
-    if pixels > MAX_PIXELS_PER_BYTE * bytes.len() as u64 {
+    // These two can hold a plain image of any size in a few bytes.
+    let packs_freely = matches!(format, ImageFormat::WebP | ImageFormat::Tiff);
+    if !packs_freely && pixels > MAX_PIXELS_PER_BYTE * bytes.len() as u64 {
         return Err(format!(
             "it is cut off: {} bytes cannot hold {width} by {height} pixels",
             bytes.len()

@@ -15,7 +15,7 @@ use crate::{Array, Dataset, Example};
 const SAMPLED_FILES: usize = 1000;
 const MAX_DEFAULT_SIDE: usize = 224;
 
-/// The PNG and JPEG files below a folder, each decoded when it is asked for.
+/// The image files below a folder, each decoded when it is asked for.
 ///
 /// Each subfolder that holds images is a class, numbered in the order of their names. An input is
 /// `u8` of shape `[channels, height, width]`, turned upright by its EXIF tag, without alpha.
@@ -44,10 +44,7 @@ impl ImageFolder {
             }
         }
         if files.is_empty() {
-            return Err(Error::file(
-                folder,
-                "it has no subfolder of PNG or JPEG files for each class",
-            ));
+            return Err(Error::file(folder, "it has no subfolder of image files for each class"));
         }
         Ok(Self { shape: usual_shape(&files)?, classes, files, labels })
     }

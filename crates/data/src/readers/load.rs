@@ -6,6 +6,7 @@ use wgrad_core::{Device, Error, Result};
 
 use super::arrays::{Layout, arranged};
 use super::format::{Format, Parts, parts_by_name};
+use super::options::Source;
 use super::preparation::{Fitted, Inputs};
 use super::table::{Encoding, Labelled};
 use super::target::Targets;
@@ -42,7 +43,7 @@ pub fn load(path: impl AsRef<Path>, options: LoadOptions, device: &Device) -> Re
     match Format::of(job.path)? {
         Format::Table => job.tables(Parts::whole(job.path)),
         Format::Npz | Format::Safetensors => job.named(&[job.path.to_owned()]),
-        Format::Cifar => job.arrays(cifar::parts(job.path, &[job.path.to_owned()])?, None),
+        Format::Cifar => job.records(cifar::parts(job.path, &[job.path.to_owned()])?, None),
         Format::Npy | Format::Idx | Format::Image => {
             Err(job.error("it cannot hold both inputs and targets: give the folder that has them"))
         }
@@ -53,7 +54,7 @@ pub fn load(path: impl AsRef<Path>, options: LoadOptions, device: &Device) -> Re
 pub fn load_digits(device: &Device) -> Result<Loaded> {
     let [train, test] = digits::sets();
     let job = Job { path: Path::new("digits"), options: LoadOptions::default(), device };
-    let mut loaded = job.arrays(Parts { train, others: [None, Some(test)] }, None)?;
+    let mut loaded = job.records(Parts { train, others: [None, Some(test)] }, None)?;
     if let Inputs::Array(layout) = &mut loaded.preparation.0.inputs {
         layout.range = [0.0, 16.0];
         layout.label_last = true;
@@ -72,6 +73,10 @@ impl Job<'_> {
         Error::file(self.path, problem)
     }
 
+    fn expect(&self, kind: Source) -> Result<()> {
+        self.options.expect_only_for(kind).map_err(|problem| self.error(problem))
+    }
+
     fn folder(&self) -> Result<Loaded> {
         let (folders, files): (Vec<_>, Vec<_>) =
             files::list(self.path)?.into_iter().partition(|path| path.is_dir());
@@ -88,7 +93,7 @@ impl Job<'_> {
         };
         if files.iter().any(is_idx) {
             let (train, test) = idx::sets(self.path)?;
-            return self.arrays(Parts { train, others: [None, test] }, None);
+            return self.records(Parts { train, others: [None, test] }, None);
         }
         // Two folders of images are classes or parts. One may be plots beside the data.
         let mut image_folders = 0;
@@ -104,7 +109,7 @@ impl Job<'_> {
             return self.named(&arrays);
         }
         if !records.is_empty() {
-            return self.arrays(cifar::parts(self.path, &records)?, cifar::class_names(self.path));
+            return self.records(cifar::parts(self.path, &records)?, cifar::class_names(self.path));
         }
         let is_text = |file: &&Path| matches!(Format::named(file), None | Some(Format::Table));
         match parts_by_name(self.path, files.iter().map(PathBuf::as_path).filter(is_text))? {
@@ -117,27 +122,25 @@ impl Job<'_> {
     }
 
     fn images(&self) -> Result<Loaded> {
+        self.expect(Source::Images)?;
         let (classes, parts) = image_folder::parts(self.path, self.options.image_size)?;
-        self.arrays(parts, Some(classes))
+        self.arrays(parts, Some(classes), None)
     }
 
     fn named(&self, files: &[PathBuf]) -> Result<Loaded> {
+        self.expect(Source::Arrays)?;
         let parts = named::parts(self.path, files, self.options.target.as_deref())?;
-        self.any_arrays(parts, None, self.options.channels_last)
+        self.arrays(parts, None, self.options.channels_last)
     }
 
     /// Arrays of a format that fixes their layout, and has one kind of label.
-    fn arrays(&self, parts: Parts<Example>, classes: Option<Vec<String>>) -> Result<Loaded> {
-        if let Some(target) = &self.options.target {
-            return Err(
-                self.error(format!("it has no columns, so {target:?} cannot be its target"))
-            );
-        }
-        self.any_arrays(parts, classes, None)
+    fn records(&self, parts: Parts<Example>, classes: Option<Vec<String>>) -> Result<Loaded> {
+        self.expect(Source::Records)?;
+        self.arrays(parts, classes, None)
     }
 
     /// With `classes`, the targets are positions among them.
-    fn any_arrays(
+    fn arrays(
         &self,
         parts: Parts<Example>,
         classes: Option<Vec<String>>,
@@ -198,6 +201,7 @@ impl Job<'_> {
     }
 
     fn tables(&self, files: Parts<&Path>) -> Result<Loaded> {
+        self.expect(Source::Table)?;
         let mut notes = Vec::new();
         let (data, targets) = Labelled::read(files, &self.options, &mut notes)?;
         let rows = self.split(data.counts)?;

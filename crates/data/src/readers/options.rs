@@ -10,8 +10,19 @@ pub enum Task {
     Regression,
 }
 
+/// The kinds of data that take different settings.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Source {
+    Table,
+    Arrays,
+    Images,
+    /// IDX and CIFAR files.
+    Records,
+}
+
 /// The settings of [`load`](super::load). Columns are given by name, or by number from 1.
 #[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct LoadOptions {
     pub(super) target: Option<String>,
     pub(super) task: Option<Task>,
@@ -23,6 +34,27 @@ pub struct LoadOptions {
 }
 
 impl LoadOptions {
+    /// An error if a setting was given that only other `kind`s of data have.
+    pub(super) fn expect_only_for(&self, kind: Source) -> Result<(), String> {
+        let settings = [
+            ("a target", self.target.is_some(), &[Source::Table, Source::Arrays][..]),
+            ("a header", self.header.is_some(), &[Source::Table]),
+            ("columns to ignore", !self.ignored.is_empty(), &[Source::Table]),
+            ("categorical columns", !self.categorical.is_empty(), &[Source::Table]),
+            ("an image size", self.image_size.is_some(), &[Source::Images]),
+            ("a place for its channels", self.channels_last.is_some(), &[Source::Arrays]),
+        ];
+        let misfit =
+            settings.iter().find(|(_, is_given, kinds)| *is_given && !kinds.contains(&kind));
+        let kind = match kind {
+            Source::Table => "it is a table",
+            Source::Arrays => "it holds arrays",
+            Source::Images => "it holds image files",
+            Source::Records => "its format is fixed",
+        };
+        misfit.map_or(Ok(()), |(what, ..)| Err(format!("{kind}, so it cannot be given {what}")))
+    }
+
     /// The column or the array to predict. The default is a table's last column.
     pub fn target(self, target: impl Into<String>) -> Self {
         Self { target: Some(target.into()), ..self }

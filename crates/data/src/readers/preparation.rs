@@ -67,6 +67,8 @@ pub struct Prepared {
     pub inputs: Tensor,
     /// The file of each row if they are images, and otherwise empty.
     pub files: Vec<PathBuf>,
+    /// What was left out or not known, in a line each, for the user to see.
+    pub notes: Vec<String>,
 }
 
 impl Preparation {
@@ -156,15 +158,16 @@ impl Preparation {
     /// A model of a table takes a table, whose columns are matched by name. Other models take an
     /// array or an IDX file, a table of numbers, an image, or a folder of images.
     pub fn inputs(&self, path: impl AsRef<Path>, device: &Device) -> Result<Prepared> {
-        let path = path.as_ref();
-        match &self.0.inputs {
+        let (path, mut notes) = (path.as_ref(), Vec::new());
+        let (inputs, files) = match &self.0.inputs {
             Inputs::Array(layout) => {
-                let (array, files) = layout.read(path)?;
-                Ok(Prepared { inputs: self.standardize(&array.to_tensor(device)), files })
+                let (array, files) = layout.read(path, &mut notes)?;
+                (self.standardize(&array.to_tensor(device)), files)
             }
             Inputs::Table(encoding) => {
-                Ok(Prepared { inputs: encoding.read(path)?.to_tensor(device), files: Vec::new() })
+                (encoding.read(path, &mut notes)?.to_tensor(device), Vec::new())
             }
-        }
+        };
+        Ok(Prepared { inputs, files, notes })
     }
 }

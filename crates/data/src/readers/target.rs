@@ -68,7 +68,7 @@ impl Targets {
             return Self::Numbers { values, outputs: 1 };
         }
         let name = |&value: &f64| match value as f32 {
-            narrow if f64::from(narrow) == value => narrow.to_string(),
+            narrow if f64::from(narrow) == value && value.fract() != 0.0 => narrow.to_string(),
             _ => value.to_string(),
         };
         let label = |value: &f64| distinct.partition_point(|own| own < value) as i32;

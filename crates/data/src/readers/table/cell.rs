@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use unicode_normalization::UnicodeNormalization;
 
 const MISSING: [&str; 7] = ["", "?", "NA", "N/A", "#N/A", "NaN", "null"];
+const CURRENCIES: [char; 6] = ['$', '€', '£', '¥', '₹', '₩'];
 /// How far the wide forms that East Asian keyboards type are from ASCII.
 const FULL_WIDTH_OFFSET: u32 = 0xfee0;
 
@@ -26,7 +27,9 @@ pub(super) enum Spelling {
 
 pub(super) enum Parsed<'a> {
     Missing,
-    Number(f32, Spelling),
+    Number(f64, Spelling),
+    /// A sum of money, with the sign of its currency.
+    Money(f64, Spelling, char),
     Word(Cow<'a, str>),
 }
 
@@ -60,14 +63,38 @@ pub(super) fn parse(text: &str) -> Parsed<'_> {
     if MISSING.iter().any(|missing| missing.eq_ignore_ascii_case(&text)) {
         return Parsed::Missing;
     }
-    match plain_number(&text).or_else(|| local_number(&text)) {
+    match number(&text) {
         Some((value, spelling)) => Parsed::Number(value, spelling),
-        None => Parsed::Word(text),
+        None => with_unit(&text).unwrap_or(Parsed::Word(text)),
     }
 }
 
-fn plain_number(text: &str) -> Option<(f32, Spelling)> {
-    let value = text.parse::<f32>().ok().filter(|value| value.is_finite())?;
+fn number(text: &str) -> Option<(f64, Spelling)> {
+    plain_number(text).or_else(|| local_number(text))
+}
+
+/// A number as a spreadsheet shows it: `37.2%`, which is 0.372, or `-$1,234.50`, or `12,50 €`.
+fn with_unit(text: &str) -> Option<Parsed<'static>> {
+    if let Some(percent) = text.strip_suffix('%') {
+        let (value, spelling) = number(percent.trim_end())?;
+        // Nobody groups the thousands of a percentage.
+        let spelling =
+            if let Spelling::Doubtful(mark) = spelling { Spelling::Shows(mark) } else { spelling };
+        // Through the text, so that it has the bits of the same fraction written out.
+        return Some(Parsed::Number(format!("{value}e-2").parse().ok()?, spelling));
+    }
+    let sign = text.chars().find(|c| CURRENCIES.contains(c))?;
+    let (before, after) = text.split_once(sign)?;
+    let (value, spelling) = match (before.trim_end(), after.trim_start()) {
+        (amount, "") | ("", amount) => number(amount)?,
+        ("-", amount) => number(&format!("-{amount}"))?,
+        _ => return None,
+    };
+    Some(Parsed::Money(value, spelling, sign))
+}
+
+fn plain_number(text: &str) -> Option<(f64, Spelling)> {
+    let value = text.parse::<f64>().ok().filter(|&value| (value as f32).is_finite())?;
     // Adding zero makes -0 the same category as 0.
     Some((value + 0.0, spelling(text, Mark::Point)))
 }
@@ -96,7 +123,7 @@ fn is_grouped(text: &str, symbol: char) -> bool {
 }
 
 /// A number with a decimal comma or grouped thousands: `1,5`, `1,234.5`, `1.234,5` or `1 234`.
-fn local_number(text: &str) -> Option<(f32, Spelling)> {
+fn local_number(text: &str) -> Option<(f64, Spelling)> {
     if !text.ends_with(|c: char| c.is_ascii_digit()) || text.contains(|c: char| c > 'e') {
         return None;
     }

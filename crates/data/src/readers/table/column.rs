@@ -1,11 +1,14 @@
 //! The cells of one column, kept as numbers.
 
 use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::cell::{self, Mark, Parsed, Spelling};
 use crate::readers::quoted;
 
+/// From here on, f64 cannot tell whole numbers apart.
+const MAX_EXACT: f64 = (1u64 << 53) as f64;
+const MOST_SPELLINGS: usize = 1000;
 const NO_WORD: u32 = u32::MAX;
 /// A word in a column with this many times more different numbers is a mistake, not a category.
 const NUMBERS_PER_STRAY_WORD: usize = 20;
@@ -13,7 +16,7 @@ const NUMBERS_PER_STRAY_WORD: usize = 20;
 #[derive(Clone, Copy)]
 pub(super) enum Cell {
     Missing,
-    Number(f32),
+    Number(f64),
     /// A position among the column's words.
     Word(u32),
 }
@@ -26,8 +29,12 @@ struct Witness {
 }
 
 impl Witness {
+    fn new(line: u64, text: &str) -> Self {
+        Self { line, text: quoted(cell::trimmed(text)) }
+    }
+
     fn keep(first: &mut Option<Self>, line: u64, text: &str) {
-        first.get_or_insert_with(|| Self { line, text: quoted(cell::trimmed(text)) });
+        first.get_or_insert_with(|| Self::new(line, text));
     }
 }
 
@@ -44,7 +51,8 @@ struct MarkUse {
 pub(super) struct Column {
     /// Its header cell, or its number from 1.
     pub name: String,
-    numbers: Vec<f32>,
+    /// Wider than the inputs, so that long codes stay apart.
+    numbers: Vec<f64>,
     codes: Vec<u32>,
     /// The code of each word, while the column is read.
     known: HashMap<Box<str>, u32>,
@@ -52,6 +60,10 @@ pub(super) struct Column {
     words: Vec<Box<str>>,
     first_word: Option<Witness>,
     marks: [MarkUse; 2],
+    /// The first cell in each currency.
+    currencies: BTreeMap<char, Witness>,
+    /// How the first few numbers such as `007` or `5%` are written, by their bits.
+    spellings: HashMap<u64, String>,
 }
 
 fn set<T: Copy>(values: &mut Vec<T>, row: usize, value: T, none: T) {
@@ -63,21 +75,10 @@ impl Column {
     pub fn push(&mut self, row: usize, line: u64, text: &str) {
         match cell::parse(text) {
             Parsed::Missing => {}
-            Parsed::Number(value, spelling) => {
-                set(&mut self.numbers, row, value, f32::NAN);
-                match spelling {
-                    Spelling::Plain => {}
-                    Spelling::Shows(mark) => {
-                        Witness::keep(&mut self.marks[mark as usize].as_decimal, line, text);
-                    }
-                    Spelling::Doubtful(mark) => {
-                        let mark = &mut self.marks[mark as usize];
-                        if mark.as_decimal.is_none() {
-                            Witness::keep(&mut mark.first_doubtful, line, text);
-                            mark.doubtful_rows.push(row as u32);
-                        }
-                    }
-                }
+            Parsed::Number(value, spelling) => self.push_number(row, line, text, value, spelling),
+            Parsed::Money(value, spelling, sign) => {
+                self.currencies.entry(sign).or_insert_with(|| Witness::new(line, text));
+                self.push_number(row, line, text, value, spelling);
             }
             Parsed::Word(word) => {
                 Witness::keep(&mut self.first_word, line, text);
@@ -85,6 +86,28 @@ impl Column {
                 let code = self.known.get(&*word).copied();
                 let code = code.unwrap_or_else(|| *self.known.entry(word.into()).or_insert(next));
                 set(&mut self.codes, row, code, NO_WORD);
+            }
+        }
+    }
+
+    fn push_number(&mut self, row: usize, line: u64, text: &str, value: f64, spelling: Spelling) {
+        if matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..] | [.., b'%'])
+            && self.spellings.len() < MOST_SPELLINGS
+        {
+            self.spellings.entry(value.to_bits()).or_insert_with(|| cell::trimmed(text).into());
+        }
+        set(&mut self.numbers, row, value, f64::NAN);
+        match spelling {
+            Spelling::Plain => {}
+            Spelling::Shows(mark) => {
+                Witness::keep(&mut self.marks[mark as usize].as_decimal, line, text);
+            }
+            Spelling::Doubtful(mark) => {
+                let mark = &mut self.marks[mark as usize];
+                if mark.as_decimal.is_none() {
+                    Witness::keep(&mut mark.first_doubtful, line, text);
+                    mark.doubtful_rows.push(row as u32);
+                }
             }
         }
     }
@@ -109,6 +132,16 @@ impl Column {
         if !self.words.is_empty() {
             return Ok(());
         }
+        if let [first, second, ..] = Vec::from_iter(self.currencies.values())[..] {
+            return Err(format!(
+                "line {}: column {} has {}, but {} on line {}: keep to one currency",
+                second.line,
+                quoted(&self.name),
+                second.text,
+                first.text,
+                first.line
+            ));
+        }
         let are_decimal = match (&point.as_decimal, &comma.as_decimal) {
             (Some(point), Some(comma)) => {
                 return Err(format!(
@@ -132,7 +165,7 @@ impl Column {
             }
             for row in mark.doubtful_rows.into_iter().filter(|_| is_decimal == Some(false)) {
                 let value = &mut self.numbers[row as usize];
-                *value = (f64::from(*value) * 1000.0).round() as f32;
+                *value = (*value * 1000.0).round();
             }
         }
         Ok(())
@@ -141,7 +174,8 @@ impl Column {
     /// Counts its lines from further down in a file.
     pub fn move_down(&mut self, lines: u64) {
         let marks = self.marks.iter_mut().flat_map(|m| [&mut m.as_decimal, &mut m.first_doubtful]);
-        marks.chain([&mut self.first_word]).flatten().for_each(|witness| witness.line += lines);
+        let witnesses = marks.chain([&mut self.first_word]).flatten();
+        witnesses.chain(self.currencies.values_mut()).for_each(|witness| witness.line += lines);
     }
 
     /// Adds the cells of `other` below the first `rows`.
@@ -151,8 +185,14 @@ impl Column {
             own.first_doubtful = own.first_doubtful.take().or(more.first_doubtful);
             own.doubtful_rows.extend(more.doubtful_rows.iter().map(|row| row + rows as u32));
         }
+        for (sign, witness) in other.currencies {
+            self.currencies.entry(sign).or_insert(witness);
+        }
+        for (bits, spelling) in other.spellings {
+            self.spellings.entry(bits).or_insert(spelling);
+        }
         if !other.numbers.is_empty() {
-            self.numbers.resize(rows, f32::NAN);
+            self.numbers.resize(rows, f64::NAN);
             self.numbers.extend(other.numbers);
         }
         if !other.codes.is_empty() {
@@ -183,8 +223,29 @@ impl Column {
         }
     }
 
-    pub fn number(&self, row: usize) -> Option<f32> {
+    pub fn exact_number(&self, row: usize) -> Option<f64> {
         self.numbers.get(row).copied().filter(|value| !value.is_nan())
+    }
+
+    pub fn number(&self, row: usize) -> Option<f32> {
+        self.exact_number(row).map(|value| value as f32)
+    }
+
+    /// The name of a class, with the zeros or the percent sign that the file has if it is a number.
+    pub fn as_written(&self, name: String) -> String {
+        let spelling = name.parse().ok().and_then(|x: f64| self.spellings.get(&x.to_bits()));
+        spelling.cloned().unwrap_or(name)
+    }
+
+    /// An error, if its numbers are too long to serve as categories.
+    pub fn expect_exact(&self) -> Result<(), String> {
+        if self.numbers.iter().any(|value| value.abs() >= MAX_EXACT) {
+            return Err(format!(
+                "column {} has codes of 16 digits or more, which may be confused: put a letter before each",
+                quoted(&self.name)
+            ));
+        }
+        Ok(())
     }
 
     /// The cell as a category. `7`, `07` and `7.0` are the same one.

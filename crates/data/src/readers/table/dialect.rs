@@ -13,7 +13,7 @@ const SAMPLE_ROWS: usize = 100;
 type Sample = Vec<Row<String>>;
 
 fn is_number(cell: &str) -> bool {
-    matches!(cell::parse(cell), Parsed::Number(..))
+    matches!(cell::parse(cell), Parsed::Number(..) | Parsed::Money(..))
 }
 
 fn is_word(cell: &str) -> bool {
@@ -97,6 +97,13 @@ impl Dialect {
             first -= 1;
         }
         let has_header = has_header.unwrap_or_else(|| looks_like_header(first));
+        // With no header below it, a row such as `#N/A,4` or `#ff0000,4` is data.
+        let is_data = |at: usize| {
+            is_full(&rows[at]) && !rows[at].cells[0].starts_with("# ") && !looks_like_header(at)
+        };
+        while !has_header && first > 0 && is_data(first - 1) {
+            first -= 1;
+        }
         // Above data with no header, only what cannot be a damaged row is passed over.
         let is_title = |row: &&Row<String>| {
             let is_lone_text = row.used() == 1 && is_word(&row.cells[0]);

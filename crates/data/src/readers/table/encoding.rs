@@ -7,6 +7,7 @@ use wgrad_core::{Error, Result};
 
 use super::categories::{self, Lookup};
 use super::column::Column;
+use super::identifiers::numbers_the_rows;
 use super::{Labelled, Table};
 use crate::array::element_count;
 use crate::readers::format::Format;
@@ -90,6 +91,20 @@ impl Feature {
         values + usize::from(self.flags_missing)
     }
 
+    /// Says how many cells of `column` have a category that it does not know, if any do.
+    fn unseen(&self, column: &Column, rows: usize) -> Option<String> {
+        let Kind::Categories(names) = &self.kind else { return None };
+        let lookup = Lookup::new(names);
+        let mut unseen = (0..rows).filter_map(|row| column.text(row));
+        let first = unseen.find(|text| lookup.position(text).is_none())?;
+        let count = 1 + unseen.filter(|text| lookup.position(text).is_none()).count();
+        Some(format!(
+            "rows whose {} the model does not know, such as {}, count as none of its categories: {count}",
+            quoted(&self.name),
+            quoted(&first)
+        ))
+    }
+
     /// Writes the cell at `row` to `inputs`, which are this feature's and are zero.
     fn write(&self, column: &Column, row: usize, lookup: &Lookup, inputs: &mut [f32]) {
         let written = match &self.kind {
@@ -120,12 +135,12 @@ impl Encoding {
         };
         let (ignored, categorical) = (chosen(&options.ignored)?, chosen(&options.categorical)?);
         let rows: Vec<_> = train.iter().map(|&example| data.rows[example]).collect();
-        let mut features = Vec::new();
+        let (mut features, mut left_out) = (Vec::new(), Vec::new());
         for at in (0..table.width()).filter(|at| at != target && !ignored.contains(at)) {
             let column = table.column(at)?;
             // Such as the row numbers that pandas and R write, which give sorted targets away.
             if column.name.is_empty() {
-                notes.push(format!("column {} is left out: it has no name", at + 1));
+                left_out.push(format!("column {} is left out: it has no name", at + 1));
                 continue;
             }
             table.named(&column.name)?;
@@ -133,16 +148,28 @@ impl Encoding {
             if !is_categorical {
                 column.expect_one_kind()?;
             }
-            match Feature::fit(column, at, &rows, is_categorical || column.has_words()) {
+            let is_text = is_categorical || column.has_words();
+            let fitted = match !is_text && numbers_the_rows(column, data) {
+                true => Err("it only numbers the rows"),
+                false => Feature::fit(column, at, &rows, is_text),
+            };
+            if is_text && fitted.is_ok() {
+                column.expect_exact()?;
+            }
+            match fitted {
                 Ok(feature) => features.push(feature),
                 Err(why) => {
-                    notes.push(format!("column {} is left out: {why}", quoted(&column.name)))
+                    left_out.push(format!("column {} is left out: {why}", quoted(&column.name)))
                 }
             }
         }
         if features.is_empty() {
-            return Err("it has no column of numbers or categories besides the target".into());
+            let why = left_out.first().map(|note| format!(" ({note})")).unwrap_or_default();
+            return Err(format!(
+                "it has no column of numbers or categories besides the target{why}"
+            ));
         }
+        notes.extend(left_out);
         Ok(Self { has_header: table.has_header, columns: table.width(), target: *target, features })
     }
 
@@ -200,7 +227,7 @@ impl Encoding {
     }
 
     /// The inputs of every row of a new table.
-    pub fn read(&self, path: &Path) -> Result<Array> {
+    pub fn read(&self, path: &Path, notes: &mut Vec<String>) -> Result<Array> {
         let names: Vec<_> = self.features.iter().map(|feature| feature.name.as_str()).collect();
         if path.is_dir() || Format::of(path)? != Format::Table {
             return Err(Error::file(
@@ -212,8 +239,10 @@ impl Encoding {
         let is_text = |feature: &Feature| matches!(feature.kind, Kind::Categories(_));
         let has_header = (!self.has_header && self.features.iter().all(is_text)).then_some(false);
         let table = Table::read(path, has_header, &names)?;
+        notes.extend(table.note());
         let columns = self.features.iter().map(|feature| {
             let column = table.column(self.place(feature, &table)?)?;
+            notes.extend(feature.unseen(column, table.rows));
             if is_text(feature) { Ok(column) } else { column.expect_numbers().map(|()| column) }
         });
         let columns: Result<Vec<_>, String> = columns.collect();

@@ -12,15 +12,14 @@ use crate::readers::format::Parts;
 use crate::readers::target::Targets;
 use crate::readers::{LoadOptions, Task, listed, quoted};
 
-/// Cells are f32, which cannot tell whole numbers apart from here on.
-const MAX_EXACT: f64 = (1 << 24) as f64;
-
 /// The rows of all the files of a data set.
 pub(in crate::readers) struct Labelled {
     pub(super) table: Table,
     pub(super) target: usize,
     /// The table's row for each example. Rows with no target are not examples.
     pub(super) rows: Vec<usize>,
+    /// Whether the rows of each class lie together, so that a row's place gives its class away.
+    pub(super) is_sorted: bool,
     /// The examples that came as training, validation and test data.
     pub counts: [usize; 3],
 }
@@ -36,9 +35,7 @@ impl Labelled {
         let tables =
             files.try_map(|path| Ok((path, Table::read(path, options.header, &known)?)))?;
         let first = &tables.train.1;
-        if let Some(last) = first.skipped.last() {
-            notes.push(format!("the text down to line {last} is above the table, and is left out"));
-        }
+        notes.extend(first.note());
         let target = match &options.target {
             Some(name) => first.chosen(name),
             None => first.width().checked_sub(1).ok_or("it has no values".into()),
@@ -69,7 +66,9 @@ impl Labelled {
         let targets =
             table.column(target).and_then(|column| read_targets(column, &rows, options.task));
         let targets = targets.map_err(|problem| Error::file(path, problem))?;
-        let data = Self { table, target, rows, counts };
+        let is_sorted = matches!(&targets, Targets::Classes { names, labels }
+            if labels[..counts[0]].chunk_by(|a, b| a == b).count() <= names.len());
+        let data = Self { table, target, rows, is_sorted, counts };
         notes.extend(data.suspicion(&targets, options));
         Ok((data, targets))
     }
@@ -100,16 +99,20 @@ fn read_targets(column: &Column, rows: &[usize], task: Option<Task>) -> Result<T
         column.expect_numbers()?;
     }
     if !column.has_words() {
-        let values = rows.iter().filter_map(|&row| column.number(row)).map(f64::from);
-        let is_rounded = values.clone().any(|value| value.abs() >= MAX_EXACT);
+        let values = rows.iter().filter_map(|&row| column.exact_number(row));
         return match Targets::from_numbers(values.collect(), task, false) {
-            Targets::Classes { .. } if is_rounded => Err(format!(
-                "the target, column {}, has labels of {MAX_EXACT} or more, which may be confused: put a letter before each, or ask for regression",
-                quoted(&column.name)
-            )),
-            targets => Ok(targets),
+            Targets::Classes { names, labels } => {
+                column.expect_exact().map_err(|problem| problem + ", or ask for regression")?;
+                let names = names.into_iter().map(|name| column.as_written(name)).collect();
+                Ok(Targets::Classes { names, labels })
+            }
+            Targets::Numbers { values, outputs } => {
+                let values = values.into_iter().map(|value| f64::from(value as f32)).collect();
+                Ok(Targets::Numbers { values, outputs })
+            }
         };
     }
+    column.expect_exact()?;
     let mut names: Vec<_> =
         categories::count(column, rows).into_iter().map(|(name, _)| name).collect();
     if task.is_none() {

@@ -6,6 +6,7 @@ mod cells;
 mod column;
 mod dialect;
 mod encoding;
+mod identifiers;
 mod labelled;
 mod rows;
 
@@ -72,6 +73,12 @@ impl Table {
         }
         let (has_header, skipped) = (header.is_some(), dialect.skipped);
         Ok(Self { columns, rows, has_header, skipped, by_key, doubts })
+    }
+
+    /// Says what was passed over, if anything.
+    pub fn note(&self) -> Option<String> {
+        let last = self.skipped.last()?;
+        Some(format!("the text down to line {last} is above the table, and is left out"))
     }
 
     /// The number of columns, without those that separators at the ends of the rows made.
