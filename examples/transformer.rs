@@ -72,11 +72,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let starts = Tensor::randint([BATCH_SIZE], 0, windows.size(0) as i32, &device);
         let batch = windows.index_select(0, &starts);
         let logits = model.forward(&batch.slice(1, ..-1));
-        let loss = cross_entropy(
-            &logits.reshape([BATCH_SIZE * CONTEXT, alphabet.len()]),
-            &batch.slice(1, 1..).flatten(0),
-        );
-        adamw.step(loss.backward().clip_norm(1.0))?;
+        let loss =
+            cross_entropy(&logits.reshape((-1, alphabet.len())), &batch.slice(1, 1..).flatten(0));
+        adamw.step(loss.backward().clip_norm(&model.parameters(), 1.0))?;
         if step % 100 == 0 || step == steps {
             println!(
                 "step {step}: loss {:.3}, {:.2?} a step",

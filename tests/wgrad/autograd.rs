@@ -220,6 +220,47 @@ fn no_gradient_is_lost_silently() {
         &["1.weight", "no gradient"],
     );
     assert_eq!(weight_bits(&layers), before);
-    SGD::new(&layers, 0.1).missing_gradients_as_zero(true).step(gradients()).unwrap();
+    SGD::new(&layers, 0.1).missing_gradients(MissingGradient::Zero).step(gradients()).unwrap();
     assert!(weight_bits(&layers)[0] != before[0] && weight_bits(&layers)[2] == before[2]);
+}
+
+#[test]
+fn requires_grad_leaves_a_taped_tensor_on_the_tape() {
+    let weight = Param::new(&vector(&[3.0], &cpu()));
+    let hidden = (weight.value() * 2).requires_grad();
+    let loss = hidden.square().sum(..);
+    assert_eq!(values(&grad(&loss, &[&hidden])[0]), [12.0]);
+    assert_eq!(values(loss.backward().get(&weight).unwrap()), [24.0]);
+}
+
+#[test]
+fn the_gradient_of_a_loop_over_an_axis_takes_linear_work() {
+    let bytes_moved = |steps: usize| {
+        let device = cpu();
+        let x = Tensor::randn([8, steps, 16], &device).requires_grad();
+        x.realize().unwrap();
+        let before = device.stats().bytes_moved;
+        let loss = (0..steps).map(|step| x.select(1, step).square().sum(..)).reduce(|a, b| a + b);
+        let gradient = loss.unwrap().backward().remove(&x).unwrap();
+        gradient.realize().unwrap();
+        let moved = device.stats().bytes_moved - before;
+        assert_near(&gradient, &(&x * 2), 0.0);
+        moved
+    };
+    assert!(bytes_moved(256) < 6 * bytes_moved(64));
+}
+
+#[test]
+fn slices_in_any_order_have_right_derivatives() {
+    let x = Tensor::randn([3, 6], &cpu());
+    let pieces =
+        [(1, 2, 1), (1, 3, 2), (1, 5, 1), (1, 1, 3), (1, 0, 1), (0, 1, 2), (0, 0, 1), (1, 0, 0)];
+    let f = |x: &Tensor| {
+        let terms = pieces.iter().zip(1..).map(|(&(axis, start, length), weight)| {
+            (x.narrow(axis, start, length) * weight).sin().sum(..)
+        });
+        terms.fold(x.square().sum(..), |sum, term| sum + term)
+    };
+    wgrad::gradcheck(|x| f(&x[0]), &[&x]).unwrap();
+    wgrad::gradcheck(|x| grad(&f(&x[0]), &[&x[0]]).remove(0), &[&x]).unwrap();
 }

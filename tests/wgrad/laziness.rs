@@ -229,3 +229,19 @@ fn readers_on_other_threads_see_whole_versions_of_a_parameter() {
         assert_eq!(values(&weight.value()), [2000.0; 700]);
     }
 }
+
+#[test]
+fn a_batch_drawn_with_replacement_is_one_plan() {
+    for device in backends() {
+        let rows: Vec<_> = (0..5).map(|row| vector(&[row as f32, 1.0], &device)).collect();
+        let mut generator = wgrad::Generator::new(0);
+        assert_one_cached_run(&device, || {
+            let picks: Vec<_> = (0..9).map(|_| generator.next_u64() as usize % 5).collect();
+            let batch = Tensor::stack(&Vec::from_iter(picks.iter().map(|&row| &rows[row])), 0);
+            assert_eq!(
+                values(&batch),
+                Vec::from_iter(picks.iter().flat_map(|&row| [row as f32, 1.0]))
+            );
+        });
+    }
+}

@@ -1,6 +1,7 @@
 //! Modules, their state, and weight files.
 
 mod fixture;
+mod functions;
 mod gradients;
 mod layers;
 mod lbfgs;

@@ -181,7 +181,7 @@ impl Program<'_> {
             let rate = (last.0.numel() as f32).sqrt();
             SGD::new(&self.params, rate)
                 .momentum(0.5)
-                .missing_gradients_as_zero(true)
+                .missing_gradients(MissingGradient::Zero)
                 .step(gradients)
                 .unwrap();
         }

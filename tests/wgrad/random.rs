@@ -127,3 +127,25 @@ fn generators_split_off_and_are_saved() {
     assert_ne!(values(&Tensor::rand([4], (&device, &mut own))), drawn);
     assert_eq!(values(&Tensor::rand([4], (&device, &mut Generator::from_state(saved)))), drawn);
 }
+
+#[test]
+fn a_draw_from_broken_logits_is_an_error() {
+    for device in devices() {
+        let draw =
+            |logits: [f32; 2]| Tensor::categorical(&vector(&logits, &device), &device).item();
+        for broken in [[1.0, f32::NAN], [f32::NEG_INFINITY; 2]] {
+            assert_mentions(draw(broken).unwrap_err(), &["categorical", "NaN", &here(2)]);
+        }
+        assert_eq!(draw([f32::NEG_INFINITY, 0.0]).unwrap(), 1.0);
+    }
+}
+
+#[test]
+fn host_draws_are_uniform() {
+    let mut generator = wgrad::Generator::new(1);
+    let draws: Vec<_> = (0..4000).map(|_| generator.next_f32()).collect();
+    for quarter in 0..4 {
+        let count = draws.iter().filter(|&&x| (x * 4.0) as usize == quarter).count();
+        assert!((900..1100).contains(&count), "{count} in quarter {quarter}");
+    }
+}

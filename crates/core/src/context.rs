@@ -1,6 +1,7 @@
 //! Settings that hold for everything that one thread records within a scope.
 
 use std::cell::Cell;
+use std::panic::Location;
 
 use crate::error::Origin;
 
@@ -58,7 +59,20 @@ pub fn untaped() -> Scope {
     enter(|context| (context.taping, context.internal) = (false, true))
 }
 
+/// Has errors name what is recorded as `operation` at `location`, until the result is dropped.
+pub fn attributed(operation: &'static str, location: &'static Location<'static>) -> Scope {
+    enter(|context| context.origin = Some(Origin { operation, location, backward: false }))
+}
+
 /// Runs `f` with the tape off on this thread: its results have no gradients and keep no inputs.
+///
+/// ```
+/// # use wgrad::prelude::*;
+/// # let device = wgrad::device("cpu")?;
+/// let (net, x) = (Linear::new(4, 2, &device), Tensor::randn([8, 4], &device));
+/// assert!(!no_grad(|| net.forward(&x)).is_taped());
+/// # Ok::<(), wgrad::Error>(())
+/// ```
 pub fn no_grad<T>(f: impl FnOnce() -> T) -> T {
     let _scope = enter(|context| context.taping = false);
     f()

@@ -42,6 +42,16 @@ static KERNEL: Operation = Operation::primitive("kernel", |builder, step| {
 /// The source defines `fn element(i: u32) -> f32`, which gives element `i` of the row-major result.
 /// It reads the row-major arrays `in0`, `in1`, …, and the constants `in0_shape`, … and `out_shape`.
 /// Make a kernel once and reuse it: each `Kernel::new` is a new operation to the plan cache.
+///
+/// ```
+/// # use wgrad::prelude::*;
+/// # let device = wgrad::device("cpu")?;
+/// let twice = wgrad::Kernel::new("twice", "fn element(i: u32) -> f32 { return 2.0 * in0[i]; }")
+///     .gradient(|grad, _, _| vec![grad * 2])
+///     .cpu(|inputs, _, output| output.iter_mut().zip(inputs[0]).for_each(|(y, x)| *y = 2.0 * x));
+/// assert_eq!(twice.apply(&[&Tensor::ones([2], &device)]).to_vec::<f32>()?, [2.0, 2.0]);
+/// # Ok::<(), wgrad::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Kernel {
     id: usize,
@@ -115,6 +125,12 @@ impl Kernel {
             Some(rule) => rule(grad, inputs, output),
             None => panic!("{name} at {location} has no gradient: give it one with `Kernel::gradient`, or `detach` its result"),
         })
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Kernel({:?})", self.name)
     }
 }
 

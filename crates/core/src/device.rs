@@ -119,6 +119,15 @@ impl Device {
     }
 
     /// Runs `f`, and times each kernel that runs meanwhile. Every run then waits for the device.
+    ///
+    /// ```
+    /// # use wgrad::prelude::*;
+    /// # let device = wgrad::device("cpu")?;
+    /// let x = Tensor::randn([64, 64], &device);
+    /// let (total, profile) = device.profile(|| x.matmul(&x).sum(..).item());
+    /// println!("{}\n{profile}", total?);
+    /// # Ok::<(), wgrad::Error>(())
+    /// ```
     pub fn profile<T>(&self, f: impl FnOnce() -> T) -> (T, Profile) {
         self.engine().profile = Some(Profile::start());
         let result = f();

@@ -51,7 +51,8 @@ pub enum Error {
     NotANumber { origin: Origin },
     #[error("{report}")]
     CheckFailed { report: String },
-    #[error("parameter {name} has no gradient: use it in the loss, freeze it, or allow it")]
+    #[error("{} has no gradient: use it in the loss, freeze it, or set the optimizer's `missing_gradients`",
+if name.is_empty() { "the parameter".into() } else { format!("parameter {name}") })]
     MissingGradient { name: String },
     #[error("the {what} is {value} in epoch {epoch}: try a lower learning rate")]
     Diverged { what: &'static str, value: f32, epoch: usize },

@@ -7,6 +7,17 @@ use rand::{Rng, SeedableRng};
 ///
 /// It is plain data: copy it to save it, and [`Device::set_generator`](crate::Device::set_generator)
 /// to restore it.
+///
+/// ```
+/// # use wgrad::prelude::*;
+/// # let device = wgrad::device("cpu")?;
+/// let mut generator = wgrad::Generator::new(7);
+/// let mut copy = generator;
+/// let first = Tensor::rand([3], (&device, &mut generator));
+/// let again = Tensor::rand([3], (&device, &mut copy));
+/// assert_eq!(first.to_vec::<f32>()?, again.to_vec::<f32>()?);
+/// # Ok::<(), wgrad::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Generator {
     seed: u64,

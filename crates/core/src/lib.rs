@@ -32,7 +32,7 @@ pub use error::{Error, Origin, Result};
 pub use generator::Generator;
 pub use ops::{ConvOptions, Operand, PoolOptions, RandomSource, SampleOptions};
 pub use runtime::{KernelTime, Profile, Stats};
-pub use shape::{Axes, Int, Pair, keepdim};
+pub use shape::{Axes, Extents, Int, Pair, keepdim};
 pub use state::{Buffer, Param};
 pub use tensor::{Tensor, realize};
 

@@ -162,7 +162,7 @@ impl Record {
         let device = inputs[0].device();
         if let Some(other) = inputs[1..].iter().find(|input| input.device() != device) {
             panic!(
-                "{}: a tensor of shape {:?} on {device} meets one of shape {:?} on {}: they must share one `Device` handle; move one with `to`",
+                "{}: a tensor of shape {:?} on {device} meets one of shape {:?} on {}: they must share one `Device` handle, and each `wgrad::device` call opens another; move one with `to`",
                 self.operation.name,
                 inputs[0].shape(),
                 other.shape(),

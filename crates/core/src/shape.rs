@@ -54,6 +54,38 @@ pub trait Int: Copy {
     fn signed(self) -> i64;
 }
 
+/// The extents of a new shape: an array, a slice or a vector of one [`Int`] type, or a tuple, which
+/// can mix them as in `(batch, -1)`.
+pub trait Extents {
+    #[doc(hidden)]
+    fn given(&self) -> SmallVec<[i64; 4]>;
+}
+
+impl<T: Extents + ?Sized> Extents for &T {
+    fn given(&self) -> SmallVec<[i64; 4]> {
+        T::given(self)
+    }
+}
+
+macro_rules! extents {
+    ($([$($generics:tt)*] $list:ty),*) => {$(
+        impl<I: Int, $($generics)*> Extents for $list {
+            fn given(&self) -> SmallVec<[i64; 4]> {
+                self.iter().map(|extent| extent.signed()).collect()
+            }
+        }
+    )*};
+    ($(($($type:ident $field:tt),*))*) => {$(
+        impl<$($type: Int),*> Extents for ($($type,)*) {
+            fn given(&self) -> SmallVec<[i64; 4]> {
+                SmallVec::from_slice(&[$(self.$field.signed()),*])
+            }
+        }
+    )*};
+}
+extents!([] [I], [const N: usize] [I; N], [] Vec<I>, [] SmallVec<[I; 4]>);
+extents!(() (A 0) (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4) (A 0, B 1, C 2, D 3, E 4, F 5));
+
 /// The index of `axis` in `shape`.
 #[track_caller]
 pub fn resolve_axis(operation: &str, shape: &[usize], axis: impl Int) -> usize {

@@ -152,6 +152,15 @@ struct ParamCell {
 }
 
 /// A trainable tensor. Clones share it, which is how weights are tied.
+///
+/// ```
+/// # use wgrad::prelude::*;
+/// # let device = wgrad::device("cpu")?;
+/// let weight = Param::new(&Tensor::scalar(3.0, &device));
+/// SGD::new(&weight, 0.25).step(weight.value().square().backward())?;
+/// assert_eq!(weight.value().item()?, 1.5);
+/// # Ok::<(), wgrad::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Param(Arc<ParamCell>);
 
@@ -205,6 +214,15 @@ impl Param {
 }
 
 /// State that is not trained, such as running statistics. Clones share it.
+///
+/// ```
+/// # use wgrad::prelude::*;
+/// # let device = wgrad::device("cpu")?;
+/// let calls = Buffer::new(&Tensor::scalar(0, &device));
+/// calls.set(&(calls.value() + 1));
+/// assert_eq!(calls.value().item()?, 1.0);
+/// # Ok::<(), wgrad::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Buffer(Arc<Cell>);
 

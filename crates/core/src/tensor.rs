@@ -23,6 +23,15 @@ static DETACH: Operation = Operation::primitive("detach", |_, step| step.inputs[
 ///
 /// Operations only record work. It runs, fused, when a value is read or an optimizer steps.
 /// Misuse such as a wrong shape panics at the caller's line; reads return errors from the device.
+///
+/// ```
+/// # use wgrad::prelude::*;
+/// # let device = wgrad::device("cpu")?;
+/// let x = Tensor::from_slice(&[1f32, 2.0, 3.0, 4.0], [2, 2], &device);
+/// let y = (&x * 2 + 1).matmul(&x.t()).sum(1);
+/// assert_eq!(y.to_vec::<f32>()?, [42.0, 82.0]);
+/// # Ok::<(), wgrad::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Tensor(pub(crate) Arc<Node>);
 
@@ -115,6 +124,8 @@ impl Tensor {
     }
 
     /// The same values, as a new leaf of the tape that gradients can be taken for.
+    ///
+    /// A tensor that is on the tape already stays as it is. To cut it off, [`Self::detach`] it first.
     #[track_caller]
     pub fn requires_grad(&self) -> Self {
         assert!(
@@ -122,7 +133,7 @@ impl Tensor {
             "requires_grad: only f32 has gradients, not {}",
             self.dtype()
         );
-        self.relabelled(Some(LeafId::fresh()))
+        if self.is_taped() { self.clone() } else { self.relabelled(Some(LeafId::fresh())) }
     }
 
     #[track_caller]

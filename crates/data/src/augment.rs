@@ -34,6 +34,15 @@ const MOST_PIXELS: f32 = 65_536.0;
 /// It also parses from a list such as `shift,flip` or `shift=2,rotation=10,noise=0.1`. A bare name
 /// is mild: `shift` is a sixteenth of the shorter side, `crop` an eighth (rounded up), `scale` 0.1,
 /// `rotation` 10, `flip` 0.5 and `noise` 0.1.
+///
+/// ```
+/// # use wgrad::prelude::*;
+/// # let device = wgrad::device("cpu")?;
+/// let augmentation = datasets::Augmentation::new().crop(4).flip(0.5);
+/// let images = Tensor::rand([8, 3, 32, 32], &device);
+/// assert_eq!(augmentation.apply(&images).shape(), images.shape());
+/// # Ok::<(), wgrad::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct Augmentation {

@@ -219,3 +219,15 @@ impl Iterator for EpochBatches {
 }
 
 impl ExactSizeIterator for EpochBatches {}
+
+impl std::fmt::Debug for EpochBatches {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("EpochBatches").field("left", &self.len()).finish_non_exhaustive()
+    }
+}
+
+impl std::fmt::Debug for Batches {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("Batches").field("left", &self.len()).finish_non_exhaustive()
+    }
+}

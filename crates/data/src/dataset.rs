@@ -61,6 +61,17 @@ pub(crate) fn model_inputs(stored: Tensor, affine: Option<&Affine>) -> Tensor {
 }
 
 /// Inputs and targets with one example in each row. Clones and subsets share them.
+///
+/// ```
+/// # use wgrad::prelude::*;
+/// # let device = wgrad::device("cpu")?;
+/// let inputs = Tensor::randn([100, 4], &device);
+/// let data = TensorDataset::new(&inputs, &Tensor::randint([100], 0, 3, &device));
+/// let (train, _validation) = data.random_split(20);
+/// let sizes: Vec<_> = train.shuffled_batches(32).map(|(x, _y)| x.size(0)).collect();
+/// assert_eq!(sizes, [32, 32, 16]);
+/// # Ok::<(), wgrad::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct TensorDataset {
     inputs: Tensor,
@@ -219,4 +230,14 @@ impl BatchSource for TensorDataset {
 fn stored(x: Tensor) -> Tensor {
     x.start();
     x
+}
+
+impl std::fmt::Debug for TensorDataset {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("TensorDataset")
+            .field("len", &self.len())
+            .field("input_shape", &self.input_shape())
+            .field("device", &self.device())
+            .finish_non_exhaustive()
+    }
 }

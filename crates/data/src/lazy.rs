@@ -29,6 +29,29 @@ impl Example {
 }
 
 /// Examples that are loaded one at a time, by the threads of a [`DataLoader`](crate::DataLoader).
+///
+/// ```
+/// # use wgrad::prelude::*;
+/// # let device = wgrad::device("cpu")?;
+/// use wgrad::datasets::{Array, Example};
+///
+/// struct Squares;
+///
+/// impl Dataset for Squares {
+///     fn len(&self) -> usize {
+///         10
+///     }
+///
+///     fn get(&self, index: usize) -> wgrad::Result<Example> {
+///         let x = index as f32;
+///         Ok(Example::new(Array::new(vec![x], [1]), Array::new(vec![x * x], [1])))
+///     }
+/// }
+///
+/// let (_x, y) = DataLoader::new(Squares, &device).batches(3).next().unwrap()?;
+/// assert_eq!(y.to_vec::<f32>()?, [0.0, 1.0, 4.0]);
+/// # Ok::<(), wgrad::Error>(())
+/// ```
 pub trait Dataset: Send + Sync {
     /// The number of examples.
     fn len(&self) -> usize;
@@ -113,5 +136,11 @@ impl Dataset for Subset {
 
     fn augment(&self, example: Example, generator: Generator) -> Result<Example> {
         self.whole.augment(example, generator)
+    }
+}
+
+impl std::fmt::Debug for Subset {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("Subset").field("len", &self.len()).finish_non_exhaustive()
     }
 }

@@ -2,6 +2,8 @@
 //!
 //! This crate is not public API. Depend on `wgrad`.
 
+#![warn(missing_debug_implementations)]
+
 mod array;
 mod augment;
 mod batches;

@@ -236,3 +236,12 @@ impl Drop for Loading {
         self.stop();
     }
 }
+
+impl std::fmt::Debug for DataLoader {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("DataLoader")
+            .field("len", &self.len())
+            .field("device", &self.device)
+            .finish_non_exhaustive()
+    }
+}

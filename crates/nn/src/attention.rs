@@ -3,7 +3,7 @@
 use wgrad_core::{DType, Tensor, keepdim};
 
 /// The optional settings of [`scaled_dot_product_attention`], with PyTorch's defaults.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct AttentionOptions {
     mask: Option<Tensor>,

@@ -2,6 +2,8 @@
 //!
 //! This crate is not public API. Depend on `wgrad`.
 
+#![warn(missing_debug_implementations)]
+
 // The derive names its trait as users see it.
 extern crate self as wgrad;
 
@@ -36,6 +38,9 @@ pub mod nn {
     pub use crate::module::summary::Summary;
     pub use crate::module::{Evaluating, Layer, Mode, Module, Part, Visitor};
     pub use crate::network::*;
-    pub use crate::norm::{NormOptions, batch_norm, batch_norm_eval, group_norm, layer_norm};
+    pub use crate::norm::{
+        NormOptions, batch_norm, batch_norm_eval, cosine_similarity, group_norm, layer_norm,
+        normalize,
+    };
     pub use crate::regularize::*;
 }

@@ -1,8 +1,8 @@
-//! Batch, layer and group normalisation as functions.
+//! Normalisation as functions.
 
 use wgrad_core::composite::{Operation, Reads, Record, is_taping, untaped};
 use wgrad_core::internal::TensorInternals;
-use wgrad_core::{Axes, Tensor, keepdim};
+use wgrad_core::{Axes, Int, Tensor, keepdim};
 
 /// The optional settings of a normalisation, with PyTorch's defaults.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -161,4 +161,18 @@ pub fn group_norm(
     );
     let grouped = x.reshape([&[shape[0], groups, shape[1] / groups], &shape[2..]].concat());
     standardized(&grouped, 2, options).reshape(shape) * weight + bias
+}
+
+/// Scales each vector along `axis` to a Euclidean length of 1. Zeros stay zeros.
+#[track_caller]
+pub fn normalize(x: &Tensor, axis: impl Int) -> Tensor {
+    x / x.norm(2.0, keepdim([axis])).clamp_min(1e-12)
+}
+
+/// The cosine of the angle between the vectors along `axis` of two tensors that broadcast.
+#[track_caller]
+pub fn cosine_similarity(a: &Tensor, b: &Tensor, axis: impl Int) -> Tensor {
+    let both = a * b;
+    let [a, b] = [a, b].map(|x| x.expand(both.shape()).norm(2.0, [axis]).clamp_min(1e-8));
+    both.sum([axis]) / (a * b)
 }

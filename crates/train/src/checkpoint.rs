@@ -38,6 +38,20 @@ fn expect_names<'a>(names: impl Iterator<Item = &'a str>) {
 /// Writes the named `parts` and the generator of `device`, and waits until they are on the disk.
 ///
 /// An earlier file is replaced whole or not at all, and never by a state that holds a NaN.
+///
+/// ```
+/// # use wgrad::prelude::*;
+/// # let device = wgrad::device("cpu")?;
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("checkpoint.safetensors");
+/// use wgrad::train::{load_checkpoint, save_checkpoint};
+///
+/// let mut net = Linear::new(4, 2, &device);
+/// let mut adam = Adam::new(&net, 1e-3);
+/// save_checkpoint(&path, &device, &[("model", &net), ("optimizer", &adam)])?;
+/// load_checkpoint(&path, &device, &mut [("model", &mut net), ("optimizer", &mut adam)])?;
+/// # Ok::<(), wgrad::Error>(())
+/// ```
 #[track_caller]
 pub fn save_checkpoint(
     path: impl AsRef<Path>,

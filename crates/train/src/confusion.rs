@@ -7,7 +7,7 @@ use wgrad_core::{DType, Error, Result};
 use wgrad_data::BatchSource;
 use wgrad_nn::nn::Layer;
 
-use crate::evaluate::BATCH_SIZE;
+use crate::evaluate::{BATCH_SIZE, IGNORED};
 use crate::world::World;
 
 /// Counts of examples by their actual and their predicted class. It prints with a row for each actual one.
@@ -36,7 +36,8 @@ pub fn confusion_matrix(
         );
         classes = logits.size(1);
         let labels = labels.cast(DType::I32).to_vec::<i32>()?;
-        for (label, predicted) in labels.into_iter().zip(predicted.to_vec::<i32>()?) {
+        let pairs = labels.into_iter().zip(predicted.to_vec::<i32>()?);
+for (label, predicted) in pairs.filter(|&(label, _)| label != IGNORED) {
             let actual = usize::try_from(label).ok().filter(|&actual| actual < classes);
             let actual = actual.ok_or_else(|| {
                 Error::invalid(format!("label {label} is out of range for {classes} classes"))

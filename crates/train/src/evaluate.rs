@@ -1,5 +1,8 @@
 //! Scoring a model on a data set.
 
+use std::panic::Location;
+
+use wgrad_core::internal::attributed;
 use wgrad_core::{DType, Error, Result, Tensor, no_grad, realize};
 use wgrad_data::{BatchSource, Shares};
 use wgrad_nn::nn::{Layer, cross_entropy, mse_loss};
@@ -15,7 +18,8 @@ pub(crate) const BATCH_SIZE: usize = 256;
 pub struct Evaluation {
     /// The mean loss.
     pub loss: f32,
-    /// For classes: the share of labels whose logit is the largest, from 0 to 1.
+    /// For classes: the share of labels whose logit is the largest, from 0 to 1. As in the loss,
+    /// labels of -100 do not count.
     pub accuracy: f32,
     /// For regression: the root of the mean squared error.
     pub rmse: f32,
@@ -28,9 +32,17 @@ impl From<f32> for Evaluation {
     }
 }
 
-/// Cross-entropy for integer labels, and the mean squared error for f32 targets.
-#[track_caller]
-pub(crate) fn usual_loss(output: &Tensor, target: &Tensor) -> Tensor {
+/// The label that `cross_entropy` leaves out, such as that of padding.
+pub(crate) const IGNORED: i32 = -100;
+
+/// Cross-entropy for integer labels, and the mean squared error for f32 targets. An error names the
+/// user's `line`.
+pub(crate) fn usual_loss(
+    output: &Tensor,
+    target: &Tensor,
+    line: &'static Location<'static>,
+) -> Tensor {
+    let _scope = attributed("the loss", line);
     if target.dtype() == DType::F32 {
         mse_loss(output, target)
     } else {
@@ -70,11 +82,11 @@ impl World {
         data: &(impl BatchSource + ?Sized),
         batch_size: usize,
         mut scores: impl FnMut(&Tensor, &Tensor) -> [Tensor; N],
-    ) -> Result<[f32; N]> {
+    ) -> Result<[f64; N]> {
         // Kept apart and added in f64, so that many batches lose nothing and none waits for a read.
         let mut batches = Vec::new();
         self.each_output(model, data, batch_size, |output, target| {
-            let own = scores(&output, &target).map(|score| score.float().reshape([0usize; 0]));
+            let own = scores(&output, &target).map(|score| score.float().reshape(()));
             let (own, count) = (Tensor::stack(&{ own }, 0), target.size(0));
             drop((output, target));
             realize(&[&own])?;
@@ -87,7 +99,7 @@ impl World {
                 *sum += f64::from(score) * count as f64;
             }
         }
-        Ok(self.sum(sums)?.map(|sum| (sum / data.len() as f64) as f32))
+        Ok(self.sum(sums)?.map(|sum| sum / data.len() as f64))
     }
 
     /// [`mean_score`], with the work shared among the ranks.
@@ -98,16 +110,17 @@ impl World {
         mut score: impl FnMut(&Tensor, &Tensor) -> Tensor,
     ) -> Result<f32> {
         self.means(model, data, BATCH_SIZE, |output, target| [score(output, target)])
-            .map(|[mean]| mean)
+            .map(|[mean]| mean as f32)
     }
 
     /// [`evaluate`], with the work shared among the ranks.
+    #[track_caller]
     pub fn evaluate(
         &self,
         model: &(impl Layer + ?Sized),
         data: &(impl BatchSource + ?Sized),
     ) -> Result<Evaluation> {
-        self.evaluate_by(model, data, BATCH_SIZE)
+        self.evaluate_by(model, data, BATCH_SIZE, Location::caller())
     }
 
     pub(crate) fn evaluate_by(
@@ -115,20 +128,23 @@ impl World {
         model: &(impl Layer + ?Sized),
         data: &(impl BatchSource + ?Sized),
         batch_size: usize,
+        line: &'static Location<'static>,
     ) -> Result<Evaluation> {
-        let [loss, accuracy] = self.means(model, data, batch_size, |output, target| {
+        let [loss, right, labels] = self.means(model, data, batch_size, |output, target| {
+            let loss = usual_loss(output, target, line);
             // Regression is marked by a negative accuracy, which reaches ranks that saw no batch.
-            let accuracy = match target.dtype() {
-                DType::F32 => Tensor::scalar(-1.0, target.device()),
-                _ => output.argmax(1).eq(target).float().mean(..),
-            };
-            [usual_loss(output, target), accuracy]
+            if target.dtype() == DType::F32 {
+                let [right, labels] = [-1.0, 1.0].map(|x| Tensor::scalar(x, target.device()));
+                return [loss, right, labels];
+            }
+            let labels = target.ne(IGNORED).mean(..);
+            [labels.gt(0).if_else(loss * &labels, 0), output.argmax(1).eq(target).mean(..), labels]
         })?;
-        let scores = Evaluation::from(loss);
-        Ok(if accuracy < 0.0 {
-            Evaluation { rmse: loss.sqrt(), ..scores }
+        let scores = Evaluation::from((loss / labels) as f32);
+        Ok(if right < 0.0 {
+            Evaluation { rmse: scores.loss.sqrt(), ..scores }
         } else {
-            Evaluation { accuracy, ..scores }
+            Evaluation { accuracy: (right / labels) as f32, ..scores }
         })
     }
 }
@@ -146,6 +162,7 @@ pub fn mean_score(
 
 /// Cross-entropy and accuracy for integer labels, or the mean squared error and its root for f32
 /// targets. The model runs as in [`mean_score`].
+#[track_caller]
 pub fn evaluate(
     model: &(impl Layer + ?Sized),
     data: &(impl BatchSource + ?Sized),

@@ -220,14 +220,13 @@ impl<'a> Run<'a> {
         let mut gradients =
             self.scaler.as_ref().map_or_else(|| loss.backward(), |scaler| scaler.backward(&loss));
         let [_, examples] = self.settings.world.counts();
-        self.loss_sum
-            .set(&(self.loss_sum.value() + loss.detach().reshape([0usize; 0]) * examples as f32));
+        self.loss_sum.set(&(self.loss_sum.value() + loss.detach().reshape(()) * examples as f32));
         // What is still held would be stored.
         drop((x, y, loss));
         let averaged: [&dyn Module; 2] = [self.model, &self.loss_sum];
         gradients = self.settings.world.average(&averaged, gradients)?;
         if let Some(max_norm) = self.settings.max_gradient_norm {
-            gradients = gradients.clip_norm(max_norm);
+            gradients = gradients.clip_norm(&self.model.parameters(), max_norm);
         }
         self.optimizer.step(gradients)?;
         self.scheduler.iter_mut().for_each(|scheduler| scheduler.step(self.optimizer));

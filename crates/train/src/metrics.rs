@@ -193,3 +193,9 @@ impl Stateful for MetricsLog {
         Ok(())
     }
 }
+
+impl std::fmt::Debug for MetricsLog {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("MetricsLog").field("folder", &self.folder).finish_non_exhaustive()
+    }
+}

@@ -65,6 +65,16 @@ pub struct Fitted {
 type MakeSchedule = Box<dyn Fn(usize) -> Box<dyn Schedule> + Send + Sync>;
 
 /// Trains on shuffled batches and validates after each epoch, with a progress bar on a terminal.
+///
+/// ```
+/// # use wgrad::prelude::*;
+/// # let device = wgrad::device("cpu")?;
+/// let (train, test) = datasets::digits(&device)?;
+/// let net = Sequential::new().append(Flatten).append(Linear::new(64, 10, &device));
+/// Trainer::new(5).batch_size(32).fit(&net, &mut Adam::new(&net, 1e-2), &train, &test)?;
+/// assert!(evaluate(&net, &test)?.accuracy > 0.9);
+/// # Ok::<(), wgrad::Error>(())
+/// ```
 #[must_use]
 pub struct Trainer {
     pub(crate) epochs: usize,
@@ -158,6 +168,7 @@ impl Trainer {
 
     /// Trains by cross-entropy on integer labels, or by the mean squared error on f32 targets, and
     /// prints a line for each epoch on standard error.
+    #[track_caller]
     pub fn fit(
         &self,
         model: &(impl Layer + ?Sized),
@@ -165,12 +176,14 @@ impl Trainer {
         train: &(impl BatchSource + ?Sized),
         validation: &(impl BatchSource + ?Sized),
     ) -> Result<Fitted> {
-        let loss = |x: &Tensor, y: &Tensor| usual_loss(&model.forward(x), y);
+        let line = std::panic::Location::caller();
+        let loss = |x: &Tensor, y: &Tensor| usual_loss(&model.forward(x), y, line);
         let validate = || {
             self.world.evaluate_by(
                 model,
                 validation,
                 BATCH_SIZE.min(self.batch_size.saturating_mul(4)),
+                line,
             )
         };
         self.fit_with(model, optimizer, train, loss, validate, |event| {
@@ -206,5 +219,14 @@ impl Trainer {
             run.bar.suspend(|| report(Event::Epoch(epoch)))?;
         }
         Ok(run.finish()?)
+    }
+}
+
+impl std::fmt::Debug for Trainer {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("Trainer")
+            .field("epochs", &self.epochs)
+            .field("batch_size", &self.batch_size)
+            .finish_non_exhaustive()
     }
 }

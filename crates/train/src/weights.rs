@@ -11,6 +11,17 @@ use crate::tensor_file::{Nan, TensorFile, bytes_of, write_tensors};
 /// Writes the parameters and buffers of `module`. An earlier file is replaced whole or not at all.
 ///
 /// A tied weight is stored under each of its names, as PyTorch's `load_state_dict` expects.
+///
+/// ```
+/// # use wgrad::prelude::*;
+/// # let device = wgrad::device("cpu")?;
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("net.safetensors");
+/// save_weights(&Linear::new(4, 2, &device), &path)?;
+/// load_weights(&Linear::new(4, 2, &device), &path)?;
+/// assert!(load_weights(&Linear::new(4, 3, &device), &path).is_err());
+/// # Ok::<(), wgrad::Error>(())
+/// ```
 pub fn save_weights(module: &(impl Module + ?Sized), path: impl AsRef<Path>) -> Result<()> {
     // Hugging Face's loaders take this to mean PyTorch's layouts.
     let metadata = BTreeMap::from([("format".into(), "pt".into())]);

@@ -286,6 +286,13 @@ impl Queue {
     }
 }
 
+impl Drop for Queue {
+    /// A driver that is still at work when the process ends may crash it.
+    fn drop(&mut self) {
+        let _ = self.retire(0);
+    }
+}
+
 fn download(
     encoder: &mut wgpu::CommandEncoder,
     from: &wgpu::Buffer,

@@ -24,6 +24,15 @@ use wgrad_wgpu::{Adapter, AdapterKind, Gpu, Options, Tuned, Tuner, adapters};
 /// Under `mpirun`, `auto` and `gpu` take the GPU of the local rank, and `cpu` its part of the cores.
 ///
 /// Falling back to the CPU or to a software adapter is noted once on standard error.
+///
+/// ```
+/// # use wgrad::prelude::*;
+/// let device = wgrad::device("auto")?;
+/// device.seed(0);
+/// println!("{device}: {}", device.description());
+/// assert!(wgrad::device("tpu").is_err());
+/// # Ok::<(), wgrad::Error>(())
+/// ```
 pub fn device(name: &str) -> Result<Device> {
     Ok(open(backend(&resolved(name))?))
 }

@@ -81,7 +81,7 @@ fn the_targets_values_or_an_option_decide_the_task() {
         &["line 2", "needs numbers"],
     );
     assert_refused(classes(|at| format!("car {at}"), plain()), &["200 different texts"]);
-    assert_refused(classes(|at| (20_000_000 + at % 2).to_string(), plain()), &["16777216"]);
+    assert_refused(classes(|at| ((1 << 53) + at % 2).to_string(), plain()), &["16 digits"]);
 }
 
 #[test]

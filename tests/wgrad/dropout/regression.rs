@@ -44,7 +44,11 @@ fn the_solution_satisfies_the_ridge_equations() {
 
         let biased = model(7, 0.2, &device);
         biased.solve(&x, &y).unwrap();
-        assert_close(&biased.expected_loss(&x, &y).backward().norm(), &[0.0], 1e-4);
+        assert_close(
+            &biased.expected_loss(&x, &y).backward().norm(&biased.parameters()),
+            &[0.0],
+            1e-4,
+        );
     }
 }
 

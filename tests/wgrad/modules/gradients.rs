@@ -9,14 +9,14 @@ fn gradients_add_scale_and_clip() {
     for device in backends() {
         let [a, b] = [(); 2].map(|()| Param::new(&vector(&[1.0], &device)));
         let sum = (a.value() * 2).backward() + (a.value() * 4 - b.value() * 8).backward();
-        let halved = sum.scale(0.5);
+        let (halved, all) = (sum.scale(0.5), [a.clone(), b.clone()]);
         let both = |x: Gradients| Tensor::cat(&[x.get(&a).unwrap(), x.get(&b).unwrap()], 0);
-        assert_close(&halved.norm(), &[5.0], 1e-6);
-        assert_close(&both(halved.clone().clip_norm(1.0)), &[0.6, -0.8], 1e-6);
-        assert_close(&both(halved.clone().clip_norm(6.0)), &[3.0, -4.0], 0.0);
+        assert_close(&halved.norm(&all), &[5.0], 1e-6);
+        assert_close(&both(halved.clone().clip_norm(&all, 1.0)), &[0.6, -0.8], 1e-6);
+        assert_close(&both(halved.clone().clip_norm(&all, 6.0)), &[3.0, -4.0], 0.0);
         assert_close(&both(halved.clip_value(3.5)), &[3.0, -3.5], 0.0);
     }
-    assert_mentions(panic_of(|| Gradients::default().clip_norm(f32::NAN)), &["NaN", &here(0)]);
+    assert_mentions(panic_of(|| Gradients::default().clip_norm(&[], f32::NAN)), &["NaN", &here(0)]);
 }
 
 #[test]
@@ -61,8 +61,36 @@ fn an_overflow_in_any_micro_batch_skips_the_step() {
                 total.accumulate(scaler.backward(&(weight.value() * slope).sum(..))).unwrap();
             }
             // Clipping makes the overflow finite, so only the flag can stop the step.
-            sgd.step(total.scale(0.5).clip_value(9.0).clip_norm(9.0)).unwrap();
+            sgd.step(total.scale(0.5).clip_value(9.0).clip_norm(&weight.parameters(), 9.0))
+                .unwrap();
             assert_eq!(values(&weight.value()), [expected], "on {device}");
         }
+    }
+}
+
+#[test]
+fn clipping_counts_and_scales_only_the_given_parameters() {
+    let device = cpu();
+    let [own, other] = [&[3.0, 4.0][..], &[99.0]].map(|x| Param::new(&vector(x, &device)));
+    let loss = (own.value().square().sum(..) + other.value().square().sum(..)) / 2;
+    let gradients = loss.backward().clip_norm(&[own.clone(), own.clone()], 1.0);
+    assert_close(gradients.get(&own).unwrap(), &[0.6, 0.8], 1e-6);
+    assert_close(gradients.get(&other).unwrap(), &[99.0], 0.0);
+}
+
+#[test]
+fn a_step_skips_what_it_is_told_to() {
+    for device in backends() {
+        let heads = (Linear::new(2, 1, &device), Linear::new(2, 1, &device));
+        let mut adamw = AdamW::new(&heads, 0.1).missing_gradients(MissingGradient::Skip);
+        let mut moves = |head: &Linear, skip: bool| {
+            let before = [&heads.0, &heads.1].map(weight_bits);
+            let gradients = head.forward(&Tensor::ones([2], &device)).backward();
+            adamw.step(gradients.skip_if(&Tensor::scalar(skip, &device))).unwrap();
+            [weight_bits(&heads.0) != before[0], weight_bits(&heads.1) != before[1]]
+        };
+        assert_eq!(moves(&heads.0, false), [true, false]);
+        assert_eq!(moves(&heads.1, false), [false, true]);
+        assert_eq!(moves(&heads.1, true), [false, false]);
     }
 }

@@ -197,3 +197,37 @@ fn a_model_file_can_hold_the_norms() {
         assert_mentions(build(groups).err().unwrap(), &["layer 1", "do not divide its 4 channels"]);
     }
 }
+
+#[test]
+fn recurrent_layers_and_rms_norm_match_pytorch() {
+    compare(
+        "lstm",
+        |d| LSTM::new(3, 2, d).num_layers(2).bidirectional(true),
+        |layer, x| {
+            let (outputs, (h, c)) = layer.run(&x[0], Some((x[1].clone(), x[2].clone())));
+            Tensor::cat(&[outputs, h, c].map(|x| x.flatten(0)), 0)
+        },
+    );
+    compare(
+        "gru",
+        |d| GRU::new(3, 4, d).batch_first(true).deep_copy(),
+        |layer, x| {
+            Tensor::cat(&<[Tensor; 2]>::from(layer.run(&x[0], None)).map(|x| x.flatten(0)), 0)
+        },
+    );
+    compare("rms_norm", |d| RMSNorm::new([2, 3], d), forward);
+
+    let (lstm, x) = (LSTM::new(3, 2, &cpu()), Tensor::ones([4, 3], &cpu()));
+    assert_mentions(panic_of(|| lstm.forward(&x)), &["[length, batch, 3]", &here(0)]);
+}
+
+#[test]
+fn recurrent_dropout_lies_between_the_layers_and_follows_the_mode() {
+    let device = cpu();
+    let x = Tensor::randn([3, 2, 4], &device);
+    let repeats = |gru: &GRU| bits(&gru.forward(&x)) == bits(&gru.forward(&x));
+    let [one, two] = [1, 2].map(|layers| GRU::new(4, 8, &device).dropout(0.5).num_layers(layers));
+    assert!(repeats(&one) && !repeats(&two));
+    two.eval();
+    assert!(repeats(&two));
+}

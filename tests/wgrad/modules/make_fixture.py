@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn, optim
+from torch.nn import functional
 from torch.optim import lr_scheduler as schedules
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
@@ -31,6 +32,11 @@ def layer_case(layer: nn.Module, inputs: list[Tensor], **masks: Tensor) -> Json:
     floats = [x.requires_grad_() for x in inputs if x.is_floating_point()]
     if isinstance(layer, nn.MultiheadAttention):
         output = layer(*(inputs * 3)[:3], **masks)[0]
+    elif isinstance(layer, nn.RNNBase):
+        # The outputs and the final states in a row.
+        first = tuple(inputs[1:]) if isinstance(layer, nn.LSTM) else None
+        output, last = layer(inputs[0], first)
+        output = torch.cat([x.flatten() for x in [output, *last]])
     else:
         output = layer(*inputs)
     output.sin().sum().backward()
@@ -68,7 +74,44 @@ def layers() -> Json:
             attn_mask=randn(6, 3, 4),
             key_padding_mask=torch.tensor([[0, 0, 1, 1], [1, 0, 0, 0]]).bool(),
         ),
+        "lstm": layer_case(
+            nn.LSTM(3, 2, num_layers=2, bidirectional=True),
+            [randn(5, 2, 3), randn(4, 2, 2), randn(4, 2, 2)],
+        ),
+        "gru": layer_case(nn.GRU(3, 4, batch_first=True), [randn(2, 5, 3)]),
+        "rms_norm": layer_case(nn.RMSNorm([2, 3]), [randn(3, 2, 3)]),
     }
+
+
+def functions() -> Json:
+    """Each one's result on two matrices, and the gradient of the sum of its sines by the first."""
+    index = torch.tensor([2, 0, 2])
+    cases: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+        "tan": lambda a, _: (a / 3).tan(),
+        "lgamma": lambda a, _: a.lgamma(),
+        "remainder": lambda a, b: a.remainder(b),
+        "max": lambda a, _: a.max(1).values + a.min(1).indices,
+        "argmax": lambda a, _: a * a.argmax(1, keepdim=True) + a.argmin(),
+        "std": lambda a, b: (a * (b[:, :1] > 0)).std(1),
+        "repeat": lambda a, _: a.repeat(2, 1, 3),
+        "repeat_interleave": lambda a, _: a.repeat_interleave(3, -2),
+        "roll": lambda a, b: a.roll(-5, 1) * b + a.roll(1, 0),
+        "chunk": lambda a, _: torch.mul(*a.chunk(2, 1)),
+        "unbind": lambda a, _: torch.stack(a.unbind(1)[::-1]),
+        "index_add": lambda a, b: b.index_add(1, index, a[:, 1:]),
+        "normalize": lambda a, _: functional.normalize(a, dim=0),
+        "cosine_similarity": lambda a, b: functional.cosine_similarity(a, b[:1], 1),
+        "l1_loss": functional.l1_loss,
+        "kl_div": lambda a, b: functional.kl_div(a, b.relu()),
+    }
+    a = torch.tensor([[0.3, -1.7, 2.2, -0.4], [1.1, 0.6, -2.6, 3.4], [-3.3, 0.9, 1.5, -1.2]])
+    b = torch.tensor([[0.7, 0.5, -0.9, 1.3], [-0.8, 0.25, -1.1, 2.0], [1.4, -0.35, 0.4, 0.55]])
+    results = {"inputs": {"a": stored(a), "b": stored(b)}}
+    for name, function in cases.items():
+        output = function(a.requires_grad_(), b)
+        (gradient,) = torch.autograd.grad(output.sin().sum(), a)
+        results[name] = {"output": stored(output), "gradient": stored(gradient)}
+    return results
 
 
 def rates(make: Callable[[optim.Optimizer], Any]) -> list[list[float]]:
@@ -148,6 +191,7 @@ def main() -> None:
     fixture = {
         "torch": torch.__version__,
         "layers": layers(),
+        "functions": functions(),
         "plateau_losses": PLATEAU_LOSSES,
         "rates": all_rates(),
         "training": training(),

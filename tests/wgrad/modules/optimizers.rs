@@ -53,8 +53,8 @@ fn groups_clipping_and_moving_averages_match_pytorch() {
         let (x, mut norms) = (tensor(&case["input"], &device), Vec::new());
         for _ in 0..4 {
             let gradients = model.forward(&x).sin().sum(..).backward();
-            norms.push(gradients.norm());
-            adamw.step(gradients.clip_norm(1.0)).unwrap();
+            norms.push(gradients.norm(&model.parameters()));
+            adamw.step(gradients.clip_norm(&model.parameters(), 1.0)).unwrap();
             averages.iter_mut().for_each(AveragedModel::update);
         }
         assert_close(&Tensor::stack(&norms, 0), &floats(&case["norms"]), 2e-5);
@@ -82,7 +82,7 @@ fn a_scheduled_clipped_constrained_and_averaged_step_is_one_cached_run() {
         let (x, mut stats) = (Tensor::from_slice(&[0.5f32; 18], [1, 2, 3, 3], &device), Vec::new());
         for _ in 0..10 {
             let gradients = layer.forward(&x).sum(..).backward();
-            sgd.step(gradients.clip_norm(5.0)).unwrap();
+            sgd.step(gradients.clip_norm(&layer.parameters(), 5.0)).unwrap();
             scheduler.step(&mut sgd);
             average.update();
             stats.push(device.stats());
@@ -106,7 +106,7 @@ fn groups_keep_their_proportions_and_refuse_mistakes() {
     let add = |part: &dyn Module| panic_of(|| grouped().group(part, ParamGroup::new(1.0)));
     assert_mentions(add(&layer), &["bias is in group 1 already", &here(1)]);
     assert_mentions(add(&other), &["\"weight\" is not one of the optimizer's"]);
-    assert_mentions(add(&layer.matching(&|name| name == "bais")), &["no parameters"]);
+    assert_mentions(add(&ReLU), &["no parameters"]);
 }
 
 #[test]

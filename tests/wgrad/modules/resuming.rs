@@ -55,7 +55,7 @@ impl Training {
                 None => loss.backward(),
             };
             // The norm sums in the order of memory.
-            self.optimizer.step(gradients.clip_norm(0.5)).unwrap();
+            self.optimizer.step(gradients.clip_norm(&self.model.parameters(), 0.5)).unwrap();
             self.scheduler.step(&mut *self.optimizer);
             self.average.update();
         }

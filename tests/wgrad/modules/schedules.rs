@@ -76,3 +76,12 @@ fn a_cycle_of_any_length_stays_between_zero_and_its_peak() {
         }
     }
 }
+
+#[test]
+fn a_function_of_the_step_is_a_schedule() {
+    let mut sgd = SGD::new(&Linear::new(1, 1, &cpu()), 0.5);
+    let mut scheduler = Scheduler::new(LambdaLR::new(|step| 1.0 / (step + 2) as f64), &mut sgd);
+    assert_eq!(sgd.lr(), 0.25);
+    (0..2).for_each(|_| scheduler.step(&mut sgd));
+    assert_eq!(sgd.lr(), 0.125);
+}

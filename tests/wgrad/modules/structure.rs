@@ -110,3 +110,12 @@ name            shape         count
     let model = Sequential::new().append(conv).append(norm).append(tied);
     assert_eq!(model.summary().to_string(), expected);
 }
+
+#[test]
+fn tuples_and_maps_are_modules_and_an_empty_part_is_a_slip() {
+    let weight = || Param::new(&vector(&[1.0], &cpu()));
+    let heads = std::collections::BTreeMap::from([("tags".to_owned(), weight())]);
+    let both = (weight(), heads).deep_copy();
+    assert_eq!(Vec::from_iter(both.state_dict().tensors().map(|(name, _)| name)), ["0", "1.tags"]);
+    assert_mentions(panic_of(|| both.matching(&|name| name == "typo")), &["matching", &here(0)]);
+}

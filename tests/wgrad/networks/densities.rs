@@ -18,7 +18,7 @@ fn log_gamma_and_its_gradient_are_accurate() {
     let points = [&points[..], &near_zeros].concat();
     for device in backends() {
         let x = vector(&points, &device);
-        let results = values(&log_gamma(&x)).into_iter().zip(values(&slope(&x, log_gamma)));
+        let results = values(&x.lgamma()).into_iter().zip(values(&slope(&x, Tensor::lgamma)));
         for (&x, (value, derivative)) in points.iter().zip(results) {
             let (x, step) = (f64::from(x), f64::from(x) * 1e-5);
             let exact = exact_log_gamma(x);
@@ -31,12 +31,11 @@ fn log_gamma_and_its_gradient_are_accurate() {
             let error = (f64::from(derivative) - exact).abs();
             assert!(error <= 1e-6 * exact.abs().max(1.0), "on {device} at {x}: slope {derivative}");
         }
-        let edges = values(&log_gamma(&vector(&[1.0, 2.0, 0.0, f32::INFINITY, -1.5], &device)));
-        assert_eq!(edges[..4], [0.0, 0.0, f32::INFINITY, f32::INFINITY]);
-        assert!(edges[4].is_nan());
+        let edges = values(&vector(&[1.0, 2.0, 0.0, f32::INFINITY, -3.0], &device).lgamma());
+        assert_eq!(edges, [0.0, 0.0, f32::INFINITY, f32::INFINITY, f32::INFINITY]);
     }
     let x = vector(&[0.3, 1.0, 7.0], &cpu());
-    wgrad::gradcheck(|x| grad(&log_gamma(&x[0]).sum(..), &[&x[0]]).remove(0), &[&x]).unwrap();
+    wgrad::gradcheck(|x| grad(&x[0].lgamma().sum(..), &[&x[0]]).remove(0), &[&x]).unwrap();
 }
 
 const SAMPLES: usize = 20_000;

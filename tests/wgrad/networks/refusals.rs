@@ -48,7 +48,7 @@ fn a_faulty_topology_is_refused_with_the_unit() {
     ];
     let device = cpu();
     for (topology, message) in cases {
-        assert_mentions(topology.build(&device).err().expect(message), &[message]);
+        assert_mentions(topology.build(&device).expect_err(message), &[message]);
     }
 }
 

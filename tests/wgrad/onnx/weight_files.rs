@@ -97,7 +97,7 @@ fn a_failed_save_keeps_the_earlier_file() {
     std::fs::write(&path, "earlier").unwrap();
     let one = vector(&[1.0], &device);
     let twice = named(&[("a", one.clone()), ("a", one.clone())]);
-    assert_mentions(save_weights(&twice, &path).unwrap_err(), &["two", "called a"]);
+    assert_mentions(panic_of(|| save_weights(&twice, &path)), &["two", "called a"]);
     let faulty = named(&[("a", one.index_select(0, &labels(&[1], &device)))]);
     assert!(matches!(save_weights(&faulty, &path), Err(wgrad::Error::IndexOutOfRange { .. })));
     assert_eq!(std::fs::read(&path).unwrap(), b"earlier");

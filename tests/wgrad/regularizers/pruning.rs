@@ -99,7 +99,7 @@ fn more_cases_need_no_more_plans() {
         wgrad::realize(&[&x, &y]).unwrap();
         gauss_newton_diagonal(&net, vec![(x, y); cases / 4], cross_entropy)
             .unwrap()
-            .norm()
+            .norm(&net.parameters())
             .item()
             .unwrap();
         device.stats().plans_built

@@ -142,3 +142,24 @@ dog                  67   33   0
         assert_eq!(matrix.to_string(), expected);
     }
 }
+
+#[test]
+fn scores_leave_out_ignored_labels_and_a_bad_one_names_the_users_line() {
+    let device = cpu();
+    // The first batch has one label that counts, and the last has two.
+    let mut targets = [-100; 258];
+    (targets[0], targets[256], targets[257]) = (0, 0, 1);
+    let logits = vector(&[1.0, 0.0], &device).expand([258, 2]);
+    let data = TensorDataset::new(&logits, &labels(&targets, &device));
+    let scores = evaluate(&Sequential::new(), &data).unwrap();
+    let loss = cross_entropy(&logits, &labels(&targets, &device));
+    assert_close(&loss, &[scores.loss], 1e-6);
+    assert!((scores.accuracy - 2.0 / 3.0).abs() < 1e-6);
+    let confusion = wgrad::train::confusion_matrix(&Sequential::new(), &data).unwrap();
+    assert_eq!(Vec::from_iter(confusion.entries()), [(0, 0, 2), (1, 0, 1)]);
+
+    let bad = TensorDataset::new(&logits, &labels(&[7; 258], &device));
+    let model = Linear::new(2, 2, &device);
+    let fitted = Trainer::new(1).fit(&model, &mut SGD::new(&model, 0.1), &bad, &bad);
+    assert_mentions(fitted.unwrap_err(), &["index 7", &here(1)]);
+}

@@ -24,6 +24,15 @@ struct Recipe(Vec<(Record, Origin, Vec<Source>)>);
 ///
 /// `f` itself runs once. Its recorded operations are replayed, so dropout draws the same masks
 /// and running statistics are updated once.
+///
+/// ```
+/// # use wgrad::prelude::*;
+/// # let device = wgrad::device("cpu")?;
+/// let layer = Linear::new(8, 8, &device);
+/// let y = wgrad::checkpoint(&Tensor::randn([4, 8], &device), |x| layer.forward(x).tanh());
+/// assert!(y.sum(..).backward().get(&layer.weight).is_some());
+/// # Ok::<(), wgrad::Error>(())
+/// ```
 #[track_caller]
 pub fn checkpoint(input: &Tensor, f: impl FnOnce(&Tensor) -> Tensor) -> Tensor {
     let start = input.device().tick(0);

@@ -1,9 +1,10 @@
 //! `backward`, and what it returns.
 
+use std::fmt;
 use std::ops::{Add, AddAssign};
 use std::panic::Location;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::LeafId;
 use super::tape::Tape;
@@ -40,6 +41,13 @@ pub struct Gradients {
     skip_if: Option<Tensor>,
 }
 
+/// The shapes. It reads nothing.
+impl fmt::Debug for Gradients {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Gradients({:?})", Vec::from_iter(self.iter().map(Tensor::shape)))
+    }
+}
+
 impl Gradients {
     /// The gradient of `leaf`, if the loss depends on it.
     pub fn get(&self, leaf: &impl Leaf) -> Option<&Tensor> {
@@ -69,27 +77,43 @@ impl Gradients {
         self.map(|gradient| gradient * factor)
     }
 
-    /// The Euclidean norm of all gradients together. While it is held, the next step computes it.
+    /// The Euclidean norm of the gradients of `params` together. While it is held, the next step
+    /// computes it.
     #[track_caller]
-    pub fn norm(&self) -> Tensor {
+    pub fn norm(&self, params: &[Param]) -> Tensor {
         let _scope = untaped();
-        let squares = self.iter().map(|gradient| gradient.square().sum(..));
+        let own = distinct(params).filter_map(|leaf| self.by_leaf.get(&leaf));
+        let squares = own.map(|gradient| gradient.square().sum(..));
         let sum = squares.reduce(|sum, next| &sum + next.to(sum.device()));
-        let norm = sum.expect("norm: there are no gradients").sqrt();
+        let norm = sum.expect("norm: none of these parameters has a gradient").sqrt();
         norm.join_next_run();
         norm
     }
 
-    /// Scales all gradients alike, so that [`Self::norm`] is at most `max_norm`. It reads nothing back.
+    /// Scales the gradients of `params` alike, so that their [`Self::norm`] is at most `max_norm`.
+    /// It reads nothing back.
+    ///
+    /// ```
+    /// # use wgrad::prelude::*;
+    /// # let device = wgrad::device("cpu")?;
+    /// let net = Linear::new(4, 1, &device);
+    /// let loss = net.forward(&Tensor::full([4], 100.0, &device));
+    /// let clipped = loss.backward().clip_norm(&net.parameters(), 1.0);
+    /// assert!((clipped.norm(&net.parameters()).item()? - 1.0).abs() < 1e-5);
+    /// # Ok::<(), wgrad::Error>(())
+    /// ```
     #[track_caller]
-    pub fn clip_norm(self, max_norm: f32) -> Self {
+    pub fn clip_norm(mut self, params: &[Param], max_norm: f32) -> Self {
         assert!(max_norm >= 0.0, "clip_norm: the limit is {max_norm}, but must be at least 0");
-        if self.by_leaf.is_empty() {
+        if params.iter().all(|param| self.get(param).is_none()) {
             return self;
         }
         let _scope = untaped();
-        let factor = (max_norm / (self.norm() + 1e-6)).clamp_max(1.0);
-        self.map(|gradient| gradient * factor.to(gradient.device()))
+        let factor = (max_norm / (self.norm(params) + 1e-6)).clamp_max(1.0);
+        for leaf in distinct(params) {
+            self.by_leaf.entry(leaf).and_modify(|own| *own *= factor.to(own.device()));
+        }
+        self
     }
 
     /// Clamps every element to `±limit`.
@@ -98,15 +122,6 @@ impl Gradients {
         assert!(limit >= 0.0, "clip_value: the limit is {limit}, but must be at least 0");
         let _scope = untaped();
         self.map(|gradient| gradient.clamp(-limit, limit))
-    }
-
-    /// Leaves only the gradients of `params`, such as a module's `parameters()`.
-    ///
-    /// An optimizer ignores the others anyway, but [`Self::norm`] and [`Self::clip_norm`] count them.
-    pub fn only(mut self, params: &[Param]) -> Self {
-        let kept = params.iter().filter_map(|param| self.by_leaf.remove_entry(&param.leaf()));
-        self.by_leaf = kept.collect();
-        self
     }
 
     /// Has the optimizer skip its step if the bool scalar `condition` is true. It reads nothing back.
@@ -148,6 +163,12 @@ impl Gradients {
     }
 }
 
+/// The leaves of `params`, a tied one once.
+fn distinct(params: &[Param]) -> impl Iterator<Item = LeafId> {
+    let mut seen = FxHashSet::default();
+    params.iter().map(Param::leaf).filter(move |&leaf| seen.insert(leaf))
+}
+
 /// A hash map's order would change the plan, and the order of sums, from one process to the next.
 fn in_order<K, V>(
     entries: impl IntoIterator<Item = (K, V)>,
@@ -183,6 +204,15 @@ impl Tensor {
     /// The gradients of this scalar. It frees the tape, so a second `backward` through it panics.
     ///
     /// Like every operation it only records: the work runs with the optimizer's step.
+    ///
+    /// ```
+    /// # use wgrad::prelude::*;
+    /// # let device = wgrad::device("cpu")?;
+    /// let x = Tensor::from_slice(&[1f32, 2.0], [2], &device).requires_grad();
+    /// let gradients = x.square().sum(..).backward();
+    /// assert_eq!(gradients.get(&x).unwrap().to_vec::<f32>()?, [2.0, 4.0]);
+    /// # Ok::<(), wgrad::Error>(())
+    /// ```
     #[track_caller]
     pub fn backward(&self) -> Gradients {
         assert!(

@@ -42,6 +42,16 @@ impl Tensor {
     ///
     /// `rule(grad, inputs, output)` returns one gradient for each input, in that input's shape. If it
     /// is made of differentiable operations on its arguments, higher derivatives work too.
+    ///
+    /// ```
+    /// # use wgrad::prelude::*;
+    /// # let device = wgrad::device("cpu")?;
+    /// // The straight-through estimator.
+    /// let x = Tensor::scalar(0.7, &device).requires_grad();
+    /// let y = x.round().with_gradient(&[&x], |grad, _, _| vec![grad.clone()]);
+    /// assert_eq!([y.item()?, grad(&y, &[&x])[0].item()?], [1.0, 1.0]);
+    /// # Ok::<(), wgrad::Error>(())
+    /// ```
     #[track_caller]
     pub fn with_gradient(
         &self,

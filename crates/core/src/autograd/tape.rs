@@ -11,6 +11,7 @@ use crate::context;
 use crate::error::Origin;
 use crate::node::{Extra, Inputs};
 use crate::operation::{Backward, Call};
+use crate::ops::SliceGradients;
 use crate::tensor::Tensor;
 
 pub(super) struct Link {
@@ -22,6 +23,8 @@ pub(super) struct Link {
     waiting: usize,
     is_target: bool,
     grad: Option<Tensor>,
+    /// Shares of the gradient that are not in `grad` yet.
+    slices: Option<Box<SliceGradients>>,
 }
 
 /// The nodes between a result and the targets, inputs first. The result is last, if it is there.
@@ -68,7 +71,15 @@ impl Tape {
             numbers.insert(tensor.address(), needed.then_some(links.len()));
             if needed {
                 sources.iter().flatten().for_each(|&source: &usize| links[source].waiting += 1);
-                links.push(Link { tensor, inputs, sources, waiting: 0, is_target, grad: None });
+                links.push(Link {
+                    tensor,
+                    inputs,
+                    sources,
+                    waiting: 0,
+                    is_target,
+                    grad: None,
+                    slices: None,
+                });
             }
         }
         Self { links }
@@ -95,21 +106,14 @@ impl Tape {
                 context.origin = Some(Origin { backward: true, ..node.origin });
                 (context.taping, context.internal) = (free.is_none(), true);
             });
-            let mut grads = grad
-                .as_ref()
-                .map(|grad| link.input_gradients(grad))
-                .unwrap_or_default()
-                .into_iter();
+            let mut slice = grad.as_ref().and_then(|grad| SliceGradients::of(node, grad));
+            let by_rule = grad.as_ref().filter(|_| slice.is_none());
+            let mut grads =
+                by_rule.map(|grad| link.input_gradients(grad)).unwrap_or_default().into_iter();
             for &source in &link.sources {
                 let (share, Some(source)) = (grads.next().flatten(), source) else { continue };
-                let input = &mut earlier[source];
-                input.grad = match (input.grad.take(), share) {
-                    (Some(sum), Some(share)) => Some(sum + share),
-                    (sum, share) => sum.or(share),
-                };
-                input.waiting -= 1;
-                if input.waiting == 0 {
-                    ready.push((input.tensor.0.serial, source));
+                if earlier[source].receive(share, slice.take()) {
+                    ready.push((earlier[source].tensor.0.serial, source));
                 }
             }
             if let Some(grad) = grad.filter(|_| link.is_target) {
@@ -140,6 +144,25 @@ fn taped_inputs(tensor: &Tensor, caller: &Location) -> Inputs {
 }
 
 impl Link {
+    /// Takes one user's share of the gradient, in either form. Returns whether it was the last.
+    fn receive(&mut self, share: Option<Tensor>, slice: Option<SliceGradients>) -> bool {
+        self.waiting -= 1;
+        let ended = slice.and_then(|slice| match &mut self.slices {
+            Some(slices) => slices.join(slice),
+            none => none.replace(Box::new(slice)).map(|slices| *slices),
+        });
+        let last = self.slices.take_if(|_| self.waiting == 0).map(|slices| *slices);
+        let spread = ended.into_iter().chain(last).map(|slices| slices.spread(self.tensor.shape()));
+        self.grad = self
+            .grad
+            .take()
+            .into_iter()
+            .chain(share)
+            .chain(spread)
+            .reduce(|sum, share| sum + share);
+        self.waiting == 0
+    }
+
     fn input_gradients(&self, grad: &Tensor) -> SmallVec<[Option<Tensor>; 3]> {
         let (node, inputs, output) = (&*self.tensor.0, &self.inputs[..], &self.tensor);
         match (node.extra.as_deref(), node.operation.rule) {

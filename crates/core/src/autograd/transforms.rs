@@ -51,6 +51,16 @@ fn expect_shapes(operation: &str, directions: &[&Tensor], of: &[&Tensor]) {
 /// The gradient of the scalar `y` for each of `inputs`. It keeps the tape and is differentiable.
 ///
 /// Panics if `y` does not depend on an input; [`grad_or_zeros`] allows that.
+///
+/// ```
+/// # use wgrad::prelude::*;
+/// # let device = wgrad::device("cpu")?;
+/// let x = Tensor::scalar(2.0, &device).requires_grad();
+/// let slope = grad(&(&x * &x * &x), &[&x]).remove(0);
+/// assert_eq!(slope.item()?, 12.0);
+/// assert_eq!(grad(&(slope * &x), &[&x])[0].item()?, 36.0);
+/// # Ok::<(), wgrad::Error>(())
+/// ```
 #[track_caller]
 pub fn grad(y: &Tensor, inputs: &[&Tensor]) -> Vec<Tensor> {
     vjp(y, inputs, &unit_seed("grad", y))
@@ -78,6 +88,15 @@ pub fn vjp(y: &Tensor, inputs: &[&Tensor], vector: &Tensor) -> Vec<Tensor> {
 }
 
 /// The Jacobian-vector product: how `y` changes as `inputs` move along `tangents`.
+///
+/// ```
+/// # use wgrad::prelude::*;
+/// # let device = wgrad::device("cpu")?;
+/// let x = Tensor::from_slice(&[1f32, 2.0], [2], &device).requires_grad();
+/// let change = wgrad::jvp(&x.square(), &[&x], &[&x.ones_like()]);
+/// assert_eq!(change.to_vec::<f32>()?, [2.0, 4.0]);
+/// # Ok::<(), wgrad::Error>(())
+/// ```
 #[track_caller]
 pub fn jvp(y: &Tensor, inputs: &[&Tensor], tangents: &[&Tensor]) -> Tensor {
     expect_shapes("jvp", tangents, inputs);

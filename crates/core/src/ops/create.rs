@@ -1,5 +1,6 @@
 //! Constants and ramps. They take no memory until something stores them.
 
+use super::Operand;
 use crate::device::Device;
 use crate::dtype::{DType, Element, Kind};
 use crate::node::Record;
@@ -60,6 +61,12 @@ impl Tensor {
     pub fn ones_like(&self) -> Self {
         let one = if self.dtype() == DType::F32 { 1f32.to_bits() } else { 1 };
         Self::from_word(Word::Value(one), self.dtype(), self.shape(), self.device())
+    }
+
+    /// `value` everywhere, in this shape and type.
+    #[track_caller]
+    pub fn full_like(&self, value: impl Operand) -> Self {
+        value.as_tensor(self.dtype(), self.device()).expand(self.shape())
     }
 
     /// The i32 values `0..count`.

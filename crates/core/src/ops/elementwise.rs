@@ -50,30 +50,34 @@ impl<T: Operand> Operand for &T {
 }
 
 macro_rules! numbers {
-    ($($type:ty: $dtype:ident),*) => {$(
+    ($($type:ty: $dtype:ident, $widen:expr);*) => {$(
         impl Operand for $type {
             fn own_dtype(&self) -> DType {
                 DType::$dtype
             }
 
             fn as_tensor(&self, dtype: DType, device: &Device) -> Cow<'_, Tensor> {
-                let number = f64::from(*self);
+                let number: f64 = $widen(*self);
                 let bits = match dtype {
                     DType::F32 => (number as f32).to_bits(),
                     DType::Bool => u32::from(number != 0.0),
-                    _ => (number as i32).cast_unsigned(),
+                    DType::U8 => u32::from(number as u8),
+                    DType::I32 => {
+                        assert!(number <= i32::MAX.into(), "the number {number} does not fit in an i32");
+                        (number as i32).cast_unsigned()
+                    }
                 };
                 Cow::Owned(Tensor::from_word(Word::Value(bits), dtype, &[], device))
             }
 
             fn as_number(&self) -> Option<f64> {
-                Some(f64::from(*self))
+                Some($widen(*self))
             }
         }
     )*};
 }
 
-numbers!(f32: F32, f64: F32, i32: I32, bool: Bool);
+numbers!(f32: F32, f64::from; f64: F32, f64::from; i32: I32, f64::from; usize: I32, |n| n as f64; bool: Bool, f64::from);
 
 static TO_FLOAT: Operation = Operation::unary("cast", Unary::ToFloat);
 static TO_INT: Operation = Operation::unary("cast", Unary::ToInt);

@@ -64,6 +64,8 @@ static SCATTER: Operation = Operation::composite("scatter_add", |c| {
 })
 .gradient(Reads::Inputs, |b, _| with_same_index(&GATHER, b));
 
+static INDEX_ADD: Operation = Operation { name: "index_add", ..SCATTER };
+
 static ONE_HOT: Operation = Operation::composite("one_hot", |c| {
     let classes = c.shape[c.shape.len() - 1];
     checked_index(&c.inputs[0], classes).unsqueeze(-1).eq(Tensor::arange(classes, c.device)).float()
@@ -88,17 +90,22 @@ impl Tensor {
             index.shape(),
             self.shape()
         );
-        let index = index.reshape(shape::with_extent(
-            &Shape::from_elem(1, self.ndim()),
-            axis,
-            index.numel(),
-        ));
+        let index = self.lined_up(axis, index);
         let shape = shape::with_extent(self.shape(), axis, index.numel());
         Record::new(&INDEX_SELECT, &shape).settings([axis]).of(&[self, &index])
     }
 
     /// For each element of `index`, the element of `self` at its place but for `axis`, where it
     /// gives the position.
+    ///
+    /// ```
+    /// # use wgrad::prelude::*;
+    /// # let device = wgrad::device("cpu")?;
+    /// let values = Tensor::from_slice(&[1f32, 2.0, 3.0, 4.0], [2, 2], &device);
+    /// let actions = Tensor::from_slice(&[1, 0], [2, 1], &device);
+    /// assert_eq!(values.gather(1, &actions).to_vec::<f32>()?, [2.0, 3.0]);
+    /// # Ok::<(), wgrad::Error>(())
+    /// ```
     #[track_caller]
     pub fn gather(&self, axis: impl Int, index: &Self) -> Self {
         let axis = self.axis("gather", axis);
@@ -118,6 +125,30 @@ impl Tensor {
         let widths: Vec<_> =
             self.shape().iter().zip(sums.shape()).map(|(full, part)| [0, full - part]).collect();
         self + sums.pad(&widths, 0.0)
+    }
+
+    /// `self`, with the slices of `values` along `axis` added where the vector `index` says.
+    #[track_caller]
+    pub fn index_add(&self, axis: impl Int, index: &Self, values: &Self) -> Self {
+        let (axis, shape) = (self.axis("index_add", axis), self.shape());
+        index.expect_index("index_add");
+        let needed = shape::with_extent(shape, axis, index.numel());
+        assert!(
+            index.ndim() <= 1 && *values.shape() == *needed,
+            "index_add: an index of shape {:?} and values of shape {:?} do not fit shape {shape:?}: they must be a vector and {needed:?}",
+            index.shape(),
+            values.shape()
+        );
+        let values = values.cast(self.dtype().max(values.dtype()).max(DType::I32));
+        self + Record::new(&INDEX_ADD, shape)
+            .settings([axis])
+            .of(&[&values, &self.lined_up(axis, index)])
+    }
+
+    /// The vector `index`, shaped to lie along `axis` of this tensor.
+    #[track_caller]
+    fn lined_up(&self, axis: usize, index: &Self) -> Self {
+        index.reshape(shape::with_extent(&Shape::from_elem(1, self.ndim()), axis, index.numel()))
     }
 
     /// The leading part that has `index`'s extents, along every axis but `free`.

@@ -119,6 +119,24 @@ impl Tensor {
         self.ndim() - widths.len()
     }
 
+    /// This, as one of `count` parts. A plan's key tells which inputs are the same, so a batch that is
+    /// drawn with replacement would otherwise be a new plan each time.
+    #[track_caller]
+    fn apart(&self, count: usize) -> Self {
+        let is_data =
+            self.0.storage.get().is_some() && self.0.freed_at.get().is_none() && !self.is_taped();
+        if is_data && count > MAX_PARTS { self.detach() } else { self.clone() }
+    }
+
+    /// Moves the elements `shift` places up along `axis`. Those that fall off come in at the other end.
+    #[track_caller]
+    pub fn roll(&self, shift: impl Int, axis: impl Int) -> Self {
+        let extent = self.shape()[self.axis("roll", axis)];
+        let shift = shift.signed().rem_euclid(extent.max(1) as i64) as usize;
+        // The shift is the start of a slice, so any has the same plan.
+        Self::cat(&[self, self], axis).narrow(axis, extent - shift, extent)
+    }
+
     /// Joins tensors along `axis`.
     #[track_caller]
     pub fn cat(parts: &[impl Borrow<Self>], axis: impl Int) -> Self {
@@ -137,7 +155,7 @@ impl Tensor {
                 first.shape(),
                 part.shape()
             );
-            level.push(part.cast(dtype));
+            level.push(part.apart(parts.len()).cast(dtype));
         }
         while level.len() > 1 {
             for group in std::mem::take(&mut level).chunks(MAX_PARTS) {
@@ -167,7 +185,7 @@ impl Tensor {
                 "stack: shapes {first:?} and {:?} must be equal",
                 part.shape()
             );
-            widened.push(part.unsqueeze(axis));
+            widened.push(part.apart(parts.len()).unsqueeze(axis));
         }
         Self::cat(&widened, axis)
     }

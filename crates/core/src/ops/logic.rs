@@ -70,6 +70,14 @@ impl Tensor {
     }
 
     /// `yes` where this bool tensor is true, and `no` elsewhere: PyTorch's `where`.
+    ///
+    /// ```
+    /// # use wgrad::prelude::*;
+    /// # let device = wgrad::device("cpu")?;
+    /// let x = Tensor::arange(4, &device);
+    /// assert_eq!((x.gt(0) & x.lt(3)).if_else(&x, -1).to_vec::<i32>()?, [-1, 1, 2, -1]);
+    /// # Ok::<(), wgrad::Error>(())
+    /// ```
     #[track_caller]
     pub fn if_else(&self, yes: impl Operand, no: impl Operand) -> Self {
         assert!(
@@ -89,12 +97,17 @@ impl Tensor {
     /// `value` where `mask` is true.
     #[track_caller]
     pub fn masked_fill(&self, mask: &Self, value: impl Operand) -> Self {
-        let (shape, filled) = (self.shape(), mask.if_else(value, self));
         assert!(
-            filled.shape() == shape,
-            "masked_fill: a mask of shape {:?} does not broadcast to {shape:?}",
-            mask.shape()
+            mask.dtype() == DType::Bool
+                && crate::shape::broadcast(mask.shape(), self.shape())
+                    .is_some_and(|both| *both == *self.shape()),
+            "masked_fill: the mask is {:?} of {}, but must hold bool and broadcast to {:?}",
+            mask.shape(),
+            mask.dtype(),
+            self.shape()
         );
+        let (shape, filled) = (self.shape(), mask.if_else(value, self));
+        assert!(filled.shape() == shape, "masked_fill: the value does not broadcast to {shape:?}");
         filled
     }
 

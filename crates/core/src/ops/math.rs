@@ -56,6 +56,9 @@ functions! {
     sin(F32) = Operation::unary("sin", Unary::Sin).gradient(Reads::Inputs, |b, _| b.grad * b.inputs[0].cos());
     /// The cosine.
     cos(F32) = Operation::unary("cos", Unary::Cos).gradient(Reads::Inputs, |b, _| -b.grad * b.inputs[0].sin());
+    /// The tangent.
+    tan(F32) = Operation::composite("tan", |c| c.inputs[0].sin() / c.inputs[0].cos())
+        .gradient(Reads::Output, |b, _| b.grad * (b.output.square() + 1.0));
     /// The hyperbolic tangent.
     tanh(F32) = Operation::unary("tanh", Unary::Tanh).gradient(Reads::Output, |b, _| b.grad * (1.0 - b.output.square()));
     /// The error function.
@@ -168,6 +171,20 @@ impl Tensor {
             DType::Bool,
             self.device(),
         )
+    }
+
+    /// What is left after dividing, with the sign of `divisor`, as Python's `%`. An integer modulo 0 is 0.
+    #[track_caller]
+    pub fn remainder(&self, divisor: impl Operand) -> Self {
+        let dtype = self.dtype().max(divisor.own_dtype()).max(DType::I32);
+        let divisor = &*divisor.as_tensor(dtype, self.device());
+        let rest = if dtype == DType::F32 {
+            self - (self / divisor).detach().round() * divisor
+        } else {
+            let size = divisor.abs().clamp_min(1);
+            self - self.quotient(&size) * size
+        };
+        (rest.sign() * divisor.sign()).lt(0).if_else(&rest + divisor, rest)
     }
 
     /// `self + weight * (end - self)`.

@@ -14,7 +14,9 @@ mod pool;
 mod random;
 mod reduce;
 mod resample;
+mod slice;
 mod sort;
+mod special;
 mod view;
 
 pub use conv::ConvOptions;
@@ -23,3 +25,4 @@ pub use index::checked_index;
 pub use pool::PoolOptions;
 pub use random::RandomSource;
 pub use resample::SampleOptions;
+pub(crate) use slice::SliceGradients;

@@ -1,6 +1,8 @@
-//! `+`, `-`, `*` and `/`, on tensors by value or by reference, and on numbers.
+//! Arithmetic and logical operators, on tensors by value or by reference, and on numbers.
 
-use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Sub, SubAssign};
+use std::ops::{
+    Add, AddAssign, BitAnd, BitOr, BitXor, Div, DivAssign, Mul, MulAssign, Neg, Not, Sub, SubAssign,
+};
 
 use super::elementwise::{Operand, binary};
 use crate::device::Device;
@@ -92,6 +94,40 @@ impl Neg for Tensor {
         -&self
     }
 }
+
+/// PyTorch's operators work on the bits of integers, so these refuse all but booleans.
+#[track_caller]
+fn expect_bool(operator: &str, dtype: DType) {
+    assert!(
+        dtype == DType::Bool,
+        "{operator}: an operand holds {dtype}, but must hold bool: compare it first"
+    );
+}
+
+macro_rules! logical {
+    ($($tensor:ty),*) => {$(
+        logical!($tensor: BitAnd bitand & logical_and, BitOr bitor | logical_or, BitXor bitxor ^ logical_xor);
+        impl Not for $tensor {
+            type Output = Tensor;
+            #[track_caller]
+            fn not(self) -> Tensor {
+                expect_bool("!", self.dtype());
+                self.logical_not()
+            }
+        }
+    )*};
+    ($tensor:ty: $($trait:ident $method:ident $operator:tt $logical:ident),*) => {$(
+        impl<T: Operand> $trait<T> for $tensor {
+            type Output = Tensor;
+            #[track_caller]
+            fn $method(self, other: T) -> Tensor {
+                expect_bool(stringify!($operator), self.dtype().max(other.own_dtype()));
+                self.$logical(other)
+            }
+        }
+    )*};
+}
+logical!(Tensor, &Tensor);
 
 static QUOTIENT: Operation = Operation::binary("quotient", Binary::Div);
 

@@ -8,7 +8,7 @@ use crate::dtype::DType;
 use crate::generator::Generator;
 use crate::node::Record;
 use crate::operation::{Call, Operation, Reads, Word};
-use crate::plan::Binary;
+use crate::plan::{Binary, Check};
 use crate::tensor::Tensor;
 
 /// Where a draw comes from: `&device` for its own generator, or `(&device, &mut generator)`.
@@ -68,6 +68,9 @@ static RANDN: Operation = Operation::composite("randn", |c| {
     (open_unit(c, 0).log() * -2).sqrt() * (symmetric(c, 1) * (TAU / 2.0)).cos()
 });
 static GUMBEL: Operation = Operation::composite("categorical", |c| -(-open_unit(c, 0).log()).log());
+static REFUSE_NAN: Operation = Operation::primitive("categorical", |builder, step| {
+    builder.trap(&step.inputs[0], &step.inputs[0], Check::Nan)
+});
 static BERNOULLI: Operation =
     Operation::composite("bernoulli", |c| bits(c, 0, PROBABILITY_BITS).lt(c.int(2)));
 /// The hash is a bijection of the index, so these keys have no ties.
@@ -136,6 +139,18 @@ impl Tensor {
         draw(&RANDN, shape.as_ref(), DType::F32, &[], source)
     }
 
+    /// [`Self::rand`] in this shape, on this device.
+    #[track_caller]
+    pub fn rand_like(&self) -> Self {
+        Self::rand(self.shape(), self.device())
+    }
+
+    /// [`Self::randn`] in this shape, on this device.
+    #[track_caller]
+    pub fn randn_like(&self) -> Self {
+        Self::randn(self.shape(), self.device())
+    }
+
     /// Booleans that are true with probability `p`.
     #[track_caller]
     pub fn bernoulli(shape: impl AsRef<[usize]>, p: f32, source: impl RandomSource) -> Self {
@@ -169,9 +184,14 @@ impl Tensor {
     }
 
     /// For each row of `logits`, an i32 class drawn with the probabilities of its softmax.
+    ///
+    /// A row with a NaN, or with -∞ alone, is an error from the next read or step.
     #[track_caller]
     pub fn categorical(logits: &Self, source: impl RandomSource) -> Self {
-        (logits.detach() + draw(&GUMBEL, logits.shape(), DType::F32, &[], source)).argmax(-1)
+        let scores = logits.detach() + draw(&GUMBEL, logits.shape(), DType::F32, &[], source);
+        let is_sound = scores.amax(-1).gt(f32::NEG_INFINITY);
+        let zeros = is_sound.if_else(0.0, f32::NAN).map(&REFUSE_NAN, DType::F32);
+        scores.argmax(-1) + zeros.cast(DType::I32)
     }
 
     /// Zeroes each element with probability `p`, and scales the rest by `1 / (1 - p)`.

@@ -131,6 +131,16 @@ impl Tensor {
     /// The sum over `axes`: one (`1`), several (`[0, 2]`), all (`..`), or any of these in [`keepdim`].
     ///
     /// Booleans and bytes sum to i32.
+    ///
+    /// ```
+    /// # use wgrad::prelude::*;
+    /// # let device = wgrad::device("cpu")?;
+    /// let x = Tensor::ones([2, 3, 4], &device);
+    /// assert_eq!(x.sum(..).item()?, 24.0);
+    /// assert_eq!(x.sum([0, -1]).shape(), [3]);
+    /// assert_eq!(x.sum(keepdim(1)).shape(), [2, 1, 4]);
+    /// # Ok::<(), wgrad::Error>(())
+    /// ```
     #[track_caller]
     pub fn sum(&self, axes: impl Into<Axes>) -> Self {
         self.reduction(&SUM, &axes.into()).dtype(self.dtype().max(DType::I32)).of(&[self])
@@ -156,16 +166,40 @@ impl Tensor {
         self.nonempty_reduction(&AMIN, &axes.into()).of(&[&x])
     }
 
-    /// The i32 position of the first largest element along `axis`. NaN counts as largest.
+    /// The i32 position of the first largest element: along one axis, or with `..` in the flattened
+    /// tensor. NaN counts as largest.
     #[track_caller]
-    pub fn argmax(&self, axis: impl Int) -> Self {
-        self.nonempty_reduction(&ARGMAX, &axis.signed().into()).dtype(DType::I32).of(&[self])
+    pub fn argmax(&self, axis: impl Into<Axes>) -> Self {
+        let (axes, shape) = (axis.into(), self.shape());
+        let mask = axes.mask("argmax", shape);
+        if mask.count_ones() as usize == shape.len().min(1) {
+            return self.nonempty_reduction(&ARGMAX, &axes).dtype(DType::I32).of(&[self]);
+        }
+        assert!(
+            mask.count_ones() as usize == shape.len(),
+            "argmax: it takes one axis of shape {shape:?}, or all"
+        );
+        self.flatten(0).argmax(0).reshape(reduced(shape, mask, axes.keepdim))
     }
 
-    /// The i32 position of the first smallest element along `axis`. NaN counts as smallest.
+    /// As [`Self::argmax`], for the first smallest element. NaN counts as smallest.
     #[track_caller]
-    pub fn argmin(&self, axis: impl Int) -> Self {
+    pub fn argmin(&self, axis: impl Into<Axes>) -> Self {
         self.reversed_order().argmax(axis)
+    }
+
+    /// The largest element along `axis`, and its [`Self::argmax`]. That one takes the whole gradient.
+    #[track_caller]
+    pub fn max(&self, axis: impl Int) -> (Self, Self) {
+        let positions = self.argmax(keepdim(axis.signed()));
+        (self.gather(axis, &positions).squeeze(axis), positions.squeeze(axis))
+    }
+
+    /// As [`Self::max`], for the smallest element.
+    #[track_caller]
+    pub fn min(&self, axis: impl Int) -> (Self, Self) {
+        let positions = self.argmin(keepdim(axis.signed()));
+        (self.gather(axis, &positions).squeeze(axis), positions.squeeze(axis))
     }
 
     /// Values that are ordered the other way round. For integers, `-x` would overflow.
@@ -195,10 +229,10 @@ impl Tensor {
         (self - self.mean(keepdim(axes.clone()))).square().sum(axes) / freedom as f32
     }
 
-    /// The square root of [`Self::var`].
+    /// The square root of [`Self::var`]. Where it is zero, so is its gradient.
     #[track_caller]
     pub fn std(&self, axes: impl Into<Axes>) -> Self {
-        self.var(axes).sqrt()
+        self.var(axes).power_or_zero(0.5)
     }
 
     /// The vector `p`-norm, for a positive or infinite `p`. The gradient of a zero vector is zero.
@@ -211,13 +245,15 @@ impl Tensor {
         } else if p == f32::INFINITY {
             return x.abs().amax(axes);
         }
-        // Zeros step aside, since the root's slope there is infinite.
-        let avoiding_zero = |x: &Self, power: f32| {
-            let (is_zero, safe) = (x.eq(0), x.eq(0).if_else(1, x));
-            is_zero.if_else(0, if power == 0.5 { safe.sqrt() } else { safe.pow(power) })
-        };
-        let terms = if p == 2.0 { x.square() } else { avoiding_zero(&x.abs(), p) };
-        avoiding_zero(&terms.sum(axes), 1.0 / p)
+        let terms = if p == 2.0 { x.square() } else { x.abs().power_or_zero(p) };
+        terms.sum(axes).power_or_zero(1.0 / p)
+    }
+
+    /// A positive power, whose slope at zero is taken as zero where it would be infinite.
+    #[track_caller]
+    fn power_or_zero(&self, power: f32) -> Self {
+        let safe = self.eq(0).if_else(1, self);
+        self.eq(0).if_else(0, if power == 0.5 { safe.sqrt() } else { safe.pow(power) })
     }
 
     /// Whether any element is true or nonzero.

@@ -1,11 +1,9 @@
 //! Views: other shapes and orders of the same elements. They fold into the indexing of kernels.
 
-use std::ops::{Bound, RangeBounds};
-
 use crate::node::Record;
-use crate::operation::{Call, Operation, Reads, Word};
-use crate::plan::{Dim, Pattern, Shift};
-use crate::shape::{self, Axes, Int, Shape};
+use crate::operation::{Call, Operation, Reads};
+use crate::plan::Pattern;
+use crate::shape::{self, Axes, Extents, Int, Shape};
 use crate::tensor::Tensor;
 
 static RESHAPE: Operation =
@@ -34,38 +32,6 @@ static FLIP: Operation = Operation::view("flip", |builder, step| {
 })
 .gradient(Reads::Nothing, |b, _| b.grad.flip(Axes::from_mask(b.settings[0])));
 
-/// Settings: axis and step. Word: the start.
-static SLICE: Operation = Operation::view("slice", |builder, step| {
-    let (x, axis, every) = (&step.inputs[0], step.settings[0], step.settings[1]);
-    let mut strides = shape::row_major(&x.shape);
-    let starts =
-        Dim { extent: x.shape[axis] - (step.shape[axis] - 1) * every, stride: strides[axis] };
-    strides[axis] *= every as i64;
-    let mut pattern = Pattern::new(step.shape.iter().copied().zip(strides));
-    match step.words[0] {
-        Word::Value(start) | Word::Size(start) => pattern.offset = i64::from(start) * starts.stride,
-        Word::Slot(word) if starts.extent > 1 => {
-            pattern.shifts.push(Shift { word: word as usize, dim: starts })
-        }
-        Word::Slot(_) => {}
-    }
-    builder.view(x, pattern, step.shape)
-})
-.gradient(Reads::Nothing, |b, _| adjoint(&UNSLICE, b, b.grad));
-
-/// Puts a slice back among zeros.
-static UNSLICE: Operation = Operation::composite("unslice", |c| {
-    let (x, axis, every) = (&c.inputs[0], c.settings[0], c.settings[1] as i32);
-    if x.numel() == 0 {
-        return Tensor::zeros([], c.device);
-    }
-    let distance = Tensor::coordinate(c.shape, axis, c.device) - c.int(0);
-    let steps = if every == 1 { distance.clone() } else { distance.quotient(every) };
-    let position = steps.clamp(0, Tensor::from_size(x.shape()[axis] - 1, c.device));
-    (&position * every).eq(distance).if_else(x.take(&[(axis, position)], c.shape), 0)
-})
-.gradient(Reads::Nothing, |b, _| adjoint(&SLICE, b, b.grad));
-
 /// Applies the operation that undoes `call`'s change of shape, with the same settings.
 pub(super) fn adjoint(operation: &'static Operation, call: &Call, grad: &Tensor) -> Tensor {
     let record = Record::new(operation, call.inputs[0].shape());
@@ -78,9 +44,19 @@ static CONTIGUOUS: Operation =
 
 impl Tensor {
     /// The same elements in row-major order under another shape. One extent may be -1.
+    ///
+    /// ```
+    /// # use wgrad::prelude::*;
+    /// # let device = wgrad::device("cpu")?;
+    /// let x = Tensor::zeros([2, 3, 4], &device);
+    /// assert_eq!(x.reshape([6, 4]).shape(), [6, 4]);
+    /// assert_eq!(x.reshape((x.size(0), -1)).shape(), [2, 12]);
+    /// # Ok::<(), wgrad::Error>(())
+    /// ```
     #[track_caller]
-    pub fn reshape<I: Int>(&self, shape: impl AsRef<[I]>) -> Self {
-        let given = || shape.as_ref().iter().map(|extent| extent.signed());
+    pub fn reshape(&self, shape: impl Extents) -> Self {
+        let extents = shape.given();
+        let given = || extents.iter().copied();
         let known = given().filter_map(|n| usize::try_from(n).ok()).fold(1, usize::saturating_mul);
         let shape: Shape =
             given().map(|n| usize::try_from(n).unwrap_or(self.numel() / known.max(1))).collect();
@@ -174,8 +150,9 @@ impl Tensor {
 
     /// Broadcasts to `shape`, without copying. An extent of -1 keeps that axis as it is.
     #[track_caller]
-    pub fn expand<I: Int>(&self, shape: impl AsRef<[I]>) -> Self {
-        let given = || shape.as_ref().iter().map(|extent| extent.signed());
+    pub fn expand(&self, shape: impl Extents) -> Self {
+        let extents = shape.given();
+        let given = || extents.iter().copied();
         let kept = |axis: usize| {
             (axis + self.ndim()).checked_sub(given().len()).map(|axis| self.shape()[axis])
         };
@@ -195,86 +172,35 @@ impl Tensor {
         Record::new(&EXPAND, &shape).of(&[self])
     }
 
+    /// Whole copies side by side, `times` along each axis. Further counts add leading axes.
+    #[track_caller]
+    pub fn repeat(&self, times: impl AsRef<[usize]>) -> Self {
+        let (times, shape) = (times.as_ref(), self.shape());
+        let Some(added) = times.len().checked_sub(shape.len()) else {
+            panic!("repeat: {times:?} must have a count for each axis of shape {shape:?}");
+        };
+        let pairs = || times.iter().zip(std::iter::repeat_n(&1, added).chain(shape));
+        self.reshape(pairs().flat_map(|(_, &n)| [1, n]).collect::<Shape>())
+            .expand(pairs().flat_map(|(&times, &n)| [times, n]).collect::<Shape>())
+            .reshape(pairs().map(|(times, &n)| times.saturating_mul(n)).collect::<Shape>())
+    }
+
+    /// Each position along `axis`, `times` in a row.
+    #[track_caller]
+    pub fn repeat_interleave(&self, times: usize, axis: impl Int) -> Self {
+        let axis = self.axis("repeat_interleave", axis);
+        let single = self.unsqueeze(axis + 1);
+        let shape =
+            shape::with_extent(self.shape(), axis, self.shape()[axis].saturating_mul(times));
+        single.expand(shape::with_extent(single.shape(), axis + 1, times)).reshape(shape)
+    }
+
     /// Reverses the order along `axes`.
     #[track_caller]
     pub fn flip(&self, axes: impl Into<Axes>) -> Self {
         Record::new(&FLIP, self.shape())
             .settings([axes.into().mask("flip", self.shape())])
             .of(&[self])
-    }
-
-    /// `length` positions along `axis`, from `start`. Another start is the same plan.
-    #[track_caller]
-    pub fn narrow(&self, axis: impl Int, start: usize, length: usize) -> Self {
-        let (axis, shape) = (self.axis("narrow", axis), self.shape());
-        let fits = start.saturating_add(length) <= shape[axis];
-        assert!(
-            fits,
-            "narrow: {length} positions from {start} do not fit axis {axis} of shape {shape:?}"
-        );
-        self.sliced(axis, start, length, 1)
-    }
-
-    /// A range along `axis`, as in Python: negative ends count from the back, and long ones are cut.
-    #[track_caller]
-    pub fn slice<I: Int>(&self, axis: impl Int, range: impl RangeBounds<I>) -> Self {
-        self.slice_step(axis, range, 1)
-    }
-
-    /// Every `step`th position of [`Self::slice`].
-    #[track_caller]
-    pub fn slice_step<I: Int>(
-        &self,
-        axis: impl Int,
-        range: impl RangeBounds<I>,
-        step: usize,
-    ) -> Self {
-        assert!(step > 0, "slice: the step must be positive");
-        let axis = self.axis("slice", axis);
-        let extent = self.shape()[axis] as i64;
-        let position = |at: &I, after: i64| {
-            let at = if at.signed() < 0 { at.signed() + extent } else { at.signed() };
-            at.saturating_add(after).clamp(0, extent) as usize
-        };
-        let [start, end] = [(range.start_bound(), 0, 0), (range.end_bound(), 1, extent)].map(
-            |(bound, is_end, open)| match bound {
-                Bound::Included(at) => position(at, is_end),
-                Bound::Excluded(at) => position(at, 1 - is_end),
-                Bound::Unbounded => open as usize,
-            },
-        );
-        let length = end.saturating_sub(start).div_ceil(step);
-        self.sliced(axis, start, length, if length > 1 { step } else { 1 })
-    }
-
-    #[track_caller]
-    fn sliced(&self, axis: usize, start: usize, length: usize, step: usize) -> Self {
-        let shape = shape::with_extent(self.shape(), axis, length);
-        Record::new(&SLICE, &shape).settings([axis, step]).words([start]).of(&[self])
-    }
-
-    /// Position `index` along `axis`, without that axis.
-    #[track_caller]
-    pub fn select(&self, axis: impl Int, index: impl Int) -> Self {
-        let (axis, index, shape) = (self.axis("select", axis), index.signed(), self.shape());
-        let extent = shape[axis] as i64;
-        assert!(
-            (-extent..extent).contains(&index),
-            "select: index {index} is out of range for axis {axis} of shape {shape:?}"
-        );
-        self.narrow(axis, index.rem_euclid(extent) as usize, 1).squeeze(axis)
-    }
-
-    /// Pieces of `size` along `axis`. The last may be shorter.
-    #[track_caller]
-    pub fn split(&self, size: usize, axis: impl Int) -> Vec<Self> {
-        assert!(size > 0, "split: the size must be positive");
-        let axis = self.axis("split", axis);
-        let mut pieces = Vec::new();
-        for start in (0..self.shape()[axis].max(1)).step_by(size) {
-            pieces.push(self.slice(axis, start..start.saturating_add(size)));
-        }
-        pieces
     }
 
     /// The same tensor, stored in row-major order. No operation needs this for its result.

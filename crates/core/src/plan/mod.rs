@@ -172,8 +172,22 @@ impl Plan {
                 _ => kernel.count(step.level),
             });
             let value = &self.values[source];
-            let whole = kernel.operands().contains(&source);
-            if whole { value.bytes() } else { value.count.min(touched.sum()) * value.kind.size() }
+            let in_loops = match &kernel.work {
+                Work::Product(product) => {
+                    let sides = [&product.left, &product.right]
+                        .into_iter()
+                        .filter(|side| side.source == source);
+                    let spanned = |side: &Operand| {
+                        [&side.batch, &side.outer, &side.inner]
+                            .map(Pattern::distinct)
+                            .iter()
+                            .product::<usize>()
+                    };
+                    sides.map(spanned).sum()
+                }
+                _ => usize::from(kernel.operands().contains(&source)) * value.count,
+            };
+            value.count.min(in_loops + touched.sum::<usize>()) * value.kind.size()
         };
         let written = kernel.stores.iter().map(|store| self.values[store.value].bytes());
         kernel.sources().into_iter().map(read).chain(written).sum()

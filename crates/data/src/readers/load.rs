@@ -16,7 +16,7 @@ use crate::lazy::random_order;
 use crate::{Example, TensorDataset, digits, idx};
 
 /// Data that is ready for training.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Loaded {
     /// The examples that everything was fitted on.
@@ -35,6 +35,18 @@ pub struct Loaded {
 ///
 /// It reads delimited text, .npz and safetensors files, and folders of images by class or of IDX,
 /// CIFAR, .npy or text files. Inputs are f32 in batches, and targets are as [`Task`] says.
+///
+/// ```
+/// # use wgrad::prelude::*;
+/// # let device = wgrad::device("cpu")?;
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("fruit.csv");
+/// std::fs::write(&path, format!("kind,grams\n{}", "plum,40\nmelon,900\n".repeat(20))).unwrap();
+/// let data = datasets::load(&path, datasets::LoadOptions::default().target("kind"), &device)?;
+/// assert_eq!(data.preparation.classes().unwrap(), ["melon", "plum"]);
+/// assert_eq!([data.train.len(), data.validation.len(), data.test.len()], [29, 3, 8]);
+/// # Ok::<(), wgrad::Error>(())
+/// ```
 pub fn load(path: impl AsRef<Path>, options: LoadOptions, device: &Device) -> Result<Loaded> {
     let job = Job { path: path.as_ref(), options, device };
     if job.path.is_dir() {

@@ -60,7 +60,7 @@ impl TryFrom<Fitted> for Preparation {
 }
 
 /// New input, ready for a model.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Prepared {
     /// One row for each example, as f32.

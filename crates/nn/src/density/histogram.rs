@@ -7,7 +7,7 @@ use super::{Draws, expect_target};
 /// For each case, a density that is constant within each of some equal bins.
 ///
 /// Targets and samples have the shape of the logits with a last extent of 1.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct HistogramDensity {
     logits: Tensor,
     low: f32,

@@ -4,12 +4,12 @@ use std::f32::consts::TAU;
 
 use wgrad_core::{RandomSource, Tensor};
 
-use super::{Draws, expect_target, log_gamma};
+use super::{Draws, expect_target};
 
 /// The ends of the open interval from 0 to 1 in f32, where a beta density is finite.
 const INSIDE: [f32; 2] = [f32::MIN_POSITIVE, 1.0 - f32::EPSILON / 2.0];
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 enum Family {
     Normal,
     Beta,
@@ -21,7 +21,7 @@ enum Family {
 /// elements: `K` logits of the weights, and then the components' two parameters, each as `[K, D]`.
 /// Within a component the `D` values are independent. Targets and samples have the shape of the
 /// outputs with a last extent of `D`.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct MixtureDensity {
     family: Family,
     logits: Tensor,
@@ -87,7 +87,7 @@ impl MixtureDensity {
             }
             Family::Beta => {
                 let (alpha, beta) = (first.exp(), second.exp());
-                let scale = log_gamma(&(&alpha + &beta)) - log_gamma(&alpha) - log_gamma(&beta);
+                let scale = (&alpha + &beta).lgamma() - alpha.lgamma() - beta.lgamma();
                 let y = y.clamp(INSIDE[0], INSIDE[1]);
                 (alpha - 1) * y.log() + (beta - 1) * (-y).log1p() + scale
             }

@@ -4,7 +4,6 @@ mod gamma;
 mod histogram;
 mod mixture;
 
-pub use gamma::log_gamma;
 pub use histogram::HistogramDensity;
 pub use mixture::MixtureDensity;
 use wgrad_core::{Device, Generator, RandomSource, Tensor};

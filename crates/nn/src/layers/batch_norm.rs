@@ -10,7 +10,7 @@ use crate::optim::blend;
 /// Standardises each channel (axis 1) over the batch and all other axes, then scales and shifts it.
 ///
 /// In evaluation it uses running statistics, which training keeps with an unbiased variance.
-#[derive(Module)]
+#[derive(Debug, Module)]
 pub struct BatchNorm {
     /// The scale, which starts at 1.
     pub weight: Param,

@@ -7,6 +7,17 @@ use crate::nn::{Layer, Module};
 type Boxed = Box<dyn Layer + Send + Sync>;
 
 /// Layers in a row, named by their positions.
+///
+/// ```
+/// # use wgrad::prelude::*;
+/// # let device = wgrad::device("cpu")?;
+/// let mlp = Sequential::new()
+///     .append(Linear::new(4, 16, &device))
+///     .append(ReLU)
+///     .append(Linear::new(16, 3, &device));
+/// assert_eq!(mlp.forward(&Tensor::randn([8, 4], &device)).shape(), [8, 3]);
+/// # Ok::<(), wgrad::Error>(())
+/// ```
 #[derive(Default, Module)]
 pub struct Sequential {
     #[module(rename = "")]

@@ -21,7 +21,7 @@ macro_rules! convolution {
         setting: $setting:ty, axes: $axes:literal, transposed: $transposed:literal, weight: $shape:literal
     ) => {
         $(#[$doc])*
-        #[derive(Module)]
+        #[derive(Debug, Module)]
         pub struct $name {
             #[doc = concat!("Of shape `", $shape, "`.")]
             pub weight: Param,
@@ -99,6 +99,14 @@ convolution! {
 
 convolution! {
     /// A convolution over `[images, channels, height, width]`.
+    ///
+    /// ```
+    /// # use wgrad::prelude::*;
+    /// # let device = wgrad::device("cpu")?;
+    /// let conv = Conv2d::new(3, 16, 3, &device).stride(2).padding(1);
+    /// assert_eq!(conv.forward(&Tensor::randn([4, 3, 8, 8], &device)).shape(), [4, 16, 4, 4]);
+    /// # Ok::<(), wgrad::Error>(())
+    /// ```
     Conv2d: conv2d, setting: impl Pair, axes: 2, transposed: false,
     weight: "[out_channels, in_channels / groups, kernel_height, kernel_width]"
 }

@@ -6,6 +6,16 @@ use crate::nn::{Layer, Mode, Module};
 
 /// Zeroes random elements in training. By default it is [`Tensor::dropout`] in training, and the
 /// identity in evaluation.
+///
+/// ```
+/// # use wgrad::prelude::*;
+/// # let device = wgrad::device("cpu")?;
+/// let (dropout, x) = (Dropout::new(0.5), Tensor::ones([100], &device));
+/// assert_eq!(dropout.forward(&x).amax(..).item()?, 2.0);
+/// dropout.eval();
+/// assert_eq!(dropout.forward(&x).amax(..).item()?, 1.0);
+/// # Ok::<(), wgrad::Error>(())
+/// ```
 #[derive(Debug, Module)]
 pub struct Dropout {
     p: f32,

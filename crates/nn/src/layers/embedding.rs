@@ -1,11 +1,12 @@
 //! The table of learnt vectors.
 
+use wgrad_core::internal::TensorInternals;
 use wgrad_core::{Device, Param, Tensor};
 
 use crate::nn::{Layer, Module, init};
 
 /// Turns each integer of its input into a vector, on a new last axis.
-#[derive(Module)]
+#[derive(Debug, Module)]
 pub struct Embedding {
     /// Of shape `[count, width]`.
     pub weight: Param,
@@ -53,6 +54,7 @@ pub fn embedding(indices: &Tensor, weight: &Tensor) -> Tensor {
         "embedding: the weight has shape {:?}, but must be a matrix",
         weight.shape()
     );
+    indices.expect_index("embedding");
     weight
         .index_select(0, &indices.flatten(0))
         .reshape([indices.shape(), &[weight.size(1)]].concat())

@@ -6,7 +6,15 @@ use super::initial;
 use crate::nn::{Layer, Module};
 
 /// `x Wᵀ + b`, over the last axis.
-#[derive(Module)]
+///
+/// ```
+/// # use wgrad::prelude::*;
+/// # let device = wgrad::device("cpu")?;
+/// let layer = Linear::new(4, 2, &device).without_bias();
+/// assert_eq!(layer.forward(&Tensor::randn([8, 5, 4], &device)).shape(), [8, 5, 2]);
+/// # Ok::<(), wgrad::Error>(())
+/// ```
+#[derive(Debug, Module)]
 #[non_exhaustive]
 pub struct Linear {
     /// Of shape `[outputs, inputs]`.

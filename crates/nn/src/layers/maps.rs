@@ -7,7 +7,7 @@ use crate::nn::{Layer, Module, init};
 /// Adds a bias of its own to each unit of an example.
 ///
 /// After `Conv2d::new(…).without_bias()`, the units of a map share their kernel but not their bias.
-#[derive(Module)]
+#[derive(Debug, Module)]
 #[non_exhaustive]
 pub struct UnitBias {
     /// Of the shape of one example.
@@ -38,7 +38,7 @@ impl Layer for UnitBias {
 
 /// LeNet's trained pooling: `bias + weight · F` for each channel, where `F` is the sum or the
 /// maximum of each of the windows that lie side by side.
-#[derive(Module)]
+#[derive(Debug, Module)]
 pub struct Subsampling2d {
     /// Of shape `[channels]`.
     pub weight: Param,

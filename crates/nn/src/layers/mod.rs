@@ -10,6 +10,7 @@ mod linear;
 mod local;
 mod maps;
 mod multihead;
+mod recurrent;
 mod sample_norm;
 mod stateless;
 
@@ -24,7 +25,8 @@ pub use linear::Linear;
 pub use local::LocallyConnected2d;
 pub use maps::{Subsampling2d, Unflatten, UnitBias};
 pub use multihead::{AttentionMasks, MultiheadAttention};
-pub use sample_norm::{GroupNorm, LayerNorm};
+pub use recurrent::{GRU, LSTM};
+pub use sample_norm::{GroupNorm, LayerNorm, RMSNorm};
 pub use stateless::*;
 use wgrad_core::{Device, Tensor};
 

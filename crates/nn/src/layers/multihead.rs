@@ -9,7 +9,7 @@ use crate::nn::{AttentionOptions, Layer, Mode, Module, init, scaled_dot_product_
 /// The masks of [`MultiheadAttention::attend`]: floats to add to the scores, or booleans.
 ///
 /// As in PyTorch, true means hidden here, which is the opposite of [`AttentionOptions::mask`].
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct AttentionMasks {
     attn_mask: Option<Tensor>,
@@ -68,7 +68,15 @@ fn additive(mask: &Tensor) -> Tensor {
 }
 
 /// Attention in several heads over `[length, batch, width]`. As a [`Layer`] it is self-attention.
-#[derive(Module)]
+///
+/// ```
+/// # use wgrad::prelude::*;
+/// # let device = wgrad::device("cpu")?;
+/// let attention = MultiheadAttention::new(16, 4, &device).batch_first(true).causal(true);
+/// assert_eq!(attention.forward(&Tensor::randn([2, 10, 16], &device)).shape(), [2, 10, 16]);
+/// # Ok::<(), wgrad::Error>(())
+/// ```
+#[derive(Debug, Module)]
 pub struct MultiheadAttention {
     /// The projections of queries, keys and values, stacked: of shape `[3 * width, width]`.
     pub in_proj_weight: Param,

@@ -1,11 +1,11 @@
 //! Normalisation of each sample by itself. It is the same in training and in evaluation.
 
-use wgrad_core::{Device, Param, Tensor};
+use wgrad_core::{Device, Param, Tensor, keepdim};
 
 use crate::nn::{Layer, Module, NormOptions, group_norm, layer_norm};
 
 /// Standardises over the last axes, then scales and shifts each element.
-#[derive(Module)]
+#[derive(Debug, Module)]
 pub struct LayerNorm {
     /// The scale, which starts at 1.
     pub weight: Param,
@@ -50,7 +50,7 @@ impl Layer for LayerNorm {
 }
 
 /// Standardises within groups of channels (axis 1), then scales and shifts each channel.
-#[derive(Module)]
+#[derive(Debug, Module)]
 pub struct GroupNorm {
     /// The scale, which starts at 1.
     pub weight: Param,
@@ -87,5 +87,40 @@ impl Layer for GroupNorm {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Tensor {
         group_norm(x, self.groups, &self.weight.value(), &self.bias.value(), self.options)
+    }
+}
+
+/// Divides by the root of the mean square over the last axes, then scales each element.
+#[derive(Debug, Module)]
+pub struct RMSNorm {
+    /// The scale, which starts at 1.
+    pub weight: Param,
+    eps: f32,
+}
+
+impl RMSNorm {
+    /// A layer for inputs whose shape ends in `shape`.
+    #[track_caller]
+    pub fn new(shape: impl AsRef<[usize]>, device: &Device) -> Self {
+        Self { weight: Param::new(&Tensor::ones(shape, device)), eps: f32::EPSILON }
+    }
+
+    /// Added to the mean square. Default: `f32::EPSILON`.
+    pub fn eps(self, eps: f32) -> Self {
+        Self { eps, ..self }
+    }
+}
+
+impl Layer for RMSNorm {
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Tensor {
+        let weight = self.weight.value();
+        let (shape, last) = (x.shape(), weight.shape());
+        assert!(
+            shape.ends_with(last),
+            "RMSNorm: shape {shape:?} must end in that of the weight, {last:?}"
+        );
+        let axes: Vec<_> = (shape.len() - last.len()..shape.len()).collect();
+        x * (x.square().mean(keepdim(&axes[..])) + self.eps).rsqrt() * weight
     }
 }

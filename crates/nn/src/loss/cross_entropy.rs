@@ -70,7 +70,17 @@ static MEAN: Operation = Operation::composite("cross_entropy", |c| {
 /// Logits have their classes on axis 1 (or are one vector). The target is either integer labels,
 /// shaped as the logits without that axis, or probabilities, shaped as the logits. A label out of
 /// range is an error from the next step or read.
-#[derive(Clone)]
+///
+/// ```
+/// # use wgrad::prelude::*;
+/// # let device = wgrad::device("cpu")?;
+/// let logits = Tensor::zeros([2, 4], &device);
+/// let labels = Tensor::from_slice(&[3, 0], [2], &device);
+/// let loss = CrossEntropyLoss::default().label_smoothing(0.1).forward(&logits, &labels);
+/// assert!((loss.item()? - 4f32.ln()).abs() < 1e-6);
+/// # Ok::<(), wgrad::Error>(())
+/// ```
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct CrossEntropyLoss {
     weight: Option<Tensor>,
@@ -130,7 +140,7 @@ impl CrossEntropyLoss {
             };
         assert!(
             fits,
-            "cross_entropy: logits of shape {shape:?} do not fit a target of shape {given:?} that holds {}: integer labels must have the logits' shape without the class axis, and f32 probabilities their whole shape",
+            "cross_entropy: logits of shape {shape:?} do not fit a target of shape {given:?} that holds {}: the classes are on axis 1, integer labels must have the logits' shape without it, and f32 probabilities their whole shape",
             target.dtype()
         );
         if let Some(weight) = &self.weight {

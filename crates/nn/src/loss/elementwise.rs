@@ -57,6 +57,33 @@ impl MSELoss {
 }
 
 loss! {
+    /// The absolute error.
+    L1Loss, l1_loss {}
+}
+
+impl L1Loss {
+    #[track_caller]
+    fn each(&self, prediction: &Tensor, target: &Tensor) -> Tensor {
+        (prediction - target).abs()
+    }
+}
+
+loss! {
+    /// `target · (log(target) - prediction)`, of predicted log-probabilities and target probabilities.
+    ///
+    /// As in PyTorch, the mean is over all elements. The divergence itself is the sum over the classes.
+    KLDivLoss, kl_div {}
+}
+
+impl KLDivLoss {
+    #[track_caller]
+    fn each(&self, prediction: &Tensor, target: &Tensor) -> Tensor {
+        let is_possible = target.ne(0);
+        target * is_possible.if_else(is_possible.if_else(target, 1).log() - prediction, 0)
+    }
+}
+
+loss! {
     /// Half the squared error up to `delta`, and linear beyond.
     HuberLoss, huber_loss { delta: 1.0 }
 }

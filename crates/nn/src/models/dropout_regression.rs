@@ -14,7 +14,7 @@ const ROUNDING: f32 = 1e-12;
 ///
 /// As a layer it is the sampled form: `Dropout`, then `Linear`. So its weights are those to predict
 /// with. The bias is never dropped.
-#[derive(Module)]
+#[derive(Debug, Module)]
 pub struct DropoutRegression {
     /// The layer that is fitted.
     pub linear: Linear,

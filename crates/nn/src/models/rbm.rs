@@ -8,7 +8,7 @@ use crate::nn::{Dropout, Layer, Module};
 ///
 /// Its input is `[cases, visible]`, with values from 0 to 1. As a layer it gives `P(h = 1 | v)`.
 /// With dropout that is 0 for a dropped unit in training, and is scaled by `1 - p` in evaluation.
-#[derive(Module)]
+#[derive(Debug, Module)]
 pub struct RBM {
     /// `W`, of shape `[hidden, visible]`.
     pub weight: Param,

@@ -54,7 +54,7 @@ impl Layer for BasicBlock {
 }
 
 /// The ResNet of torchvision and timm, with their names, so that their weights load.
-#[derive(Module)]
+#[derive(Debug, Module)]
 #[non_exhaustive]
 pub struct ResNet {
     /// The first convolution, of three channels.
@@ -113,7 +113,7 @@ impl Layer for ResNet {
 }
 
 /// The nine-layer ResNet for small images, of at least 8 by 8 pixels.
-#[derive(Module)]
+#[derive(Debug, Module)]
 pub struct ResNet9 {
     /// From `[images, channels, height, width]` to eight times the width in pooled features.
     pub features: Sequential,

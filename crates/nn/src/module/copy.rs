@@ -9,6 +9,7 @@ use wgrad_core::{Buffer, Param, Result};
 use crate::nn::{Mode, Module};
 
 /// What one [`Module::deep_copy`] has copied so far, so that what was shared is shared again.
+#[derive(Debug)]
 pub struct Copier {
     params: HashMap<u64, Param>,
     buffers: HashMap<u64, Buffer>,
@@ -82,6 +83,7 @@ pub(crate) fn copy_to_box<T: Module + ?Sized>(module: &T, copier: &mut Copier) -
 pub mod skipped {
     pub use wgrad_core::Result;
 
+    #[derive(Debug)]
     pub struct Field<'a, T>(pub &'a T);
 
     pub trait Cloned<T> {

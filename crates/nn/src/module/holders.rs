@@ -1,8 +1,9 @@
 //! `Module` for plain settings, and for the standard types that hold modules.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use wgrad_core::{Result, Tensor};
+use wgrad_core::{Device, Result, Tensor};
 
 use crate::module::copy::copy_to_box;
 use crate::nn::{Copier, Layer, Module, Visitor};
@@ -19,7 +20,7 @@ macro_rules! settings {
     )*};
 }
 
-settings!(bool, i32, usize, f32, f64, String);
+settings!(bool, i32, i64, u32, u64, usize, f32, f64, String, Device);
 
 macro_rules! pointers {
     ($($type:ty $(=> $from_box:path)?),*) => {$(
@@ -81,3 +82,29 @@ impl<T: Module, const N: usize> Module for [T; N] {
         Ok(copier.each(self)?.try_into().ok().expect("the copy is as long"))
     }
 }
+
+/// Each under its key, as PyTorch's `ModuleDict`.
+impl<T: Module> Module for BTreeMap<String, T> {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        self.iter().for_each(|(name, module)| visitor.child(name, module));
+    }
+
+    fn copy_with(&self, copier: &mut Copier) -> Result<Self> {
+        self.iter().map(|(name, module)| Ok((name.clone(), module.copy_with(copier)?))).collect()
+    }
+}
+
+macro_rules! tuples {
+    ($(($($type:ident $field:tt),*))*) => {$(
+        impl<$($type: Module),*> Module for ($($type),*) {
+            fn visit(&self, visitor: &mut Visitor<'_>) {
+                $(visitor.child(stringify!($field), &self.$field);)*
+            }
+
+            fn copy_with(&self, copier: &mut Copier) -> Result<Self> {
+                Ok(($(self.$field.copy_with(copier)?),*))
+            }
+        }
+    )*};
+}
+tuples!((A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3));

@@ -82,6 +82,20 @@ fn each_mode(module: &(impl Module + ?Sized), mut found: impl FnMut(&Mode)) {
     });
 }
 
+fn select(module: &(impl Module + ?Sized), test: &dyn Fn(&str) -> bool) -> Part {
+    let mut items = Vec::new();
+    walk(module, |name, item| {
+        let shared: Box<dyn Module + Send + Sync> = match item {
+            _ if !test(name) => return,
+            Item::Param(param) => Box::new(param.clone()),
+            Item::Buffer(buffer) => Box::new(buffer.clone()),
+            Item::Mode(mode) => Box::new(Mode { evaluating: mode.evaluating.clone(), ..*mode }),
+        };
+        items.push((name.to_owned(), shared));
+    });
+    Part(items)
+}
+
 /// Every parameter once, under the first of its names.
 pub(crate) fn distinct_parameters(
     module: &(impl Module + ?Sized),
@@ -92,6 +106,7 @@ pub(crate) fn distinct_parameters(
 
 /// Puts modes back as they were when it is dropped.
 #[must_use = "the module trains again as soon as this is dropped"]
+#[derive(Debug)]
 pub struct Evaluating(Vec<(Arc<AtomicBool>, bool)>);
 
 impl Drop for Evaluating {
@@ -101,6 +116,22 @@ impl Drop for Evaluating {
 }
 
 /// Anything that holds parameters, buffers or other modules. Derive it with `#[derive(Module)]`.
+///
+/// ```
+/// # use wgrad::prelude::*;
+/// # let device = wgrad::device("cpu")?;
+/// #[derive(Module)]
+/// struct Scaled {
+///     linear: Linear,
+///     gain: Param,
+/// }
+///
+/// let gain = Param::new(&Tensor::ones([2], &device));
+/// let net = Scaled { linear: Linear::new(4, 2, &device), gain };
+/// let names: Vec<_> = net.named_parameters().into_iter().map(|(name, _)| name).collect();
+/// assert_eq!(names, ["linear.weight", "linear.bias", "gain"]);
+/// # Ok::<(), wgrad::Error>(())
+/// ```
 #[diagnostic::on_unimplemented(
     note = "derive `Module` for it, or mark the field `#[module(skip)]`"
 )]
@@ -121,7 +152,12 @@ pub trait Module: CopyUnsized {
 
     /// Every parameter, once.
     fn parameters(&self) -> Vec<Param> {
-        distinct_parameters(self).map(|(_, param)| param).collect()
+        let (mut all, mut seen) = (Vec::new(), HashSet::new());
+        walk(self, |_, item| match item {
+            Item::Param(param) if seen.insert(param.id()) => all.push(param.clone()),
+            _ => {}
+        });
+        all
     }
 
     /// Every buffer with its dotted name.
@@ -169,24 +205,17 @@ pub trait Module: CopyUnsized {
     }
 
     /// Everything whose dotted name passes `test`: to freeze, to group, or to set the mode of.
+    #[track_caller]
     fn matching(&self, test: &dyn Fn(&str) -> bool) -> Part {
-        let mut items = Vec::new();
-        walk(self, |name, item| {
-            let shared: Box<dyn Module + Send + Sync> = match item {
-                _ if !test(name) => return,
-                Item::Param(param) => Box::new(param.clone()),
-                Item::Buffer(buffer) => Box::new(buffer.clone()),
-                Item::Mode(mode) => Box::new(Mode { evaluating: mode.evaluating.clone(), ..*mode }),
-            };
-            items.push((name.to_owned(), shared));
-        });
-        Part(items)
+        let part = select(self, test);
+        assert!(!part.0.is_empty(), "matching: no parameter, buffer or mode has such a name");
+        part
     }
 
     /// Everything at or below a dotted `path`, such as `layer1.0`.
     #[track_caller]
     fn submodule(&self, path: &str) -> Part {
-        let part = self.matching(&|name| {
+        let part = select(self, &|name| {
             name.strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
         });
         assert!(!part.0.is_empty(), "submodule: there is no parameter, buffer or mode at {path:?}");
@@ -232,6 +261,24 @@ pub trait Module: CopyUnsized {
 }
 
 /// A module that maps one tensor to another.
+///
+/// ```
+/// # use wgrad::prelude::*;
+/// # let device = wgrad::device("cpu")?;
+/// #[derive(Module)]
+/// struct Gated(Linear);
+///
+/// impl Layer for Gated {
+///     fn forward(&self, x: &Tensor) -> Tensor {
+///         let [value, gate] = self.0.forward(x).chunk(-1);
+///         value * gate.sigmoid()
+///     }
+/// }
+///
+/// let layer = Gated(Linear::new(4, 6, &device));
+/// assert_eq!(layer.forward(&Tensor::randn([8, 4], &device)).shape(), [8, 3]);
+/// # Ok::<(), wgrad::Error>(())
+/// ```
 pub trait Layer: Module {
     /// The layer's output for `x`.
     fn forward(&self, x: &Tensor) -> Tensor;
@@ -259,3 +306,9 @@ macro_rules! leaves {
 }
 
 leaves!(Param: param, Buffer: buffer, Mode: mode);
+
+impl std::fmt::Debug for Visitor<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("Visitor").field("path", &self.path).finish_non_exhaustive()
+    }
+}

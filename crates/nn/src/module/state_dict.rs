@@ -220,6 +220,15 @@ impl fmt::Display for Mismatch {
 
 /// What a checkpoint can save and restore: every module, optimizer and scheduler, the loss scaler
 /// and the moving average.
+///
+/// ```
+/// # use wgrad::prelude::*;
+/// # let device = wgrad::device("cpu")?;
+/// let (online, mut target) = (Linear::new(4, 2, &device), Linear::new(4, 2, &device));
+/// target.load_state_dict(&online.state_dict())?;
+/// assert_eq!(target.weight.value().to_vec::<f32>()?, online.weight.value().to_vec::<f32>()?);
+/// # Ok::<(), wgrad::Error>(())
+/// ```
 pub trait Stateful {
     /// All that is needed to go on as if nothing had stopped. It does not wait for the device.
     fn state_dict(&self) -> StateDict;

@@ -66,3 +66,18 @@ impl fmt::Display for Summary {
         write!(f, "{trainable} trainable, {frozen} frozen, {buffers} in buffers")
     }
 }
+
+/// `Debug` for modules whose parts have none: their parameters and buffers by name.
+macro_rules! debug_by_name {
+    ($($type:ident),*) => {$(
+        impl fmt::Debug for crate::nn::$type {
+            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                let mut fields = f.debug_struct(stringify!($type));
+                self.named_parameters().iter().for_each(|(name, x)| _ = fields.field(name, x));
+                self.named_buffers().iter().for_each(|(name, x)| _ = fields.field(name, x));
+                fields.finish_non_exhaustive()
+            }
+        }
+    )*};
+}
+debug_by_name!(GraphNetwork, Lambda, LocallyConnected2d, Part, Pruner, Residual, Sequential);

@@ -10,7 +10,7 @@ use wgrad_core::{Device, Tensor};
 
 use super::graph::{Edge, Graph};
 use super::topology::{Activation, UNBOUNDED};
-use super::{cut, index_tensor, select_rows, selection};
+use super::{index_tensor, select_rows, selection};
 
 /// With a link in at least one of this many places, a matrix product is faster than gathering.
 const PLACES_PER_LINK: usize = 128;
@@ -208,7 +208,7 @@ impl Level {
         }
         let net_input = select_rows(&Tensor::cat(&sums, 0), self.order.as_ref()) + bias;
         let sizes: Vec<_> = self.activations.iter().map(|&(_, size)| size).collect();
-        let mut runs = cut(&net_input, &sizes);
+        let mut runs = net_input.split_with_sizes(&sizes, 0);
         for (run, (activation, _)) in runs.iter_mut().zip(&self.activations) {
             *run = activation.apply(run);
         }
@@ -261,11 +261,11 @@ impl Levels {
         };
         let blocks = || self.levels.iter().flat_map(|level| &level.blocks);
         let areas: Vec<_> = blocks().map(|block| block.shape[0] * block.shape[1]).collect();
-        let matrices = blocks().zip(cut(&placed, &areas));
+        let matrices = blocks().zip(placed.split_with_sizes(&areas, 0));
         let sizes: Vec<_> = self.levels.iter().map(Level::size).collect();
         Coefficients {
             matrices: matrices.map(|(block, weights)| block.matrix(&weights)).collect(),
-            biases: cut(&biases.unsqueeze(1), &sizes),
+            biases: biases.unsqueeze(1).split_with_sizes(&sizes, 0),
         }
     }
 
@@ -297,7 +297,7 @@ impl Levels {
     fn pieces(&self, level: usize, activities: Tensor) -> Vec<Tensor> {
         let mut pieces = vec![activities];
         if let Some((index, sizes)) = &self.parts[level] {
-            pieces.extend(cut(&pieces[0].index_select(0, index), sizes));
+            pieces.extend(pieces[0].index_select(0, index).split_with_sizes(sizes, 0));
         }
         pieces
     }

@@ -6,10 +6,10 @@ use wgrad_core::composite::is_taping;
 use wgrad_core::internal::TensorInternals;
 use wgrad_core::{Device, Param, Tensor};
 
+use super::Link;
 use super::graph::Graph;
 use super::levels::Levels;
 use super::weights::{Limits, initial_biases, initial_weights};
-use super::{Link, cut};
 use crate::nn::{Layer, Mode, Module};
 
 /// A network of any [`Topology`](super::Topology), run a level at a time.
@@ -34,12 +34,6 @@ pub struct GraphNetwork {
     limits: Option<Limits>,
     varying: Option<usize>,
     mode: Mode,
-}
-
-/// The slices of `x` along its first axis.
-#[track_caller]
-fn unbind(x: &Tensor) -> Vec<Tensor> {
-    cut(x, &vec![1; x.size(0)]).iter().map(|slice| slice.squeeze(0)).collect()
 }
 
 impl GraphNetwork {
@@ -101,7 +95,7 @@ impl GraphNetwork {
             "GraphNetwork: the input of shape {shape:?} has more steps than the {most} that there are parameters for"
         );
         let each_time = |values: Tensor| match self.varying {
-            Some(_) => unbind(&values.narrow(0, 0, shape[1])),
+            Some(_) => values.narrow(0, 0, shape[1]).unbind(0),
             None => vec![values],
         };
         let mut coefficients = Vec::new();
@@ -111,7 +105,7 @@ impl GraphNetwork {
         }
         let (mut times, mut outputs) = (Vec::new(), Vec::new());
         for (inputs, now) in
-            unbind(&x.permute([1, 2, 0])).into_iter().zip(coefficients.iter().cycle())
+            x.permute([1, 2, 0]).unbind(0).into_iter().zip(coefficients.iter().cycle())
         {
             outputs.push(self.levels.step(inputs, now, &mut times));
         }

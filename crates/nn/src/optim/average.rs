@@ -95,3 +95,12 @@ impl<M: Module + ?Sized> Stateful for AveragedModel<M> {
         Ok(())
     }
 }
+
+impl<M: ?Sized> std::fmt::Debug for AveragedModel<M> {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("AveragedModel")
+            .field("decay", &self.decay)
+            .field("updates", &self.updates)
+            .finish_non_exhaustive()
+    }
+}

@@ -40,6 +40,7 @@ impl<R: Rule> RuleOptimizer<R> {
 /// The scaling is recorded after each step and joins the next run, so it costs no run of its own
 /// and every read sees it. Frozen parameters are neither counted nor scaled. For the usual bound
 /// on each unit, see [`RuleOptimizer::max_norm`].
+#[derive(Debug)]
 pub struct MaxTotalNorm<O> {
     optimizer: O,
     parameters: Vec<Param>,

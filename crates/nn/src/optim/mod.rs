@@ -15,7 +15,7 @@ pub use differences::FiniteDifference;
 pub use diffusion::SGDDiffusion;
 pub use full_batch::{ConjugateGradient, LBFGS};
 pub use max_norm::MaxTotalNorm;
-pub use rule::{Adam, AdamW, RMSprop, Rule, RuleOptimizer, SGD, Update};
+pub use rule::{Adam, AdamW, MissingGradient, RMSprop, Rule, RuleOptimizer, SGD, Update};
 pub use scaler::GradScaler;
 pub use schedule::*;
 pub use selection::{best_of_restarts, grow_while_improving};
@@ -27,6 +27,19 @@ use crate::nn::Stateful;
 /// Turns gradients into updates of the parameters that it was made for.
 ///
 /// One that treats each parameter by itself is best written as a [`Rule`].
+///
+/// ```
+/// # use wgrad::prelude::*;
+/// # let device = wgrad::device("cpu")?;
+/// let (net, x) = (Linear::new(2, 1, &device), Tensor::randn([32, 2], &device));
+/// let loss = || mse_loss(&net.forward(&x), &x.sum(keepdim(1)));
+/// let mut sgd = SGD::new(&net, 0.1).momentum(0.5);
+/// for _ in 0..100 {
+///     sgd.step(loss().backward())?;
+/// }
+/// assert!(loss().item()? < 1e-6);
+/// # Ok::<(), wgrad::Error>(())
+/// ```
 pub trait Optimizer: Stateful {
     /// Updates every parameter that is not frozen, and starts all pending work behind the update.
     ///
@@ -81,13 +94,13 @@ impl ParamGroup {
     /// A group with this learning rate and the optimizer's weight decay.
     #[track_caller]
     pub fn new(lr: f32) -> Self {
-        assert!(lr >= 0.0, "the learning rate is {lr}, but must be at least 0");
-        Self { lr, initial_lr: lr, weight_decay: None }
+        Self { lr: at_least_zero("learning rate", lr), initial_lr: lr, weight_decay: None }
     }
 
     /// Gives it a weight decay of its own.
+    #[track_caller]
     pub fn weight_decay(self, weight_decay: f32) -> Self {
-        Self { weight_decay: Some(weight_decay), ..self }
+        Self { weight_decay: Some(at_least_zero("weight decay", weight_decay)), ..self }
     }
 }
 
@@ -104,4 +117,10 @@ pub(crate) fn blend(a: &Tensor, a_weight: f32, b: &Tensor, b_weight: f32) -> Ten
 #[track_caller]
 fn add_scaled(a: &Tensor, b: &Tensor, scale: f32) -> Tensor {
     Record::new(&ADD_SCALED, a.shape()).words([scale]).of(&[a, b])
+}
+
+#[track_caller]
+fn at_least_zero(setting: &str, value: f32) -> f32 {
+    assert!(value >= 0.0, "the {setting} is {value}, but must be at least 0");
+    value
 }

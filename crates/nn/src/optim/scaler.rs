@@ -13,7 +13,7 @@ const LARGEST_SCALE: f32 = (1u64 << 32) as f32;
 ///
 /// If a gradient is not finite, the optimizer skips that step and the scale halves; after a stretch
 /// of good steps it doubles. All of this is decided on the device, so nothing is read back.
-#[derive(Module)]
+#[derive(Debug, Module)]
 pub struct GradScaler {
     scale: Buffer,
     good_steps: Buffer,

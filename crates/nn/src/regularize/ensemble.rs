@@ -6,7 +6,7 @@ use crate::nn::{Layer, Module};
 
 /// Models whose outputs are averaged. For classifiers those are logits, so the softmax of the
 /// average is the normalised geometric mean of the members' probabilities.
-#[derive(Module)]
+#[derive(Debug, Module)]
 pub struct Ensemble<L: Module> {
     members: Vec<L>,
 }

@@ -20,7 +20,7 @@ pub fn tangent_penalty(y: &Tensor, x: &Tensor, tangents: &[&Tensor]) -> Tensor {
 /// How images change under small transformations, in the units of `datasets::Augmentation`.
 ///
 /// Each has the shape of the images. One that is dropped unused is never computed.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ImageTangents {
     /// For each pixel of a shift to the right.

@@ -38,8 +38,8 @@ pub fn weight_elimination_penalty(module: &(impl Module + ?Sized), scale: f32) -
 
 /// A mixture of normal densities that draws weights into clusters (Nowlan and Hinton).
 ///
-/// The mixture is trained with the network, so give the optimizer both, as a `[&dyn Module; 2]`.
-#[derive(Module)]
+/// The mixture is trained with the network, so give the optimizer both, as a tuple.
+#[derive(Debug, Module)]
 #[non_exhaustive]
 pub struct SoftWeightSharing {
     /// The mean of each component.

@@ -31,6 +31,16 @@ const IR_VERSION: i64 = 8;
 ///
 /// It is an error, with the line, if the model draws random numbers, runs a `Kernel`, writes its
 /// state, reads a value that depends on its input, or does other things at other batch sizes.
+///
+/// ```
+/// # use wgrad::prelude::*;
+/// # let device = wgrad::device("cpu")?;
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("net.onnx");
+/// let net = Sequential::new().append(Linear::new(4, 2, &device)).append(Sigmoid);
+/// wgrad::train::export_onnx(&net, &Tensor::zeros([1, 4], &device), &path)?;
+/// # Ok::<(), wgrad::Error>(())
+/// ```
 #[track_caller]
 pub fn export_onnx(
     model: &(impl Layer + ?Sized),

@@ -197,3 +197,12 @@ fn agree(link: &Link, purpose: Purpose, value: impl Hash, what: &str) -> Result<
         Err(Error::invalid(format!("the ranks disagree on {what}")))
     }
 }
+
+impl std::fmt::Debug for World {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("World")
+            .field("rank", &self.rank())
+            .field("size", &self.size())
+            .finish_non_exhaustive()
+    }
+}

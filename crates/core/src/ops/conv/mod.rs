@@ -76,25 +76,19 @@ impl ConvOptions {
 impl Tensor {
     /// Convolves `[images, channels, height, width]` with a `weight` of shape
     /// `[out_channels, channels / groups, kernel_height, kernel_width]`.
+    ///
+    /// ```
+    /// # use wgrad::prelude::*;
+    /// # let device = wgrad::device("cpu")?;
+    /// let images = Tensor::randn([2, 3, 8, 8], &device);
+    /// let filters = Tensor::randn([5, 3, 3, 3], &device);
+    /// let maps = images.conv2d(&filters, ConvOptions::default().stride(2).padding(1));
+    /// assert_eq!(maps.shape(), [2, 5, 4, 4]);
+    /// # Ok::<(), wgrad::Error>(())
+    /// ```
     #[track_caller]
     pub fn conv2d(&self, weight: &Self, options: ConvOptions) -> Self {
-        let options = self.checked_conv("conv2d", weight, options);
-        let (x, w) = (self.shape(), weight.shape());
-        assert!(
-            x[1] == w[1] * options.groups,
-            "conv2d: an input of shape {x:?} does not fit a weight of shape {w:?}: its channels must be the weight's second extent times the groups ({})",
-            options.groups
-        );
-        let room = [0, 1].map(|axis| {
-            x[axis + 2] as i64 + 2 * options.padding[axis] - options.reach(axis, w[axis + 2])
-        });
-        assert!(
-            room.iter().all(|&room| room >= 0),
-            "conv2d: an input of shape {x:?} with padding {:?} is smaller than the kernel of a weight of shape {w:?}",
-            options.padding
-        );
-        let [height, width] = [0, 1].map(|axis| room[axis] as usize / options.stride[axis] + 1);
-        options.record(&FORWARD, &[x[0], w[0], height, width], [self, weight])
+        self.convolved("conv2d", weight, options, [self.shape(), weight.shape()])
     }
 
     /// The transpose of [`Self::conv2d`], with a `weight` of shape
@@ -136,7 +130,37 @@ impl Tensor {
             weight.shape()
         );
         (options.stride[0], options.padding[0], options.dilation[0]) = (1, 0, 1);
-        self.unsqueeze(2).conv2d(&weight.unsqueeze(2), options).squeeze(2)
+        self.unsqueeze(2)
+            .convolved("conv1d", &weight.unsqueeze(2), options, [self.shape(), weight.shape()])
+            .squeeze(2)
+    }
+
+    /// `input` and `filters` are the shapes as the user gave them.
+    #[track_caller]
+    fn convolved(
+        &self,
+        name: &str,
+        weight: &Self,
+        options: ConvOptions,
+        [input, filters]: [&[usize]; 2],
+    ) -> Self {
+        let options = self.checked_conv(name, weight, options);
+        let (x, w) = (self.shape(), weight.shape());
+        assert!(
+            x[1] == w[1] * options.groups,
+            "{name}: an input of shape {input:?} does not fit a weight of shape {filters:?}: its channels must be the weight's second extent times the groups ({})",
+            options.groups
+        );
+        let room = [0, 1].map(|axis| {
+            x[axis + 2] as i64 + 2 * options.padding[axis] - options.reach(axis, w[axis + 2])
+        });
+        assert!(
+            room.iter().all(|&room| room >= 0),
+            "{name}: an input of shape {input:?} with padding {:?} is smaller than the kernel of a weight of shape {filters:?}",
+            &options.padding[4 - input.len()..]
+        );
+        let [height, width] = [0, 1].map(|axis| room[axis] as usize / options.stride[axis] + 1);
+        options.record(&FORWARD, &[x[0], w[0], height, width], [self, weight])
     }
 
     #[track_caller]

@@ -196,3 +196,11 @@ impl Stateful for ConjugateGradient {
         Ok(())
     }
 }
+
+impl std::fmt::Debug for ConjugateGradient {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("ConjugateGradient")
+            .field("max_iter", &self.max_iter)
+            .finish_non_exhaustive()
+    }
+}

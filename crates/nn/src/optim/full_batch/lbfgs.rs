@@ -9,6 +9,7 @@ use super::line_search::{LineSearch, Trial};
 use super::{Objective, add_scaled, dot, expect_finite, largest, read, within};
 use crate::module::distinct_parameters;
 use crate::nn::{Module, Pruner, StateDict, Stateful};
+use crate::optim::at_least_zero;
 use crate::variables::Variables;
 
 /// The share of the slope that a line search may leave.
@@ -36,13 +37,12 @@ impl LBFGS {
     /// An optimizer of the parameters of `module`, with PyTorch's defaults. The usual `lr` is 1.
     #[track_caller]
     pub fn new(module: &(impl Module + ?Sized), lr: f32) -> Self {
-        assert!(lr >= 0.0, "LBFGS: the learning rate is {lr}, but must be at least 0");
         Self {
             params: distinct_parameters(module).collect(),
             history: History::default(),
             history_of: Vec::new(),
             pruner: None,
-            lr: lr.into(),
+            lr: at_least_zero("learning rate", lr).into(),
             max_iter: 20,
             max_eval: None,
             tolerance_grad: 1e-7,
@@ -179,5 +179,11 @@ impl Stateful for LBFGS {
         self.history = History::load(state, &variables.point())?;
         self.history_of = variables.ids();
         Ok(())
+    }
+}
+
+impl std::fmt::Debug for LBFGS {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("LBFGS").field("lr", &self.lr).finish_non_exhaustive()
     }
 }

@@ -5,7 +5,7 @@ use wgrad_core::composite::{Call, Operation, Record};
 
 use super::{Rule, RuleOptimizer, Update, average_squares};
 use crate::nn::Module;
-use crate::optim::blend;
+use crate::optim::{at_least_zero, blend};
 
 /// Of `[value, mean, mean square]`. Words: the step size and epsilon, both corrected for bias.
 static STEP: Operation = Operation::composite("adam", |c| descend(c, c.float(0), c.float(1)));
@@ -24,6 +24,7 @@ fn descend(c: &Call, size: Tensor, eps: Tensor) -> Tensor {
 }
 
 /// The rule of [`Adam`] and [`AdamW`].
+#[derive(Debug)]
 pub struct Moments<const DECOUPLED: bool> {
     betas: [f32; 2],
     eps: f32,
@@ -69,6 +70,17 @@ impl<const DECOUPLED: bool> Rule for Moments<DECOUPLED> {
 pub type Adam = RuleOptimizer<Moments<false>>;
 
 /// [`Adam`], with weight decay that is not scaled by the gradient's size.
+///
+/// ```
+/// # use wgrad::prelude::*;
+/// # let device = wgrad::device("cpu")?;
+/// let net = Linear::new(4, 2, &device);
+/// let mut adamw = AdamW::new(&net, 1e-3)
+///     .weight_decay(0.1)
+///     .group(&net.bias, ParamGroup::new(1e-3).weight_decay(0.0));
+/// adamw.step(net.forward(&Tensor::randn([8, 4], &device)).square().mean(..).backward())?;
+/// # Ok::<(), wgrad::Error>(())
+/// ```
 pub type AdamW = RuleOptimizer<Moments<true>>;
 
 impl<const DECOUPLED: bool> RuleOptimizer<Moments<DECOUPLED>> {
@@ -91,8 +103,9 @@ impl<const DECOUPLED: bool> RuleOptimizer<Moments<DECOUPLED>> {
     }
 
     /// Added to the step's divisor. Default: 1e-8.
+    #[track_caller]
     pub fn eps(mut self, eps: f32) -> Self {
-        self.rule.eps = eps;
+        self.rule.eps = at_least_zero("eps", eps);
         self
     }
 }

@@ -47,6 +47,7 @@ pub trait Rule {
 }
 
 /// One parameter's share of a step. Weight decay is already in `value` or in `gradient`.
+#[derive(Debug)]
 pub struct Update<'a> {
     /// The parameter's value.
     pub value: Tensor,
@@ -73,6 +74,18 @@ impl Update<'_> {
     }
 }
 
+/// What a step does with a trainable parameter that has no gradient.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MissingGradient {
+    /// The step is an error, and changes nothing.
+    Refuse,
+    /// The parameter and its state stay as they are, as in PyTorch.
+    Skip,
+    /// The gradient is zero, so momentum and weight decay still move the parameter.
+    Zero,
+}
+
 type Constraint = Arc<dyn Fn(&Tensor) -> Tensor + Send + Sync>;
 
 /// What an optimizer remembers of a parameter. It holds no memory before the first step.
@@ -96,7 +109,7 @@ pub struct RuleOptimizer<R> {
     rule: R,
     slots: Vec<Slot>,
     groups: Vec<ParamGroup>,
-    missing_as_zero: bool,
+    missing: MissingGradient,
 }
 
 impl<R: Rule> RuleOptimizer<R> {
@@ -111,20 +124,20 @@ impl<R: Rule> RuleOptimizer<R> {
             constraints: Vec::new(),
         };
         let slots = distinct_parameters(module).map(slot).collect();
-        Self { rule, slots, groups: vec![ParamGroup::new(lr)], missing_as_zero: false }
+        Self { rule, slots, groups: vec![ParamGroup::new(lr)], missing: MissingGradient::Refuse }
     }
 
     /// Adds `weight_decay` times each weight to its gradient (for `AdamW`, shrinks the weight
     /// by `lr * weight_decay` instead). Default: 0, and 0.01 for `AdamW`.
+    #[track_caller]
     pub fn weight_decay(mut self, weight_decay: f32) -> Self {
-        self.groups[0].weight_decay = Some(weight_decay);
+        self.groups[0] = self.groups[0].weight_decay(weight_decay);
         self
     }
 
-    /// Treats a missing gradient as zeros. By default such a step is an error.
-    pub fn missing_gradients_as_zero(mut self, allowed: bool) -> Self {
-        self.missing_as_zero = allowed;
-        self
+    /// What a step does with a parameter that the loss does not depend on. Default: it refuses.
+    pub fn missing_gradients(self, missing: MissingGradient) -> Self {
+        Self { missing, ..self }
     }
 
     /// Gives the parameters of `part` their own settings. [`Module::matching`] picks some by name.
@@ -205,10 +218,13 @@ impl<R: Rule> Optimizer for RuleOptimizer<R> {
     fn step(&mut self, mut gradients: Gradients) -> Result<()> {
         let mut slots: Vec<_> =
             self.slots.iter_mut().filter(|slot| !slot.param.is_frozen()).collect();
-        if !self.missing_as_zero
-            && let Some(slot) = slots.iter().find(|slot| gradients.get(&slot.param).is_none())
-        {
-            return Err(Error::MissingGradient { name: slot.name.clone() });
+        let has_gradient = |slot: &&mut Slot| gradients.get(&slot.param).is_some();
+        match (self.missing, slots.iter().find(|slot| !has_gradient(slot))) {
+            (MissingGradient::Refuse, Some(slot)) => {
+                return Err(Error::MissingGradient { name: slot.name.clone() });
+            }
+            (MissingGradient::Skip, _) => slots.retain(has_gradient),
+            _ => {}
         }
         let _scope = untaped();
         let mut values = Vec::with_capacity(slots.len());
@@ -268,4 +284,10 @@ fn average_squares(average: &Tensor, gradient: &Tensor, decay: f32) -> Tensor {
     Record::new(&AVERAGE_SQUARES, average.shape())
         .words([decay, 1.0 - decay])
         .of(&[average, gradient])
+}
+
+impl<R> std::fmt::Debug for RuleOptimizer<R> {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("RuleOptimizer").field("groups", &self.groups).finish_non_exhaustive()
+    }
 }

@@ -4,11 +4,13 @@ use wgrad_core::Tensor;
 
 use super::{Rule, RuleOptimizer, Update, add_scaled, average_squares};
 use crate::nn::Module;
+use crate::optim::at_least_zero;
 
 /// Steps along the gradient, over the root of its average square.
 pub type RMSprop = RuleOptimizer<MeanSquare>;
 
 /// The rule of [`RMSprop`].
+#[derive(Debug)]
 pub struct MeanSquare {
     alpha: f32,
     eps: f32,
@@ -23,20 +25,23 @@ impl RMSprop {
     }
 
     /// The decay of the average square. Default: 0.99.
+    #[track_caller]
     pub fn alpha(mut self, alpha: f32) -> Self {
-        self.rule.alpha = alpha;
+        self.rule.alpha = at_least_zero("alpha", alpha);
         self
     }
 
     /// Added to the step's divisor. Default: 1e-8.
+    #[track_caller]
     pub fn eps(mut self, eps: f32) -> Self {
-        self.rule.eps = eps;
+        self.rule.eps = at_least_zero("eps", eps);
         self
     }
 
     /// The share of the last step that is added to each. Default: 0.
+    #[track_caller]
     pub fn momentum(mut self, momentum: f32) -> Self {
-        self.rule.momentum = momentum;
+        self.rule.momentum = at_least_zero("momentum", momentum);
         self
     }
 }

@@ -4,11 +4,13 @@ use wgrad_core::Tensor;
 
 use super::{Rule, RuleOptimizer, Update, add_scaled};
 use crate::nn::Module;
+use crate::optim::at_least_zero;
 
 /// Gradient descent, with optional momentum.
 pub type SGD = RuleOptimizer<Momentum>;
 
 /// The rule of [`SGD`].
+#[derive(Debug)]
 pub struct Momentum {
     momentum: f32,
     nesterov: bool,
@@ -22,8 +24,9 @@ impl SGD {
     }
 
     /// The share of the last velocity that is added to each gradient. Default: 0.
+    #[track_caller]
     pub fn momentum(mut self, momentum: f32) -> Self {
-        self.rule.momentum = momentum;
+        self.rule.momentum = at_least_zero("momentum", momentum);
         self
     }
 

@@ -48,6 +48,24 @@ impl Schedule for StepLR {
     }
 }
 
+/// Multiplies the rate by what a function gives for the number of steps so far.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct LambdaLR<F>(F);
+
+impl<F: Fn(usize) -> f64 + Send + Sync> LambdaLR<F> {
+    /// A schedule of `factor(steps)`.
+    pub fn new(factor: F) -> Self {
+        Self(factor)
+    }
+}
+
+impl<F: Fn(usize) -> f64 + Send + Sync> Schedule for LambdaLR<F> {
+    fn lr(&self, initial: f64, at: Position) -> f64 {
+        initial * self.0(at.steps)
+    }
+}
+
 /// Lowers the rate along half a cosine. Past its end it rises again, as PyTorch's does.
 #[derive(Clone, Copy, Debug)]
 #[must_use]

@@ -3,7 +3,7 @@
 mod curves;
 mod plateau;
 
-pub use curves::{CosineAnnealingLR, LinearLR, OneCycleLR, StepLR};
+pub use curves::{CosineAnnealingLR, LambdaLR, LinearLR, OneCycleLR, StepLR};
 pub use plateau::ReduceLROnPlateau;
 use wgrad_core::Result;
 
@@ -113,6 +113,16 @@ impl Schedule for Box<dyn Schedule> {
 ///
 /// A loop that calls [`Self::step`] after each step and [`Self::end_epoch`] after each epoch suits
 /// every schedule. To resume, make the scheduler first, and then load both it and the optimizer.
+///
+/// ```
+/// # use wgrad::prelude::*;
+/// # let device = wgrad::device("cpu")?;
+/// let mut sgd = SGD::new(&Linear::new(4, 2, &device), 1.0);
+/// let mut scheduler = Scheduler::new(StepLR::new(1).gamma(0.5).per_epoch(), &mut sgd);
+/// scheduler.end_epoch(&mut sgd, None);
+/// assert_eq!(sgd.lr(), 0.5);
+/// # Ok::<(), wgrad::Error>(())
+/// ```
 pub struct Scheduler {
     schedule: Box<dyn Schedule>,
     position: Position,
@@ -175,5 +185,11 @@ impl Stateful for Scheduler {
         self.schedule.recall(&state.nested("schedule"))?;
         self.position = position;
         Ok(())
+    }
+}
+
+impl std::fmt::Debug for Scheduler {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("Scheduler").field("position", &self.position).finish_non_exhaustive()
     }
 }
