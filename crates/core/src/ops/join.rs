@@ -2,9 +2,11 @@
 
 use std::borrow::Borrow;
 
-use crate::dtype::DType;
+use crate::plan::{Binary, Lines, Primitive};
+use crate::plan::builder::Array;
+use crate::dtype::{DType, Kind};
 use crate::node::Record;
-use crate::operation::{Operation, Reads, Word};
+use crate::operation::{Lowering, Operation, Reads, Word};
 use crate::shape::{self, Int, Shape};
 use crate::tensor::Tensor;
 
@@ -57,6 +59,31 @@ static CAT: Operation = Operation::composite("cat", |c| {
     let (axis, extent) = (b.settings[0], |x: &Tensor| x.shape()[b.settings[0]]);
     b.grad.narrow(axis, b.inputs[..input].iter().map(extent).sum(), extent(&b.inputs[input]))
 });
+
+/// Parts of one shape need no gather: each is broadcast along a new axis, whose position picks one.
+static CAT_ALIKE: Operation = Operation {
+    lowering: Lowering::Primitive(|builder, step| {
+        let order = builder.order(step.inputs);
+        let ordered: Shape = order.iter().map(|&axis| step.shape[axis]).collect();
+        let place = shape::inverse(&order)[step.settings[0]];
+        let (Lines { outer, length, inner }, parts) = (Lines::along(&ordered, place), step.inputs.len());
+        let all = [outer, parts, length / parts * inner];
+        let numbers = builder.add(Primitive::Iota, &[], &[parts, 1], Kind::Int);
+        let numbers = builder.broadcast(&numbers, &all);
+        let mut joined = None;
+        for (number, part) in step.inputs.iter().enumerate() {
+            let part = builder.permute(part, &order).reshape(&[outer, 1, all[2]]);
+            let part = builder.broadcast(&part, &all);
+            joined = Some(joined.map_or(part.clone(), |earlier: Array| {
+                let number = builder.fill(number.into(), &all, Kind::Int);
+                let is_earlier = builder.add(Primitive::Binary(Binary::Lt), &[numbers.id, number.id], &all, Kind::Int);
+                builder.add(Primitive::Select, &[is_earlier.id, earlier.id, part.id], &all, step.kind)
+            }));
+        }
+        builder.permute(&joined.expect("there is a part").reshape(&ordered), &shape::inverse(&order))
+    }),
+    ..CAT
+};
 
 impl Tensor {
     /// Adds `[before, after]` positions of `value` to each of the last `widths.len()` axes.
@@ -164,8 +191,8 @@ impl Tensor {
                     axis,
                     group.iter().map(|x| x.shape()[axis]).sum(),
                 );
-                level.push(
-                    Record::new(&CAT, &shape)
+                let are_alike = group.iter().all(|part| part.shape() == group[0].shape());
+level.push(Record::new(if are_alike { &CAT_ALIKE } else { &CAT }, &shape)
                         .settings([axis])
                         .of(&group.iter().collect::<Vec<_>>()),
                 );

@@ -24,11 +24,27 @@ pub(crate) fn oldest_behind(inputs: &[&Tensor], device: &Device, now: u64) -> u6
     if now.saturating_sub(oldest) <= BUDGET {
         return oldest;
     }
-    let pending: Vec<_> =
-        inputs.iter().copied().filter(|input| since(input) != NOTHING_PENDING).collect();
+    let pending = || inputs.iter().copied().filter(|input| since(input) != NOTHING_PENDING);
+    // A view that no run has met does not know yet that its source has run.
+    let settled: Vec<_> = pending().filter(|input| is_view_of_stored(input)).collect();
+    if !settled.is_empty() {
+        settled.iter().for_each(|input| input.0.pending_since.store(NOTHING_PENDING, Relaxed));
+        return oldest_behind(inputs, device, now);
+    }
+    let pending: Vec<_> = pending().collect();
     device.engine().start(&pending);
     pending.iter().for_each(|input| input.0.pending_since.store(NOTHING_PENDING, Relaxed));
     NOTHING_PENDING
+}
+
+fn is_view_of_stored(x: &Tensor) -> bool {
+    let mut x = x.clone();
+    while x.0.storage.get().is_none() {
+        let source = x.0.inputs.lock().first().filter(|_| x.0.operation.is_view).cloned();
+        let Some(source) = source else { return false };
+        x = source;
+    }
+    true
 }
 
 /// Results that may be kept but never used again, such as a list of norms, and that hold on to
