@@ -2,11 +2,11 @@
 
 use std::borrow::Borrow;
 
-use crate::plan::{Binary, Lines, Primitive};
-use crate::plan::builder::Array;
 use crate::dtype::{DType, Kind};
 use crate::node::Record;
 use crate::operation::{Lowering, Operation, Reads, Word};
+use crate::plan::builder::Array;
+use crate::plan::{Binary, Lines, Primitive};
 use crate::shape::{self, Int, Shape};
 use crate::tensor::Tensor;
 
@@ -66,7 +66,8 @@ static CAT_ALIKE: Operation = Operation {
         let order = builder.order(step.inputs);
         let ordered: Shape = order.iter().map(|&axis| step.shape[axis]).collect();
         let place = shape::inverse(&order)[step.settings[0]];
-        let (Lines { outer, length, inner }, parts) = (Lines::along(&ordered, place), step.inputs.len());
+        let (Lines { outer, length, inner }, parts) =
+            (Lines::along(&ordered, place), step.inputs.len());
         let all = [outer, parts, length / parts * inner];
         let numbers = builder.add(Primitive::Iota, &[], &[parts, 1], Kind::Int);
         let numbers = builder.broadcast(&numbers, &all);
@@ -76,11 +77,22 @@ static CAT_ALIKE: Operation = Operation {
             let part = builder.broadcast(&part, &all);
             joined = Some(joined.map_or(part.clone(), |earlier: Array| {
                 let number = builder.fill(number.into(), &all, Kind::Int);
-                let is_earlier = builder.add(Primitive::Binary(Binary::Lt), &[numbers.id, number.id], &all, Kind::Int);
-                builder.add(Primitive::Select, &[is_earlier.id, earlier.id, part.id], &all, step.kind)
+                let is_earlier = builder.add(
+                    Primitive::Binary(Binary::Lt),
+                    &[numbers.id, number.id],
+                    &all,
+                    Kind::Int,
+                );
+                builder.add(
+                    Primitive::Select,
+                    &[is_earlier.id, earlier.id, part.id],
+                    &all,
+                    step.kind,
+                )
             }));
         }
-        builder.permute(&joined.expect("there is a part").reshape(&ordered), &shape::inverse(&order))
+        builder
+            .permute(&joined.expect("there is a part").reshape(&ordered), &shape::inverse(&order))
     }),
     ..CAT
 };
@@ -192,7 +204,8 @@ impl Tensor {
                     group.iter().map(|x| x.shape()[axis]).sum(),
                 );
                 let are_alike = group.iter().all(|part| part.shape() == group[0].shape());
-level.push(Record::new(if are_alike { &CAT_ALIKE } else { &CAT }, &shape)
+                level.push(
+                    Record::new(if are_alike { &CAT_ALIKE } else { &CAT }, &shape)
                         .settings([axis])
                         .of(&group.iter().collect::<Vec<_>>()),
                 );

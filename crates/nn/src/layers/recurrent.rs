@@ -120,14 +120,16 @@ impl Stack {
             for (direction, params) in layer.iter().enumerate() {
                 let [weight_ih, weight_hh, bias_ih, bias_hh] = params.each_ref().map(Param::value);
                 // Only a GRU has a gate between the two biases.
-let (bias_ih, bias_hh) = if N == 1 { (bias_ih, Some(bias_hh)) } else { (bias_ih + bias_hh, None) };
-// What the inputs add is one product for all steps. Each then becomes its output.
+                let (bias_ih, bias_hh) =
+                    if N == 1 { (bias_ih, Some(bias_hh)) } else { (bias_ih + bias_hh, None) };
+                // What the inputs add is one product for all steps. Each then becomes its output.
                 let mut steps = (x.linear(&weight_ih) + bias_ih).unbind(0);
                 let mut states = firsts.each_ref().map(|first| first.select(0, lasts.len()));
                 for turn in 0..steps.len() {
                     let now = if direction == 0 { turn } else { steps.len() - 1 - turn };
-                    let from_hidden = bias_hh.iter().fold(states[0].linear(&weight_hh), |sum, bias| sum + bias);
-states = cell(&steps[now], from_hidden, states);
+                    let from_hidden =
+                        bias_hh.iter().fold(states[0].linear(&weight_hh), |sum, bias| sum + bias);
+                    states = cell(&steps[now], from_hidden, states);
                     steps[now] = states[0].clone();
                 }
                 outputs.push(Tensor::stack(&steps, 0));

@@ -104,7 +104,10 @@ fn spelling(text: &str, mark: Mark) -> Spelling {
     let symbol = if mark == Mark::Point { '.' } else { ',' };
     if !text.bytes().any(|byte| byte == symbol as u8) {
         Spelling::Plain
-    } else if text.len() <= "-123.456".len() && is_grouped(text, symbol) {
+    } else if text.len() <= "-123.456".len()
+        && text.bytes().nth_back(3) == Some(symbol as u8)
+        && is_grouped(text, symbol)
+    {
         Spelling::Doubtful(mark)
     } else {
         Spelling::Shows(mark)

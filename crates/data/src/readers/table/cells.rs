@@ -13,7 +13,7 @@ use super::rows::{Row, Rows};
 use crate::files::Stream;
 use crate::loader::cores;
 use crate::readers::quoted;
-use crate::readers::threads::in_parallel;
+use crate::readers::threads::{in_parallel, shared_out};
 
 /// The least text for a thread: in all, and for each of the columns that it must set up.
 const PART_BYTES: u64 = 256 << 10;
@@ -55,10 +55,11 @@ impl Cells {
 
     fn followed_by(mut self, next: Self) -> Option<Self> {
         let rows = Some(self.rows + next.rows).filter(|&rows| rows <= MAX_ELEMENTS)?;
-        for (column, mut more) in self.columns.iter_mut().zip(next.columns) {
+        let cells = next.rows * next.columns.len();
+        shared_out(self.columns.iter_mut().zip(next.columns), cells, |(column, mut more)| {
             more.move_down(self.lines);
             column.append(self.rows, more);
-        }
+        });
         Some(Self { columns: self.columns, rows, lines: self.lines + next.lines })
     }
 

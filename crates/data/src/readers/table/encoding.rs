@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use wgrad_core::internal::try_vec_with_room;
 use wgrad_core::{Error, Result};
 
 use super::categories::{self, Lookup};
@@ -12,6 +13,7 @@ use super::{Labelled, Table};
 use crate::array::element_count;
 use crate::readers::format::Format;
 use crate::readers::host::moments;
+use crate::readers::threads::shared_out;
 use crate::readers::{LoadOptions, listed, quoted};
 use crate::{Array, Standardization};
 
@@ -135,13 +137,12 @@ impl Encoding {
         };
         let (ignored, categorical) = (chosen(&options.ignored)?, chosen(&options.categorical)?);
         let rows: Vec<_> = train.iter().map(|&example| data.rows[example]).collect();
-        let (mut features, mut left_out) = (Vec::new(), Vec::new());
-        for at in (0..table.width()).filter(|at| at != target && !ignored.contains(at)) {
+        // The outer error ends the reading, and the inner one leaves a column out.
+        let fit = |at: usize| -> Result<Result<Feature, String>, String> {
             let column = table.column(at)?;
             // Such as the row numbers that pandas and R write, which give sorted targets away.
             if column.name.is_empty() {
-                left_out.push(format!("column {} is left out: it has no name", at + 1));
-                continue;
+                return Ok(Err(format!("column {} is left out: it has no name", at + 1)));
             }
             table.named(&column.name)?;
             let is_categorical = categorical.contains(&at);
@@ -156,12 +157,12 @@ impl Encoding {
             if is_text && fitted.is_ok() {
                 column.expect_exact()?;
             }
-            match fitted {
-                Ok(feature) => features.push(feature),
-                Err(why) => {
-                    left_out.push(format!("column {} is left out: {why}", quoted(&column.name)))
-                }
-            }
+            Ok(fitted.map_err(|why| format!("column {} is left out: {why}", quoted(&column.name))))
+        };
+        let used = (0..table.width()).filter(|at| at != target && !ignored.contains(at));
+        let (mut features, mut left_out) = (Vec::new(), Vec::new());
+        for fitted in shared_out(used, rows.len() * table.width(), fit) {
+            fitted?.map_or_else(|note| left_out.push(note), |feature| features.push(feature));
         }
         if features.is_empty() {
             let why = left_out.first().map(|note| format!(" ({note})")).unwrap_or_default();
@@ -272,13 +273,16 @@ impl Encoding {
 
     fn encode(&self, columns: &[&Column], rows: &[usize]) -> Result<Array, String> {
         let width = self.width();
-        let mut inputs = vec![0.0; element_count(&[rows.len(), width])?];
+        let count = element_count(&[rows.len(), width])?;
+        let mut inputs = try_vec_with_room(count).map_err(|error| error.to_string())?;
+        inputs.resize(count, 0.0);
         let lookups = self.features.iter().map(|feature| match &feature.kind {
             Kind::Number(_) => Lookup::new(&[]),
             Kind::Categories(names) => Lookup::new(names),
         });
         let lookups: Vec<_> = lookups.collect();
-        for (rows, block) in rows.chunks(BLOCK_ROWS).zip(inputs.chunks_mut(BLOCK_ROWS * width)) {
+        let blocks = rows.chunks(BLOCK_ROWS).zip(inputs.chunks_mut(BLOCK_ROWS * width));
+        shared_out(blocks, count, |(rows, block)| {
             let mut start = 0;
             for ((feature, column), lookup) in self.features.iter().zip(columns).zip(&lookups) {
                 for (&row, inputs) in rows.iter().zip(block.chunks_mut(width)) {
@@ -286,7 +290,7 @@ impl Encoding {
                 }
                 start += feature.width();
             }
-        }
+        });
         Ok(Array::new(inputs, [rows.len(), width]))
     }
 }
