@@ -91,6 +91,15 @@ def methods(scale: int) -> Cases:
 
     yield "locally connected", stepping([weight, bias], local_loss)
 
+    series = torch.rand(32 * scale, 50, 64)
+
+    def series_loss(layer: nn.Module) -> Tensor:
+        return layer(series)[0].square().mean()
+
+    for name, kind in ("lstm", nn.LSTM), ("gru", nn.GRU):
+        layer = kind(64, 128, batch_first=True)
+        yield name, stepping(list(layer.parameters()), partial(series_loss, layer))
+
     photos = torch.rand(128 * scale, 32, 32, 3)
     yield "augment crop,flip", partial(crop_and_flip, photos)
 

@@ -87,6 +87,19 @@ impl Bench {
             sgd.step(loss.backward())
         })?;
 
+        let x = self.batch(32, &[50, 64])?;
+        let recurrent: [(_, &dyn Layer); 2] = [
+            ("lstm", &LSTM::new(64, 128, &self.device).batch_first(true)),
+            ("gru", &GRU::new(64, 128, &self.device).batch_first(true)),
+        ];
+        for (name, net) in recurrent {
+            let mut sgd = SGD::new(net, 1e-2);
+            self.time(name, || {
+                let loss = net.forward(&x).square().mean(..);
+                sgd.step(loss.backward())
+            })?;
+        }
+
         let x = self.batch(128, &[3, 32, 32])?;
         for list in ["crop,flip", "shift,scale,rotation"] {
             let augmentation: Augmentation = list.parse()?;

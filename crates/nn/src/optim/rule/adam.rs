@@ -67,9 +67,13 @@ impl<const DECOUPLED: bool> Rule for Moments<DECOUPLED> {
 }
 
 /// Steps along the average gradient, over the root of its average square.
+///
+/// Make it with `Adam::new(&module, lr)`. Its settings are listed with [`RuleOptimizer`].
 pub type Adam = RuleOptimizer<Moments<false>>;
 
 /// [`Adam`], with weight decay that is not scaled by the gradient's size.
+///
+/// Make it with `AdamW::new(&module, lr)`. Its settings are listed with [`RuleOptimizer`].
 ///
 /// ```
 /// # use wgrad::prelude::*;

@@ -7,6 +7,8 @@ use crate::nn::Module;
 use crate::optim::at_least_zero;
 
 /// Steps along the gradient, over the root of its average square.
+///
+/// Make it with `RMSprop::new(&module, lr)`. Its settings are listed with [`RuleOptimizer`].
 pub type RMSprop = RuleOptimizer<MeanSquare>;
 
 /// The rule of [`RMSprop`].

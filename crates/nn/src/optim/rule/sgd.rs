@@ -7,6 +7,8 @@ use crate::nn::Module;
 use crate::optim::at_least_zero;
 
 /// Gradient descent, with optional momentum.
+///
+/// Make it with `SGD::new(&module, lr)`. Its settings are listed with [`RuleOptimizer`].
 pub type SGD = RuleOptimizer<Momentum>;
 
 /// The rule of [`SGD`].
