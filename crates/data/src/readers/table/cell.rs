@@ -93,10 +93,15 @@ fn with_unit(text: &str) -> Option<Parsed<'static>> {
     Some(Parsed::Money(value, spelling, sign))
 }
 
-fn plain_number(text: &str) -> Option<(f64, Spelling)> {
-    let value = text.parse::<f64>().ok().filter(|&value| (value as f32).is_finite())?;
+/// A number as Rust reads it, within the range of f32.
+#[inline]
+pub(super) fn plain_value(text: &str) -> Option<f64> {
     // Adding zero makes -0 the same category as 0.
-    Some((value + 0.0, spelling(text, Mark::Point)))
+    text.parse::<f64>().ok().filter(|&value| (value as f32).is_finite()).map(|value| value + 0.0)
+}
+
+fn plain_number(text: &str) -> Option<(f64, Spelling)> {
+    Some((plain_value(text)?, spelling(text, Mark::Point)))
 }
 
 /// The spelling of a number that has no mark but, perhaps, the decimal `mark`.

@@ -67,12 +67,20 @@ pub(super) struct Column {
 }
 
 fn set<T: Copy>(values: &mut Vec<T>, row: usize, value: T, none: T) {
-    values.resize(row, none);
+    if values.len() < row {
+        values.resize(row, none);
+    }
     values.push(value);
 }
 
 impl Column {
     pub fn push(&mut self, row: usize, line: u64, text: &str) {
+        // Once a column has shown its decimal point, a plain number has nothing more to tell.
+        if self.marks[Mark::Point as usize].as_decimal.is_some()
+            && let Some(value) = cell::plain_value(text)
+        {
+            return set(&mut self.numbers, row, value, f64::NAN);
+        }
         match cell::parse(text) {
             Parsed::Missing => {}
             Parsed::Number(value, spelling) => self.push_number(row, line, text, value, spelling),

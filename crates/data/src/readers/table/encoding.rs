@@ -108,6 +108,7 @@ impl Feature {
     }
 
     /// Writes the cell at `row` to `inputs`, which are this feature's and are zero.
+    #[inline(always)]
     fn write(&self, column: &Column, row: usize, lookup: &Lookup, inputs: &mut [f32]) {
         let written = match &self.kind {
             Kind::Number(scale) => column.number(row).map(|x| inputs[0] = scale.apply(0, x.into())),
