@@ -7,3 +7,22 @@ mod reference;
 
 pub use fast::{Cpu, Options};
 pub use reference::{Checked, Reference};
+use wgrad_core::Result;
+use wgrad_core::plan::{Limits, MAX_ELEMENTS, Opaque, Plan, Work};
+
+const LIMITS: Limits = Limits {
+    winograd: None,
+    lanes: 0,
+    mixed_precision: false,
+    bindings: 24,
+    words: 64,
+    buffer_bytes: MAX_ELEMENTS.saturating_mul(4),
+};
+
+/// An error if the plan has a user's kernel that only a GPU can run.
+fn require_twins(plan: &Plan) -> Result<()> {
+    plan.kernels.iter().try_for_each(|kernel| match &kernel.work {
+        Work::Opaque(Opaque::Custom(custom), _) => custom.require_twin(),
+        _ => Ok(()),
+    })
+}

@@ -31,7 +31,7 @@ impl Load {
     /// Returns where the elements are: at `out`, or wherever they already lay.
     ///
     /// # Safety
-    /// The runs must be elements of the context's kernel, and `out` have room for them and a turn more.
+    /// The runs must be elements of the context's kernel, and `out` a cell for them.
     #[inline(always)]
     pub unsafe fn runs<S: Simd>(
         &self,
@@ -46,6 +46,10 @@ impl Load {
             for (number, run) in runs.each().enumerate() {
                 let to = out.add(number * runs.length);
                 match self.run(simd, context, cycle, to, run.start, runs.length) {
+                    Source { at, step: 0 } if runs.count == 1 => {
+                        fill_over(simd, *at, out, SLACK);
+                        return Source { at: out, step: 0 };
+                    }
                     source if runs.count == 1 => return source,
                     Source { at, step: 0 } => fill_over(simd, *at, to, runs.length),
                     Source { at, .. } if at != to => copy_over(simd, at, to, runs.length),
@@ -56,6 +60,7 @@ impl Load {
         Source { at: out, step: 1 }
     }
 
+    /// A source with no step is a single element here, and not yet a turn.
     #[inline(always)]
     unsafe fn run<S: Simd>(
         &self,
@@ -119,10 +124,7 @@ unsafe fn fetch<S: Simd>(
     unsafe {
         match (walker.run.stride as isize, walker.single_run(first, count)) {
             (1, Some(address)) => return Source { at: base.offset(address), step: 1 },
-            (0, Some(address)) => {
-                fill_over(simd, *base.offset(address), out, SLACK);
-                return Source { at: out, step: 0 };
-            }
+            (0, Some(address)) => return Source { at: base.offset(address), step: 0 },
             (1, _) => walker.walk(
                 first,
                 count,
@@ -144,6 +146,7 @@ unsafe fn fetch<S: Simd>(
                 count,
                 #[inline(always)]
                 |done, address, length| {
+                    // Volatile, so that it stays plain loads and not a gather instruction.
                     for i in 0..length {
                         *out.add(done + i) =
                             base.offset(address + i as isize * stride).read_volatile();
@@ -184,6 +187,8 @@ unsafe fn indices<S: Simd>(
     );
 }
 
+/// # Safety
+/// `base` must be a buffer of `size` elements, at least one, and `addresses` and `out` cells for `count`.
 #[inline(always)]
 pub(super) unsafe fn gather<S: Simd>(
     simd: S,

@@ -1,65 +1,23 @@
 //! The loops of elementwise kernels and reductions. How a sum is cut up depends on its shape
 //! alone, so any number of threads gives the same bits.
 
-use std::cell::RefCell;
-use std::ops::Range;
-
-use fearless_simd::{Simd, dispatch};
+use fearless_simd::Simd;
 use smallvec::SmallVec;
 use wgrad_core::plan::{Code, Kernel, Level, Lines, MAX_ROW_LENGTH, Plan};
 
 use super::block::{Block, Runs};
-use super::elementwise::{Fold, Source};
+use super::elementwise::Source;
+use super::fold::Fold;
 use super::memory::{Arena, SLACK};
-use super::product::Tables;
 use super::routine::Machine;
 use super::simd::fill_over;
 use super::steps::Routine;
 use super::stream::LONG_STREAM;
+use super::tasks::{BLOCK, Workspace, in_parallel, piece};
 use super::{Context, Runnable};
 
-/// Elements that go through a routine together: enough to hide its overhead, and few enough for
-/// all its registers to stay in the first-level cache.
-pub(super) const BLOCK: usize = 1024;
-/// The cycles of work that are handed to a thread at a time.
-const TASK_CYCLES: usize = 8000;
 /// The blocks that one task of a long reduction adds up.
 const CHUNK_BLOCKS: usize = 64;
-
-/// What a thread keeps from task to task, so that it allocates nothing.
-#[derive(Default)]
-pub(super) struct Workspace {
-    pub machine: Machine,
-    pub arena: Arena,
-    pub tables: Tables,
-}
-
-thread_local! {
-    pub(super) static WORKSPACE: RefCell<Workspace> = RefCell::default();
-}
-
-/// The `number`th piece of `0..total`.
-pub(super) fn piece(number: usize, size: usize, total: usize) -> Range<usize> {
-    number * size..total.min((number + 1) * size)
-}
-
-/// Runs `$body` on all threads for each `$piece` below `$pieces`, which together take `$cycles`.
-macro_rules! in_parallel {
-    ($context:expr, $pieces:expr, $cycles:expr, |$simd:ident, $workspace:pat_param, $piece:ident| $body:expr) => {{
-        let (pieces, cycles): (usize, usize) = ($pieces, $cycles);
-        let per_task = $crate::fast::loops::pieces_per_task(pieces, cycles, $context.threads.count());
-        $context.threads.each(pieces.div_ceil(per_task), cycles, &|task| {
-            $crate::fast::loops::WORKSPACE.with_borrow_mut(|$workspace| {
-                dispatch!($context.level, $simd => for $piece in $crate::fast::loops::piece(task, per_task, pieces) { $body })
-            })
-        })
-    }};
-}
-pub(super) use in_parallel;
-
-pub(super) fn pieces_per_task(pieces: usize, cycles: usize, threads: usize) -> usize {
-    (pieces * TASK_CYCLES / cycles.max(1)).max(pieces / (16 * threads)).max(1)
-}
 
 pub(super) struct Map {
     routine: Routine,

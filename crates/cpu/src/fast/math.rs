@@ -1,4 +1,5 @@
-//! Elementary functions on vectors, each within a few units in the last place.
+//! Elementary functions on vectors, each within a few units in the last place. The error of
+//! `pow` grows with `|y ln x|`.
 
 use std::f32::consts::{FRAC_2_PI, FRAC_2_SQRT_PI, LN_2, LOG2_E};
 

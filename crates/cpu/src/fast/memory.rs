@@ -72,6 +72,12 @@ impl Buffer {
         })
     }
 
+    /// Where its first `count` bytes are. It must have them.
+    pub fn first_bytes(&self, count: usize) -> *mut u8 {
+        assert!(count <= 4 * self.length, "a buffer is smaller than its tensor");
+        self.start.0.cast()
+    }
+
     pub fn pointer(&self) -> Pointer {
         self.start
     }

@@ -2,6 +2,7 @@
 
 mod block;
 mod elementwise;
+mod fold;
 mod loads;
 mod loops;
 mod math;
@@ -14,6 +15,7 @@ mod simd;
 mod steps;
 mod stream;
 mod subnormal;
+mod tasks;
 mod threads;
 mod walker;
 
@@ -28,25 +30,10 @@ use simd::Registers;
 use threads::Threads;
 use wgrad_core::backend::{Backend, Compiled, Counters, Fault, Kind, Launch, Memory};
 use wgrad_core::internal::try_vec_with_room;
-use wgrad_core::plan::{Code, Kernel, Limits, MAX_ELEMENTS, Opaque, Plan, WinogradFrom, Work};
+use wgrad_core::plan::{Code, Kernel, Limits, Plan, WinogradFrom, Work};
 use wgrad_core::{Error, Result};
 
-pub(crate) const LIMITS: Limits = Limits {
-    winograd: None,
-    lanes: 0,
-    mixed_precision: false,
-    bindings: 24,
-    words: 64,
-    buffer_bytes: MAX_ELEMENTS.saturating_mul(4),
-};
-
-/// An error if the plan has a user's kernel that only a GPU can run.
-pub(crate) fn require_twins(plan: &Plan) -> Result<()> {
-    plan.kernels.iter().try_for_each(|kernel| match &kernel.work {
-        Work::Opaque(Opaque::Custom(custom), _) => custom.require_twin(),
-        _ => Ok(()),
-    })
-}
+use crate::{LIMITS, require_twins};
 
 /// What a kernel runs with. All threads read it, so it keeps clear of what the caller writes.
 #[repr(align(64))]
@@ -58,7 +45,7 @@ struct Context<'a> {
     words: &'a [u32],
     /// The site in the high half and the value in the low half, or 0.
     fault: &'a AtomicU64,
-    /// Differs for every launch, so that a thread knows when its workspace is stale.
+    /// Differs for every kernel of every launch, so that a thread knows when its workspace is stale.
     launch: u64,
 }
 
@@ -125,7 +112,7 @@ fn prepare_form(plan: &Plan, kernel: &Kernel, level: Level) -> Box<dyn Runnable>
     }
 }
 
-/// Ways to open the CPU other than the usual one, for tests.
+/// Ways to open the CPU other than the usual one.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
     /// The number of threads. Default: `WGRAD_THREADS`, or else one for each core.
@@ -169,8 +156,12 @@ impl Cpu {
     }
 }
 
+fn buffer(memory: &Memory) -> &Buffer {
+    memory.downcast_ref().expect("a device only meets its own buffers")
+}
+
 fn pointer(memory: &Memory) -> Pointer {
-    memory.downcast_ref::<Buffer>().expect("a device only meets its own buffers").pointer()
+    buffer(memory).pointer()
 }
 
 impl Backend for Cpu {
@@ -198,18 +189,16 @@ impl Backend for Cpu {
     }
 
     fn write(&mut self, memory: &Memory, _: Kind, bytes: &[u8]) -> Result<()> {
-        // SAFETY: the buffer was allocated for these bytes, and no tensor refers to it yet.
-        unsafe {
-            pointer(memory).0.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
-        };
+        let start = buffer(memory).first_bytes(bytes.len());
+        // SAFETY: the buffer holds these bytes, and no tensor refers to it yet.
+        unsafe { start.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         Ok(())
     }
 
     fn read(&mut self, memory: &Memory, kind: Kind, count: usize) -> Result<Vec<u32>> {
+        let start = buffer(memory).first_bytes(count * kind.size());
         // SAFETY: the buffer holds `count` elements, and `&mut self` means that no kernel is running.
-        let bytes = unsafe {
-            std::slice::from_raw_parts(pointer(memory).0.cast::<u8>(), count * kind.size())
-        };
+        let bytes = unsafe { std::slice::from_raw_parts(start, count * kind.size()) };
         let mut words = try_vec_with_room(count)?;
         match kind {
             Kind::Byte => words.extend(bytes.iter().map(|&byte| u32::from(byte))),

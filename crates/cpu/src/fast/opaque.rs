@@ -105,7 +105,7 @@ impl Runnable for Plain {
                     lines.outer.div_ceil(per_task),
                     2 * lines.count() * lines.length,
                     &|task| {
-                        for outer in super::loops::piece(task, per_task, lines.outer) {
+                        for outer in super::tasks::piece(task, per_task, lines.outer) {
                             self.plane(outer, lines, &inputs, output(outer * size, size));
                         }
                     },

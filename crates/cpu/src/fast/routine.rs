@@ -9,10 +9,10 @@ use super::Context;
 use super::block::{Block, Runs};
 use super::elementwise::{self, Source};
 use super::loads::gather;
-use super::loops::BLOCK;
 use super::memory::{Arena, Padded, SLACK};
 use super::simd::{LINE, copy_over, fill_over, lanes, load};
 use super::steps::{Action, Routine, Step};
+use super::tasks::BLOCK;
 
 /// One thread's registers.
 #[derive(Default)]
@@ -91,7 +91,7 @@ impl Machine {
     ) {
         let cells = self.arena.reserve(routine.cells);
         let launch = (context.launch, routine.part);
-        // SAFETY: each cell has room for its step's elements and a turn more.
+        // SAFETY: each cell has room for its step's elements rounded up to a turn, and a vector more.
         unsafe {
             if std::mem::replace(&mut self.prepared, launch) != launch {
                 self.sources.resize(routine.registers, Padded(cells));
@@ -212,7 +212,7 @@ unsafe fn uniform<S: Simd>(simd: S, word: u32, out: *mut f32) -> Source {
     Source { at: out, step: 0 }
 }
 
-/// Any step, out of the way of the usual ones. Returns where its result is.
+/// Any step but a scalar or a given one, out of the way of the usual ones. Returns where its result is.
 #[inline(never)]
 unsafe fn execute<S: Simd>(
     simd: S,
@@ -223,78 +223,69 @@ unsafe fn execute<S: Simd>(
     out: *mut f32,
     runs: &Runs,
 ) -> Source {
+    let (count, lines) = (runs.total(), block.lines.length);
     // SAFETY: as in `Machine::interpret`.
     simd.vectorize(
         #[inline(always)]
-        || unsafe { execute_inline(simd, machine, step, context, block, out, runs) },
+        || unsafe {
+            let operands = step.operands.map(|register| machine.get(register));
+            let first = operands[0];
+            match step.action {
+                Action::Compute(operation) => {
+                    elementwise::apply(simd, operation, out, |number| operands[number], count)
+                }
+                Action::Load(ref load) => return load.runs(simd, context, first, runs, out),
+                Action::Scalar(_) | Action::Given(_) => unreachable!("these are done in line"),
+                Action::Faulted => *out = f32::from_bits((context.fault.load(Relaxed) != 0).into()),
+                Action::Pick => return operands[if (*first.at).to_bits() != 0 { 1 } else { 2 }],
+                Action::Gather { slot, bytes, count: size } => {
+                    gather(simd, context.buffers[slot].0, bytes, size, first, out, count)
+                }
+                Action::Trap(word, float) => {
+                    let (value, safe) = (first, operands[1]);
+                    for at in (0..count).step_by(lanes::<S>()) {
+                        let (a, b) = (
+                            load(simd, value.at.add(at * value.step)),
+                            load(simd, safe.at.add(at * safe.step)),
+                        );
+                        let unequal =
+                            if float { a.simd_ne(b) } else { a.to_bits().simd_ne(b.to_bits()) };
+                        if !unequal.any_true() {
+                            continue;
+                        }
+                        let lane = unequal.to_bitmask().trailing_zeros() as usize;
+                        if lane < lanes::<S>().min(count - at) {
+                            let record =
+                                u64::from(context.words[word]) << 32 | u64::from(a[lane].to_bits());
+                            let _ = context.fault.compare_exchange(0, record, Relaxed, Relaxed);
+                        }
+                    }
+                    return safe;
+                }
+                Action::Accumulate(fold, number) => {
+                    fold.accumulate(simd, block.given[number].cast_mut(), first, count)
+                }
+                Action::FoldRows(fold) => {
+                    let length = block.elements.length / count;
+                    for row in 0..count {
+                        let terms = Source { at: first.at.add(row * length * first.step), ..first };
+                        *out.add(row) = fold.total(simd, terms, length);
+                    }
+                }
+                Action::Spread if lines == 1 => return uniform(simd, (*first.at).to_bits(), out),
+                Action::Spread => {
+                    let length = count / lines;
+                    for row in 0..lines {
+                        fill_over(
+                            simd,
+                            *first.at.add(row * first.step),
+                            out.add(row * length),
+                            length,
+                        );
+                    }
+                }
+            }
+            Source { at: out, step: 1 }
+        },
     )
-}
-
-#[inline(always)]
-unsafe fn execute_inline<S: Simd>(
-    simd: S,
-    machine: &Machine,
-    step: &Step,
-    context: &Context,
-    block: &Block,
-    out: *mut f32,
-    runs: &Runs,
-) -> Source {
-    let (count, lines) = (runs.total(), block.lines.length);
-    // SAFETY: as in `Machine::interpret`.
-    unsafe {
-        let operands = step.operands.map(|register| machine.get(register));
-        let first = operands[0];
-        match step.action {
-            Action::Compute(operation) => {
-                elementwise::apply(simd, operation, out, |number| operands[number], count)
-            }
-            Action::Load(ref load) => return load.runs(simd, context, first, runs, out),
-            Action::Scalar(_) | Action::Given(_) => unreachable!("these are done in line"),
-            Action::Faulted => *out = f32::from_bits((context.fault.load(Relaxed) != 0).into()),
-            Action::Pick => return operands[if (*first.at).to_bits() != 0 { 1 } else { 2 }],
-            Action::Gather { slot, bytes, count: size } => {
-                gather(simd, context.buffers[slot].0, bytes, size, first, out, count)
-            }
-            Action::Trap(word, float) => {
-                let (value, safe) = (first, operands[1]);
-                for at in (0..count).step_by(lanes::<S>()) {
-                    let (a, b) = (
-                        load(simd, value.at.add(at * value.step)),
-                        load(simd, safe.at.add(at * safe.step)),
-                    );
-                    let unequal =
-                        if float { a.simd_ne(b) } else { a.to_bits().simd_ne(b.to_bits()) };
-                    if !unequal.any_true() {
-                        continue;
-                    }
-                    let lane = unequal.to_bitmask().trailing_zeros() as usize;
-                    if lane < lanes::<S>().min(count - at) {
-                        let record =
-                            u64::from(context.words[word]) << 32 | u64::from(a[lane].to_bits());
-                        let _ = context.fault.compare_exchange(0, record, Relaxed, Relaxed);
-                    }
-                }
-                return safe;
-            }
-            Action::Accumulate(fold, number) => {
-                fold.accumulate(simd, block.given[number].cast_mut(), first, count)
-            }
-            Action::FoldRows(fold) => {
-                let length = block.elements.length / count;
-                for row in 0..count {
-                    let terms = Source { at: first.at.add(row * length * first.step), ..first };
-                    *out.add(row) = fold.total(simd, terms, length);
-                }
-            }
-            Action::Spread if lines == 1 => return uniform(simd, (*first.at).to_bits(), out),
-            Action::Spread => {
-                let length = count / lines;
-                for row in 0..lines {
-                    fill_over(simd, *first.at.add(row * first.step), out.add(row * length), length);
-                }
-            }
-        }
-    }
-    Source { at: out, step: 1 }
 }

@@ -1,10 +1,13 @@
-//! Compiles a fused program into the steps of a routine: merges pairs, hoists constants, and
+//! Compiles a fused program into the steps of a routine: merges groups, hoists constants, and
 //! packs the registers into few cells, so that they stay in the first-level cache.
+
+use std::ops::RangeFrom;
 
 use wgrad_core::backend::Kind;
 use wgrad_core::plan::{Binary, Code, Kernel, Level, Pattern, Plan, Register, Scalar, Work};
 
-use super::elementwise::{Fold, Operation};
+use super::elementwise::Operation;
+use super::fold::Fold;
 use super::loads::Load;
 use super::memory::SLACK;
 use super::merge::merged;
@@ -78,7 +81,6 @@ impl Routine {
     /// blocks are whole rows.
     pub fn new(plan: &Plan, kernel: &Kernel, level: Option<Level>, block: usize) -> Self {
         let program = &kernel.program;
-        let is_float = |register: Register| program[register].kind == Kind::Float;
         let at_level =
             |register: Register| level.is_none_or(|level| program[register].level == level);
         let accumulates = |register: Register| {
@@ -112,62 +114,16 @@ impl Routine {
             (uses[register] == 1 && !uniform[register]).then(|| &program[register].code)
         };
         let mut given = 0..;
-        let mut translate = |register: Register| -> (Action, Vec<Register>) {
-            let code = &program[register].code;
-            if let Some((operation, operands)) = merged(program, register, &mergeable) {
-                return (Action::Compute(operation), operands);
-            }
-            let action = match *code {
-                Code::Scalar(scalar) => Action::Scalar(scalar),
-                Code::Faulted => Action::Faulted,
-                Code::Index(ref pattern) => Action::Load(Load::Index(Walker::new(pattern))),
-                Code::Load(source, ref pattern) => {
-                    let slot = plan.slot_of[source];
-                    Action::Load(match plan.values[source].kind {
-                        Kind::Byte => Load::Bytes(slot, Walker::new(pattern)),
-                        _ if !pattern.is_identity() => Load::Words(slot, Walker::new(pattern)),
-                        _ => Load::Aligned { slot, overwritten: written.contains(&slot) },
-                    })
-                }
-                Code::Gather(source, _) => Action::Gather {
-                    slot: plan.slot_of[source],
-                    bytes: plan.values[source].kind == Kind::Byte,
-                    count: plan.values[source].count,
-                },
-                Code::Reduce(op, term) if level.is_none() => {
-                    Action::FoldRows(Fold(op, is_float(term)))
-                }
-                Code::Reduce(op, term) if accumulates(register) => {
-                    Action::Accumulate(Fold(op, is_float(term)), given.next().unwrap_or(0))
-                }
-                Code::Product | Code::Reduce(..) => {
-                    return (Action::Given(given.next().unwrap_or(0)), Vec::new());
-                }
-                Code::Spread(_) => Action::Spread,
-                Code::Trap(word, ..) => Action::Trap(word, is_float(register)),
-                Code::Unary(op, x) => Action::Compute(Operation::Unary(op, is_float(x))),
-                Code::Binary(op, a, _) => Action::Compute(Operation::Binary(op, is_float(a))),
-                Code::Select(condition, ..) if uniform[condition] => Action::Pick,
-                Code::Select(..) => Action::Compute(Operation::Select),
-            };
-            (action, code.operands().to_vec())
+        let mut action = |register: Register| match merged(program, register, &mergeable) {
+            Some((operation, operands)) => (Action::Compute(operation), operands),
+            None => translate(plan, kernel, register, level, &uniform, &mut given),
         };
         let translated: Vec<_> = (0..program.len())
             .filter(|&register| included(register))
-            .map(|register| (register, translate(register)))
+            .map(|register| (register, action(register)))
             .collect();
 
-        // A step that only points at an operand keeps that operand alive as long as itself.
-        let mut last_use: Vec<Option<usize>> = vec![None; program.len()];
-        kept.iter().for_each(|&register| last_use[register] = Some(usize::MAX));
-        for (register, (action, operands)) in translated.iter().rev() {
-            let Some(own) = last_use[*register] else { continue };
-            let until =
-                if matches!(action, Action::Pick | Action::Trap(..)) { own } else { *register };
-            operands
-                .iter()
-                .for_each(|&operand| last_use[operand] = last_use[operand].max(Some(until)));
-        }
+        let last_use = last_uses(&translated, &kept, program.len());
 
         let part = u64::from(level == Some(Level::Line));
         let mut routine = Self {
@@ -252,19 +208,25 @@ impl Routine {
             cell: cell_of[store.register],
         };
         routine.outputs = stores.iter().map(output).collect();
-        let everywhere = Pattern::identity(kernel.count(Level::Element));
-        for output in routine.outputs.iter().filter(|output| output.level == Level::Element) {
-            routine.streams.extend(Stream::of(output.slot, &everywhere, true));
-        }
-        routine.streams.sort_unstable();
-        routine.streams.dedup();
-        routine.prefetches = match &kernel.work {
-            Work::Product(product) => product.tiled,
-            _ => routine.streams.len() > 2 || kernel.count(Level::Element) < LONG_STREAM,
-        };
+        routine.list_streams(kernel);
         routine
     }
 
+    /// Adds the outputs to the streams, and decides who fetches them.
+    fn list_streams(&mut self, kernel: &Kernel) {
+        let everywhere = Pattern::identity(kernel.count(Level::Element));
+        for output in self.outputs.iter().filter(|output| output.level == Level::Element) {
+            self.streams.extend(Stream::of(output.slot, &everywhere, true));
+        }
+        self.streams.sort_unstable();
+        self.streams.dedup();
+        self.prefetches = match &kernel.work {
+            Work::Product(product) => product.tiled,
+            _ => self.streams.len() > 2 || kernel.count(Level::Element) < LONG_STREAM,
+        };
+    }
+
+    /// A cell for `length` elements. Steps write whole turns, and the last of several runs a vector more.
     fn claim(&mut self, length: usize) -> usize {
         let cell = self.cells;
         self.cells += length.next_multiple_of(SLACK) + SLACK / 4;
@@ -275,6 +237,74 @@ impl Routine {
     pub fn cycles(&self, count: usize) -> usize {
         count * (self.cost + 20 * self.outputs.len()) / 100
     }
+}
+
+/// One instruction as an action and its operands. `given` numbers the arrays that the caller gives.
+fn translate(
+    plan: &Plan,
+    kernel: &Kernel,
+    register: Register,
+    level: Option<Level>,
+    uniform: &[bool],
+    given: &mut RangeFrom<usize>,
+) -> (Action, Vec<Register>) {
+    let is_float = |register: Register| kernel.program[register].kind == Kind::Float;
+    let code = &kernel.program[register].code;
+    let action = match *code {
+        Code::Scalar(scalar) => Action::Scalar(scalar),
+        Code::Faulted => Action::Faulted,
+        Code::Index(ref pattern) => Action::Load(Load::Index(Walker::new(pattern))),
+        Code::Load(source, ref pattern) => {
+            let slot = plan.slot_of[source];
+            Action::Load(match plan.values[source].kind {
+                Kind::Byte => Load::Bytes(slot, Walker::new(pattern)),
+                _ if !pattern.is_identity() => Load::Words(slot, Walker::new(pattern)),
+                _ => Load::Aligned {
+                    slot,
+                    overwritten: kernel
+                        .stores
+                        .iter()
+                        .any(|store| plan.slot_of[store.value] == slot),
+                },
+            })
+        }
+        Code::Gather(source, _) => Action::Gather {
+            slot: plan.slot_of[source],
+            bytes: plan.values[source].kind == Kind::Byte,
+            count: plan.values[source].count,
+        },
+        Code::Reduce(op, term) if level.is_none() => Action::FoldRows(Fold(op, is_float(term))),
+        Code::Reduce(op, term) if level == Some(Level::Element) => {
+            Action::Accumulate(Fold(op, is_float(term)), given.next().unwrap_or(0))
+        }
+        Code::Product | Code::Reduce(..) => {
+            return (Action::Given(given.next().unwrap_or(0)), Vec::new());
+        }
+        Code::Spread(_) => Action::Spread,
+        Code::Trap(word, ..) => Action::Trap(word, is_float(register)),
+        Code::Unary(op, x) => Action::Compute(Operation::Unary(op, is_float(x))),
+        Code::Binary(op, a, _) => Action::Compute(Operation::Binary(op, is_float(a))),
+        Code::Select(condition, ..) if uniform[condition] => Action::Pick,
+        Code::Select(..) => Action::Compute(Operation::Select),
+    };
+    (action, code.operands().to_vec())
+}
+
+/// The last step that reads each of so many `registers`, or none if it is dead.
+fn last_uses(
+    translated: &[(Register, (Action, Vec<Register>))],
+    kept: &[Register],
+    registers: usize,
+) -> Vec<Option<usize>> {
+    // A step that only points at an operand keeps that operand alive as long as itself.
+    let mut last_use: Vec<Option<usize>> = vec![None; registers];
+    kept.iter().for_each(|&register| last_use[register] = Some(usize::MAX));
+    for (register, (action, operands)) in translated.iter().rev() {
+        let Some(own) = last_use[*register] else { continue };
+        let until = if matches!(action, Action::Pick | Action::Trap(..)) { own } else { *register };
+        operands.iter().for_each(|&operand| last_use[operand] = last_use[operand].max(Some(until)));
+    }
+    last_use
 }
 
 impl Step {

@@ -140,7 +140,7 @@ pub(super) fn tiles(
     result
 }
 
-pub(super) fn opaque(work: &Opaque, kind: Kind, count: usize, inputs: &[&[f64]]) -> Vec<f64> {
+fn opaque(work: &Opaque, kind: Kind, count: usize, inputs: &[&[f64]]) -> Vec<f64> {
     let mut result = vec![0.0; count];
     match *work {
         Opaque::Scan(lines) => {

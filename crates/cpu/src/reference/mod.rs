@@ -39,7 +39,7 @@ impl Backend for Reference {
     }
 
     fn limits(&self) -> Limits {
-        crate::fast::LIMITS
+        crate::LIMITS
     }
 
     fn allocate(&mut self, _: usize) -> Result<Box<Memory>> {
@@ -59,7 +59,7 @@ impl Backend for Reference {
     }
 
     fn compile(&mut self, plan: &Arc<Plan>) -> Result<Compiled> {
-        crate::fast::require_twins(plan)?;
+        crate::require_twins(plan)?;
         Ok(Compiled { program: Box::new(()), scratch_bytes: 0, dispatches: plan.kernels.len() })
     }
 

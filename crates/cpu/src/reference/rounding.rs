@@ -6,7 +6,7 @@ use wgrad_core::plan::{Binary, Id, Opaque, Primitive, Unary};
 use super::evaluate::{self, Evaluator, binary, line, unary};
 
 const ULP: f64 = f32::EPSILON as f64;
-const HALF_ULP: f64 = 1.0 / 1024.0;
+const F16_ULP: f64 = 1.0 / 1024.0;
 /// Devices may flush anything smaller to zero.
 const TINY: f64 = f32::MIN_POSITIVE as f64;
 
@@ -27,7 +27,9 @@ impl Bounded {
         // An infinity times a number that was flushed to zero is NaN, so the two pass for each other.
         error == f64::INFINITY
             || (actual - expected).abs() <= error
-            || (!expected.is_finite() && !actual.is_finite())
+            || actual == expected
+            || (expected.is_nan() && !actual.is_finite())
+            || (actual.is_nan() && !expected.is_finite())
     }
 
     fn ends(&self, i: usize) -> [f64; 2] {
@@ -140,7 +142,7 @@ pub(super) fn bounded(evaluator: &mut Evaluator, id: Id, inputs: &[&Bounded]) ->
         }
         Primitive::Product(product) => {
             let share = sum_error(product.sizes()[3])
-                + if product.mixed_precision { 2.0 * HALF_ULP } else { 0.0 };
+                + if product.mixed_precision { 2.0 * F16_ULP } else { 0.0 };
             // Below f16's normal range, its error is absolute.
             let floor = if product.mixed_precision { 2f64.powi(-4) } else { 0.0 };
             let [left, right] = [0, 1].map(|side| {
@@ -187,4 +189,12 @@ pub(super) fn bounded(evaluator: &mut Evaluator, id: Id, inputs: &[&Bounded]) ->
         }
     }
     Bounded { values, errors }
+}
+
+#[test]
+fn an_infinity_passes_for_nan_but_not_for_its_negative() {
+    let bounded = Bounded::exact(vec![f64::INFINITY, f64::NAN]);
+    let allowed =
+        |i| [f64::INFINITY, f64::NEG_INFINITY, f64::NAN, 0.0].map(|x| bounded.allows(i, x));
+    assert_eq!([allowed(0), allowed(1)], [[true, false, true, false], [true, true, true, false]]);
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use fearless_simd::{Simd, dispatch};
+use fearless_simd::Simd;
 use wgrad_core::plan::{Plan, Product};
 
 use super::blocking::Blocking;
@@ -10,16 +10,17 @@ use super::micro::{self, Operands};
 use super::operand::{Addresses, Side};
 use super::padding::Padding;
 use crate::fast::block::Runs;
-use crate::fast::elementwise::Fold;
-use crate::fast::loops::{Workspace, finish_partials, in_parallel, piece};
+use crate::fast::fold::Fold;
+use crate::fast::loops::finish_partials;
 use crate::fast::memory::{Arena, SLACK};
 use crate::fast::simd::{Ahead, Registers, copy_over, lanes, transpose};
 use crate::fast::steps::Routine;
+use crate::fast::tasks::{Workspace, in_parallel, piece};
 use crate::fast::{Context, Runnable};
 
 /// A thread's address tables and its packed block of the vector operand.
 #[derive(Default)]
-pub(crate) struct Tables {
+pub(in crate::fast) struct Tables {
     rows: Vec<isize>,
     depths: Vec<isize>,
     pub(super) vector: Addresses,

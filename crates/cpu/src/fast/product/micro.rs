@@ -68,7 +68,8 @@ pub(super) unsafe fn multiply<S: Simd>(simd: S, tile: Tile, operands: &Operands)
             (8, 2) => outlined::<S, 8, 2>(simd, operands),
             (6, 2) => outlined::<S, 6, 2>(simd, operands),
             (8, 1) => outlined::<S, 8, 1>(simd, operands),
-            _ => outlined::<S, 2, 4>(simd, operands),
+            (2, 4) => outlined::<S, 2, 4>(simd, operands),
+            _ => unreachable!("each of `Tile::fitting` has a kernel"),
         }
     }
 }

@@ -11,9 +11,9 @@ pub(super) use gemm::Tables;
 use wgrad_core::plan::{Kernel, Level, Plan, Product};
 
 use super::Runnable;
-use super::loops::BLOCK;
 use super::simd::Registers;
 use super::steps::Routine;
+use super::tasks::BLOCK;
 
 pub(super) fn prepare(
     plan: &Plan,

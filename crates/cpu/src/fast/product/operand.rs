@@ -113,7 +113,7 @@ impl Side {
         columns.resize(columns.len().next_multiple_of(width), columns[0]);
         let panel_size = width * depths.len();
         // SAFETY: the tables hold addresses within the operand, whose buffer has slack for a
-        // vector's excess.
+        // panel's excess: that is at most four vectors of 16.
         unsafe {
             if self.order == Order::Columns {
                 for (k, &depth) in depths.iter().enumerate() {

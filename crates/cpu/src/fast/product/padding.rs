@@ -3,7 +3,7 @@
 use wgrad_core::plan::{Operand, Patches, Pattern};
 
 use crate::fast::Context;
-use crate::fast::loops::piece;
+use crate::fast::tasks::piece;
 
 pub(super) struct Padding {
     patches: Patches,

@@ -1,18 +1,18 @@
 //! The convolution itself, which serves input gradients too.
 
-use fearless_simd::{Simd, dispatch};
+use fearless_simd::Simd;
 use wgrad_core::plan::{Patches, Plan, Product, TILE_SIDE, TILE_STEP};
 
 use super::tiles::{self, ENTRIES, TAPS, Tiling};
 use super::{Images, entry_stride, multiples, operands};
 use crate::fast::block::Runs;
-use crate::fast::loops::{Workspace, in_parallel, piece};
 use crate::fast::memory::SLACK;
 use crate::fast::product::blocking::even;
 use crate::fast::product::micro::{self, Operands, Tile};
 use crate::fast::product::operand::Side;
 use crate::fast::simd::{LINE, Registers};
 use crate::fast::steps::Routine;
+use crate::fast::tasks::{Workspace, in_parallel, piece};
 use crate::fast::{Context, Runnable};
 
 pub(in crate::fast) struct Forward {

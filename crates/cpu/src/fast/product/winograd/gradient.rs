@@ -1,18 +1,19 @@
 //! The weight gradient: the transpose of the convolution in its filters.
 
-use fearless_simd::{Simd, dispatch};
+use fearless_simd::Simd;
 use wgrad_core::plan::{Patches, Plan, Product, TILE_SIDE, TILE_STEP};
 
 use super::tiles::{self, ENTRIES, TAPS, Tiling};
 use super::{Images, entry_stride, multiples, operands};
-use crate::fast::elementwise::Fold;
-use crate::fast::loops::{Workspace, finish_partials, in_parallel, piece};
+use crate::fast::fold::Fold;
+use crate::fast::loops::finish_partials;
 use crate::fast::memory::Arena;
 use crate::fast::product::blocking::{WANTED_TASKS, even};
 use crate::fast::product::micro::{self, Operands, Tile};
 use crate::fast::product::operand::Side;
 use crate::fast::simd::{LINE, Registers, lanes};
 use crate::fast::steps::Routine;
+use crate::fast::tasks::{Workspace, in_parallel, piece};
 use crate::fast::{Context, Runnable};
 
 /// The channels of a block of filters, on each side.
