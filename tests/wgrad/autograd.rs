@@ -240,11 +240,13 @@ fn the_gradient_of_a_loop_over_an_axis_takes_linear_work() {
         let x = Tensor::randn([8, steps, 16], &device).requires_grad();
         x.realize().unwrap();
         let before = device.stats().bytes_moved;
-        let loss = (0..steps).map(|step| x.select(1, step).square().sum(..)).reduce(|a, b| a + b);
+        let loss = (0..steps)
+            .map(|step| (x.select(1, step) * x.select(1, steps - 1 - step)).sum(..))
+            .reduce(|a, b| a + b);
         let gradient = loss.unwrap().backward().remove(&x).unwrap();
         gradient.realize().unwrap();
         let moved = device.stats().bytes_moved - before;
-        assert_near(&gradient, &(&x * 2), 0.0);
+        assert_near(&gradient, &(x.flip(1) * 2), 0.0);
         moved
     };
     assert!(bytes_moved(256) < 6 * bytes_moved(64));
@@ -263,4 +265,16 @@ fn slices_in_any_order_have_right_derivatives() {
     };
     wgrad::gradcheck(|x| f(&x[0]), &[&x]).unwrap();
     wgrad::gradcheck(|x| grad(&f(&x[0]), &[&x[0]]).remove(0), &[&x]).unwrap();
+}
+
+#[test]
+fn slices_that_meet_by_chance_need_no_new_plan() {
+    let device = cpu();
+    let table = Param::new(&Tensor::randn([20, 4], &device));
+    let (mut sgd, mut generator) = (SGD::new(&table, 0.1), wgrad::Generator::new(0));
+    assert_one_cached_run(&device, || {
+        let row = |_| table.value().select(0, generator.next_u64() as usize % 20).square().sum(..);
+        let loss = (0..6).map(row).reduce(|sum, term| sum + term).unwrap();
+        sgd.step(loss.backward()).unwrap();
+    });
 }

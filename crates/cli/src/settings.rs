@@ -40,6 +40,9 @@ pub struct Settings {
     /// Columns of numbers that are categories, separated by commas
     #[arg(long, value_delimiter = ',')]
     categorical: Vec<String>,
+    /// Columns to keep although they seem only to number the rows, separated by commas
+    #[arg(long, value_delimiter = ',')]
+    numeric: Vec<String>,
     /// Crop and scale image files to squares of this side [default: their own, up to 224]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..=MAX_IMAGE_SIDE))]
     image_size: Option<u32>,
@@ -114,6 +117,7 @@ impl Settings {
                 ("--header", self.header.is_some()),
                 ("--ignore", !self.ignore.is_empty()),
                 ("--categorical", !self.categorical.is_empty()),
+                ("--numeric", !self.numeric.is_empty()),
                 ("--image-size", self.image_size.is_some()),
                 ("--channels-last", self.channels_last.is_some()),
             ];
@@ -127,6 +131,7 @@ impl Settings {
         options = self.header.into_iter().fold(options, LoadOptions::header);
         options = self.ignore.iter().fold(options, LoadOptions::ignore);
         options = self.categorical.iter().fold(options, LoadOptions::categorical);
+        options = self.numeric.iter().fold(options, LoadOptions::numeric);
         options = self.channels_last.into_iter().fold(options, LoadOptions::channels_last);
         if let Some(side) = self.image_size {
             options = options.image_size(side as usize, side as usize);

@@ -226,6 +226,10 @@ fn classes_keep_their_zeros_and_differ_by_case_only_as_codes() {
     };
     assert_eq!(classes(&["007", "010"]), ["007", "010"]);
     assert_eq!(classes(&["Adelie", "Adelie", "adelie", "ADELIE", "Gentoo"]), ["Adelie", "Gentoo"]);
+    assert_eq!(classes(&["no", "no", "No", "yes"]), ["no", "yes"]);
+    assert_eq!(classes(&["$5", "€5", "free"]), ["$5", "free", "€5"]);
+    assert_eq!(classes(&["5%", "10%"]), ["10%", "5%"]);
+    assert_eq!(classes(&["AB12", "K9", "1E20"]).len(), 3);
     assert_eq!(classes(&["a", "A"]), ["A", "a"]);
     assert_eq!(classes(&["AABB", "AaBb", "aabb"]), ["AABB", "AaBb", "aabb"]);
 }
@@ -234,12 +238,33 @@ fn classes_keep_their_zeros_and_differ_by_case_only_as_codes() {
 fn percentages_and_prices_are_numbers() {
     let load =
         |row: fn(usize) -> String| load_text(table("a;b;y", 40, row), LoadOptions::default());
-    let plain = load(|n| format!("0.{n:02}5;-1{n:03}.5;k{}", n % 2)).unwrap();
+    let plain = load(|n| format!("{n}.5;-1{n:03}.5;k{}", n % 2)).unwrap();
     let shown = load(|n| format!("{n}.5%;-$1,{n:03}.50;k{}", n % 2)).unwrap();
     let local = load(|n| format!("{n},5 %;-1.{n:03},50 €;k{}", n % 2)).unwrap();
     assert!(contents(&shown) == contents(&plain) && contents(&local) == contents(&plain));
     let mixed = load(|n| format!("1;{}{n};k{}", ["$", "€"][n / 39], n % 2));
-    assert_refused(mixed, &["line 41", "one currency"]);
+    assert_refused(mixed, &["line 41", "one unit"]);
+    assert_refused(
+        load(|n| format!("1;{}{};k{}", n + 1, ["%", ""][n / 39], n % 2)),
+        &["\"40\"", "one unit"],
+    );
+
+    let new = |row: &str| prepare_text(&shown, &format!("a;b\n{row}\n"));
+    assert_eq!(
+        bits(&new("7%;-1005").unwrap()),
+        bits(&prepare_text(&plain, "a;b\n7;-1005\n").unwrap())
+    );
+    assert_refused(new("0.07;$5"), &["\"a\"", "plain numbers", "amounts in %"]);
+    assert_refused(new("7%;€5"), &["\"b\"", "amounts in €"]);
+
+    assert_eq!(bits(&new("7%;-$1,005").unwrap()), bits(&new("7%;-1005").unwrap()));
+
+    // A header may be amounts, and their thousands may be grouped.
+    let text = table("5%,x,y", 40, |n| format!("{n}.5,\"1,{n:03}.0%\",k{}", n % 2));
+    assert_eq!(
+        load_text(text, LoadOptions::default()).unwrap().preparation.feature_names(),
+        ["5%", "x"]
+    );
 }
 
 #[test]
@@ -257,6 +282,12 @@ fn a_column_that_numbers_the_rows_is_left_out() {
         assert!(!kept(name, |n| n * 37 % 101, |n| n % 2), "{name}");
     }
     assert!(!kept("case", |n| n + 1, |n| n / 30));
+    assert!(kept("year", |n| n + 1950, |n| n / 30));
+    let doses = table("dose,x,y", 60, |n| format!("{n},0.5,k{}", n / 30));
+    assert_eq!(
+        load_text(doses, LoadOptions::default().numeric("dose")).unwrap().preparation.input_shape(),
+        [2]
+    );
     assert!(kept("day", |n| n + 1, |n| n % 2));
     assert!(kept("shop_id", |n| n % 9, |n| n % 2));
     assert!(kept("acid", |n| n * 37 % 101, |n| n / 30));
@@ -273,7 +304,7 @@ fn new_rows_are_all_read_and_what_is_unknown_is_said() {
         (new.inputs.size(0), new.notes.concat())
     };
     assert_eq!(read("#N/A,1.5\n#f00,2.5\nblue,3.5\n"), (3, String::new()));
-    let (rows, notes) = read("# made by hand\nmauve,1.5\nblue,2.5\nteal,3.5\n");
+    let (rows, notes) = read("#version,2\nmauve,1.5\nblue,2.5\nteal,3.5\n");
     assert_eq!(rows, 3);
     assert_mentions(notes, &["down to line 1", "\"colour\"", "\"mauve\"", "categories: 2"]);
 }

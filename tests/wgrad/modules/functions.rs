@@ -7,10 +7,9 @@ use crate::common::*;
 
 type Function = fn(&Tensor, &Tensor) -> Tensor;
 
-const FUNCTIONS: [(&str, Function); 16] = [
+const FUNCTIONS: [(&str, Function); 15] = [
     ("tan", |a, _| (a / 3).tan()),
     ("lgamma", |a, _| a.lgamma()),
-    ("remainder", |a, b| a.remainder(b)),
     ("max", |a, _| a.max(1).0 + a.min(1).1),
     ("argmax", |a, _| a * a.argmax(keepdim(1)) + a.argmin(..)),
     ("std", |a, b| (a * b.slice(1, ..1).gt(0)).std(1)),
@@ -48,6 +47,7 @@ fn integers_and_masks_follow_python() {
         assert_eq!(x.remainder(3).to_vec::<i32>().unwrap(), [2, 2, 0, 1]);
         assert_eq!(x.remainder(-3).to_vec::<i32>().unwrap(), [-1, -1, 0, -2]);
         assert_eq!(x.remainder(0).to_vec::<i32>().unwrap(), [0; 4]);
+        assert_eq!(x.remainder(i32::MIN).to_vec::<i32>().unwrap(), [-7, -1, 0, i32::MIN + 7]);
         let (low, high) = (x.lt(1), x.gt(-2));
         let masks = Tensor::stack(&[&low & &high, !&low | !&high, low ^ high], 0);
         assert_eq!(values(&masks), [0., 1., 1., 0., 1., 0., 0., 1., 1., 0., 0., 1.]);
@@ -55,6 +55,7 @@ fn integers_and_masks_follow_python() {
         assert_eq!(x.reshape((x.size(0) / 2, -1)).expand((3usize, -1, -1)).shape(), [3, 2, 2]);
     }
     let x = labels(&[1, 2, 3], &cpu());
+    assert_mentions(panic_of(|| x.remainder(0.5)), &["integers", &here(0)]);
     assert_mentions(panic_of(|| !&x), &["must hold bool", &here(0)]);
     assert_mentions(panic_of(|| &x + (1usize << 31)), &["does not fit", &here(0)]);
     assert_mentions(panic_of(|| x.chunk::<2>(0)), &["[3]", "2 equal pieces", &here(0)]);

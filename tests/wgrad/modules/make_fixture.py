@@ -89,7 +89,6 @@ def functions() -> Json:
     cases: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
         "tan": lambda a, _: (a / 3).tan(),
         "lgamma": lambda a, _: a.lgamma(),
-        "remainder": lambda a, b: a.remainder(b),
         "max": lambda a, _: a.max(1).values + a.min(1).indices,
         "argmax": lambda a, _: a * a.argmax(1, keepdim=True) + a.argmin(),
         "std": lambda a, b: (a * (b[:, :1] > 0)).std(1),

@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod gradients;
+mod slices;
 mod tape;
 mod transforms;
 

@@ -7,11 +7,11 @@ use std::sync::atomic::Ordering::Release;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::slices::{Slice, Slices};
 use crate::context;
 use crate::error::Origin;
 use crate::node::{Extra, Inputs};
 use crate::operation::{Backward, Call};
-use crate::ops::SliceGradients;
 use crate::tensor::Tensor;
 
 pub(super) struct Link {
@@ -24,7 +24,7 @@ pub(super) struct Link {
     is_target: bool,
     grad: Option<Tensor>,
     /// Shares of the gradient that are not in `grad` yet.
-    slices: Option<Box<SliceGradients>>,
+    slices: Option<Box<Slices>>,
 }
 
 /// The nodes between a result and the targets, inputs first. The result is last, if it is there.
@@ -106,7 +106,7 @@ impl Tape {
                 context.origin = Some(Origin { backward: true, ..node.origin });
                 (context.taping, context.internal) = (free.is_none(), true);
             });
-            let mut slice = grad.as_ref().and_then(|grad| SliceGradients::of(node, grad));
+            let mut slice = grad.as_ref().and_then(|grad| Slice::of(node, grad));
             let by_rule = grad.as_ref().filter(|_| slice.is_none());
             let mut grads =
                 by_rule.map(|grad| link.input_gradients(grad)).unwrap_or_default().into_iter();
@@ -145,14 +145,11 @@ fn taped_inputs(tensor: &Tensor, caller: &Location) -> Inputs {
 
 impl Link {
     /// Takes one user's share of the gradient, in either form. Returns whether it was the last.
-    fn receive(&mut self, share: Option<Tensor>, slice: Option<SliceGradients>) -> bool {
+    fn receive(&mut self, share: Option<Tensor>, slice: Option<Slice>) -> bool {
         self.waiting -= 1;
-        let ended = slice.and_then(|slice| match &mut self.slices {
-            Some(slices) => slices.join(slice),
-            none => none.replace(Box::new(slice)).map(|slices| *slices),
-        });
-        let last = self.slices.take_if(|_| self.waiting == 0).map(|slices| *slices);
-        let spread = ended.into_iter().chain(last).map(|slices| slices.spread(self.tensor.shape()));
+        slice.into_iter().for_each(|slice| self.slices.get_or_insert_default().push(slice));
+        let due = self.slices.take_if(|slices| self.waiting == 0 || slices.is_full(&self.tensor));
+        let spread = due.and_then(|slices| slices.sum(self.tensor.shape()));
         self.grad = self
             .grad
             .take()

@@ -173,17 +173,18 @@ impl Tensor {
         )
     }
 
-    /// What is left after dividing, with the sign of `divisor`, as Python's `%`. An integer modulo 0 is 0.
+    /// What is left after dividing integers, with the sign of `divisor`, as Python's `%`. Modulo 0 it is 0.
     #[track_caller]
     pub fn remainder(&self, divisor: impl Operand) -> Self {
-        let dtype = self.dtype().max(divisor.own_dtype()).max(DType::I32);
-        let divisor = &*divisor.as_tensor(dtype, self.device());
-        let rest = if dtype == DType::F32 {
-            self - (self / divisor).detach().round() * divisor
-        } else {
-            let size = divisor.abs().clamp_min(1);
-            self - self.quotient(&size) * size
-        };
+        assert!(
+            self.dtype().max(divisor.own_dtype()) != DType::F32,
+            "remainder: it takes integers: for floats, write `x - (x / y).floor() * y`"
+        );
+        let divisor = &*divisor.as_tensor(DType::I32, self.device());
+        let size = divisor.abs().clamp_min(1);
+        let rest = self - self.quotient(&size) * size;
+        // The lowest number has no positive twin to divide by.
+        let rest = (divisor.eq(i32::MIN) & self.ne(i32::MIN)).if_else(self, rest);
         (rest.sign() * divisor.sign()).lt(0).if_else(&rest + divisor, rest)
     }
 

@@ -25,4 +25,4 @@ pub use index::checked_index;
 pub use pool::PoolOptions;
 pub use random::RandomSource;
 pub use resample::SampleOptions;
-pub(crate) use slice::SliceGradients;
+pub(crate) use slice::{SLICE, UNSLICE};

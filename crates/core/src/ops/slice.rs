@@ -3,14 +3,14 @@
 use std::ops::{Bound, RangeBounds};
 
 use super::view::adjoint;
-use crate::node::{Node, Record};
+use crate::node::Record;
 use crate::operation::{Operation, Reads, Word};
 use crate::plan::{Dim, Pattern, Shift};
 use crate::shape::{self, Int};
 use crate::tensor::Tensor;
 
 /// Settings: axis and step. Word: the start.
-static SLICE: Operation = Operation::view("slice", |builder, step| {
+pub(crate) static SLICE: Operation = Operation::view("slice", |builder, step| {
     let (x, axis, every) = (&step.inputs[0], step.settings[0], step.settings[1]);
     let mut strides = shape::row_major(&x.shape);
     let starts =
@@ -29,7 +29,7 @@ static SLICE: Operation = Operation::view("slice", |builder, step| {
 .gradient(Reads::Nothing, |b, _| adjoint(&UNSLICE, b, b.grad));
 
 /// Puts a slice back among zeros.
-static UNSLICE: Operation = Operation::composite("unslice", |c| {
+pub(crate) static UNSLICE: Operation = Operation::composite("unslice", |c| {
     let (x, axis, every) = (&c.inputs[0], c.settings[0], c.settings[1] as i32);
     if x.numel() == 0 {
         return Tensor::zeros([], c.device);
@@ -40,56 +40,6 @@ static UNSLICE: Operation = Operation::composite("unslice", |c| {
     (&position * every).eq(distance).if_else(x.take(&[(axis, position)], c.shape), 0)
 })
 .gradient(Reads::Nothing, |b, _| adjoint(&SLICE, b, b.grad));
-
-/// The gradients of slices that lie side by side, as a loop over an axis leaves them.
-///
-/// They are joined first. Each alone would become a tensor as large as the whole, which would make
-/// such a loop's gradient take quadratic time.
-pub(crate) struct SliceGradients {
-    axis: usize,
-    start: usize,
-    end: usize,
-    parts: std::collections::VecDeque<Tensor>,
-}
-
-impl SliceGradients {
-    /// `grad` alone, if `node` is a slice with no gaps.
-    pub fn of(node: &Node, grad: &Tensor) -> Option<Self> {
-        let (&[axis, 1], &[Word::Value(start)]) = (&node.settings[..], &node.words[..]) else {
-            return None;
-        };
-        let start = start as usize;
-        std::ptr::eq(node.operation, &SLICE).then(|| Self {
-            axis,
-            start,
-            end: start + node.shape[axis],
-            parts: [grad.clone()].into(),
-        })
-    }
-
-    /// Takes in `next` if it is a neighbour. Otherwise `next` takes this one's place, which is returned.
-    pub fn join(&mut self, next: Self) -> Option<Self> {
-        if next.axis == self.axis && next.end == self.start {
-            self.start = next.start;
-            next.parts.into_iter().rev().for_each(|part| self.parts.push_front(part));
-        } else if next.axis == self.axis && next.start == self.end {
-            self.end = next.end;
-            self.parts.extend(next.parts);
-        } else {
-            return Some(std::mem::replace(self, next));
-        }
-        None
-    }
-
-    /// The gradient of the whole, which has `shape`.
-    pub fn spread(mut self, shape: &[usize]) -> Tensor {
-        let joined = Tensor::cat(self.parts.make_contiguous(), self.axis);
-        if joined.shape() == shape {
-            return joined;
-        }
-        Record::new(&UNSLICE, shape).settings([self.axis, 1]).words([self.start]).of(&[&joined])
-    }
-}
 
 impl Tensor {
     /// `length` positions along `axis`, from `start`. Another start is the same plan.

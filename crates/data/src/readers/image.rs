@@ -3,6 +3,7 @@
 use std::io::Cursor;
 use std::path::{Path, PathBuf};
 
+use image::error::ImageFormatHint;
 use image::imageops::FilterType;
 use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader};
@@ -23,6 +24,10 @@ pub(super) type Shape = [usize; 3];
 
 fn problem(error: ImageError) -> String {
     let text = error.to_string();
+    if matches!(&error, ImageError::Unsupported(error) if matches!(error.format_hint(), ImageFormatHint::Exact(_)))
+    {
+        return format!("save it as PNG or JPEG: {}", text.lines().next().unwrap_or_default());
+    }
     format!(
         "it is not a whole PNG, JPEG, WebP, GIF, BMP, TIFF or PNM file: {}",
         text.lines().next().unwrap_or_default()

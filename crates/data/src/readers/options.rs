@@ -29,6 +29,7 @@ pub struct LoadOptions {
     pub(super) header: Option<bool>,
     pub(super) ignored: Vec<String>,
     pub(super) categorical: Vec<String>,
+    pub(super) numeric: Vec<String>,
     pub(super) image_size: Option<[usize; 2]>,
     pub(super) channels_last: Option<bool>,
 }
@@ -41,6 +42,7 @@ impl LoadOptions {
             ("a header", self.header.is_some(), &[Source::Table]),
             ("columns to ignore", !self.ignored.is_empty(), &[Source::Table]),
             ("categorical columns", !self.categorical.is_empty(), &[Source::Table]),
+            ("numeric columns", !self.numeric.is_empty(), &[Source::Table]),
             ("an image size", self.image_size.is_some(), &[Source::Images]),
             ("a place for its channels", self.channels_last.is_some(), &[Source::Arrays]),
         ];
@@ -79,6 +81,12 @@ impl LoadOptions {
     /// Reads a column as categories, although it holds numbers. Call it once for each.
     pub fn categorical(mut self, column: impl Into<String>) -> Self {
         self.categorical.push(column.into());
+        self
+    }
+
+    /// Keeps a column of numbers, although it seems only to number the rows. Call it once for each.
+    pub fn numeric(mut self, column: impl Into<String>) -> Self {
+        self.numeric.push(column.into());
         self
     }
 

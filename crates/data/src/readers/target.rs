@@ -8,7 +8,7 @@ use super::host::moments;
 use crate::{Array, Standardization};
 
 /// Up to this many different whole numbers are classes, whichever they are.
-const FEW_CLASSES: usize = 20;
+pub(super) const FEW_CLASSES: usize = 20;
 const MAX_NUMBERED_CLASSES: usize = 1000;
 
 /// What a model's outputs mean.

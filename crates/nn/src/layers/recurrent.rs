@@ -180,7 +180,7 @@ macro_rules! recurrent {
                 Self(self.0.redrawn(settings))
             }
 
-            /// Whether inputs and outputs are `[batch, length, width]`. Default: no.
+            /// Whether inputs and outputs are `[batch, length, width]`, as an export needs. Default: no.
             pub fn batch_first(mut self, batch_first: bool) -> Self {
                 self.0.settings.batch_first = batch_first;
                 self

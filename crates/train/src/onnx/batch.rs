@@ -85,8 +85,12 @@ fn check_exportable(step: &Step) -> Result<()> {
 
 fn check_alike(first: &Trace, other: &Trace) -> Result<()> {
     let sizes = format!("batch sizes {} and {}", first.batch_size, other.batch_size);
-    let differs =
-        |step: &Step| Error::invalid(format!("{} differs between {sizes}", step.origin()));
+    let differs = |step: &Step| {
+        Error::invalid(format!(
+            "{} differs between {sizes}, and the batch is the first axis",
+            step.origin()
+        ))
+    };
     for (a, b) in first.steps.iter().zip(&other.steps) {
         if matches!((&a.action, &b.action), (Action::Captured(a), Action::Captured(b)) if a != b) {
             let origin = b.origin();

@@ -16,7 +16,8 @@ const SHORTEST_WORD: usize = 3;
 fn is_plain_word(text: &str) -> bool {
     let mut pairs = text.chars().zip(text.chars().skip(1));
     let has_inner_capital = pairs.any(|(a, b)| a.is_alphabetic() && b.is_uppercase());
-    text.chars().filter(|c| c.is_alphabetic()).count() >= SHORTEST_WORD
+    (text.chars().filter(|c| c.is_alphabetic()).count() >= SHORTEST_WORD
+        || text.eq_ignore_ascii_case("no"))
         && !(has_inner_capital && text.chars().any(char::is_lowercase))
 }
 

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use unicode_normalization::UnicodeNormalization;
 
 const MISSING: [&str; 7] = ["", "?", "NA", "N/A", "#N/A", "NaN", "null"];
-const CURRENCIES: [char; 6] = ['$', '€', '£', '¥', '₹', '₩'];
+const UNITS: [char; 7] = ['%', '$', '€', '£', '¥', '₹', '₩'];
 /// How far the wide forms that East Asian keyboards type are from ASCII.
 const FULL_WIDTH_OFFSET: u32 = 0xfee0;
 
@@ -28,8 +28,6 @@ pub(super) enum Spelling {
 pub(super) enum Parsed<'a> {
     Missing,
     Number(f64, Spelling),
-    /// A sum of money, with the sign of its currency.
-    Money(f64, Spelling, char),
     Word(Cow<'a, str>),
 }
 
@@ -63,34 +61,22 @@ pub(super) fn parse(text: &str) -> Parsed<'_> {
     if MISSING.iter().any(|missing| missing.eq_ignore_ascii_case(&text)) {
         return Parsed::Missing;
     }
-    match number(&text) {
+    match plain_number(&text).or_else(|| local_number(&text)) {
         Some((value, spelling)) => Parsed::Number(value, spelling),
-        None => with_unit(&text).unwrap_or(Parsed::Word(text)),
+        None => Parsed::Word(text),
     }
 }
 
-fn number(text: &str) -> Option<(f64, Spelling)> {
-    plain_number(text).or_else(|| local_number(text))
-}
-
-/// A number as a spreadsheet shows it: `37.2%`, which is 0.372, or `-$1,234.50`, or `12,50 €`.
-fn with_unit(text: &str) -> Option<Parsed<'static>> {
-    if let Some(percent) = text.strip_suffix('%') {
-        let (value, spelling) = number(percent.trim_end())?;
-        // Nobody groups the thousands of a percentage.
-        let spelling =
-            if let Spelling::Doubtful(mark) = spelling { Spelling::Shows(mark) } else { spelling };
-        // Through the text, so that it has the bits of the same fraction written out.
-        return Some(Parsed::Number(format!("{value}e-2").parse().ok()?, spelling));
-    }
-    let sign = text.chars().find(|c| CURRENCIES.contains(c))?;
-    let (before, after) = text.split_once(sign)?;
-    let (value, spelling) = match (before.trim_end(), after.trim_start()) {
-        (amount, "") | ("", amount) => number(amount)?,
-        ("-", amount) => number(&format!("-{amount}"))?,
+/// The number and the unit in a word such as `37.2%`, `-$1,234.50` or `12,50 €`.
+pub(super) fn amount(word: &str) -> Option<(String, char)> {
+    let unit = word.chars().find(|c| UNITS.contains(c))?;
+    let (before, after) = word.split_once(unit)?;
+    let number = match (before.trim_end(), after.trim_start()) {
+        (number, "") | ("", number) => number.to_owned(),
+        ("-", number) => format!("-{number}"),
         _ => return None,
     };
-    Some(Parsed::Money(value, spelling, sign))
+    matches!(parse(&number), Parsed::Number(..)).then_some((number, unit))
 }
 
 /// A number as Rust reads it, within the range of f32.

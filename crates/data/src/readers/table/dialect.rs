@@ -13,7 +13,12 @@ const SAMPLE_ROWS: usize = 100;
 type Sample = Vec<Row<String>>;
 
 fn is_number(cell: &str) -> bool {
-    matches!(cell::parse(cell), Parsed::Number(..) | Parsed::Money(..))
+    matches!(cell::parse(cell), Parsed::Number(..))
+}
+
+/// Whether `cell` is a number, perhaps with a unit.
+fn is_amount(cell: &str) -> bool {
+    is_number(cell) || cell::amount(cell).is_some()
 }
 
 fn is_word(cell: &str) -> bool {
@@ -99,7 +104,10 @@ impl Dialect {
         let has_header = has_header.unwrap_or_else(|| looks_like_header(first));
         // With no header below it, a row such as `#N/A,4` or `#ff0000,4` is data.
         let is_data = |at: usize| {
-            is_full(&rows[at]) && !rows[at].cells[0].starts_with("# ") && !looks_like_header(at)
+            let start = &rows[at].cells[0];
+            let is_value = !is_word(start)
+                || (start.contains(|c: char| c.is_ascii_digit()) && !start.contains(' '));
+            is_full(&rows[at]) && is_value && !looks_like_header(at)
         };
         while !has_header && first > 0 && is_data(first - 1) {
             first -= 1;
@@ -180,8 +188,14 @@ fn best_split(text: &[u8]) -> Result<(u8, Sample), String> {
 fn is_header(first: &[String], body: &[&Row<String>]) -> bool {
     let column = |at: usize| body.iter().filter_map(move |row| row.cells.get(at));
     let is_numeric = |at: usize| {
-        column(at).filter(|cell| is_number(cell)).count()
-            > column(at).filter(|cell| is_word(cell)).count()
+        let count = |test: fn(&str) -> bool| column(at).filter(|cell| test(cell)).count();
+        // Above amounts, one more amount is no name.
+        let is_named = is_word(&first[at]) && !is_amount(&first[at]);
+        if is_named {
+            2 * count(is_amount) > count(is_number) + count(is_word)
+        } else {
+            count(is_number) > count(is_word)
+        }
     };
     let over_numbers: Vec<_> = (0..first.len()).filter(|&at| is_numeric(at)).collect();
     let words = over_numbers.iter().filter(|&&at| is_word(&first[at])).count();

@@ -46,6 +46,9 @@ struct Feature {
     kind: Kind,
     /// Whether one more input is 1 where the cell is missing.
     flags_missing: bool,
+    /// The sign beside its numbers, such as `%`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    unit: Option<char>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -82,7 +85,13 @@ impl Feature {
         if cells == 0 {
             return Err("it has no values");
         }
-        Ok(Self { name: column.name.clone(), column: at, kind, flags_missing: cells < rows.len() })
+        Ok(Self {
+            name: column.name.clone(),
+            column: at,
+            kind,
+            flags_missing: cells < rows.len(),
+            unit: column.unit.filter(|_| !is_text),
+        })
     }
 
     fn width(&self) -> usize {
@@ -137,6 +146,7 @@ impl Encoding {
             names.iter().map(|name| table.chosen(name)).collect()
         };
         let (ignored, categorical) = (chosen(&options.ignored)?, chosen(&options.categorical)?);
+        let numeric = chosen(&options.numeric)?;
         let rows: Vec<_> = train.iter().map(|&example| data.rows[example]).collect();
         // The outer error ends the reading, and the inner one leaves a column out.
         let fit = |at: usize| -> Result<Result<Feature, String>, String> {
@@ -146,13 +156,16 @@ impl Encoding {
                 return Ok(Err(format!("column {} is left out: it has no name", at + 1)));
             }
             table.named(&column.name)?;
-            let is_categorical = categorical.contains(&at);
+            let (is_categorical, is_numeric) = (categorical.contains(&at), numeric.contains(&at));
+            if is_numeric {
+                column.expect_numbers()?;
+            }
             if !is_categorical {
                 column.expect_one_kind()?;
             }
             let is_text = is_categorical || column.has_words();
-            let fitted = match !is_text && numbers_the_rows(column, data) {
-                true => Err("it only numbers the rows"),
+            let fitted = match !is_text && !is_numeric && numbers_the_rows(at, data) {
+                true => Err("it only numbers the rows (mark it as numeric to keep it)"),
                 false => Feature::fit(column, at, &rows, is_text),
             };
             if is_text && fitted.is_ok() {
@@ -245,7 +258,11 @@ impl Encoding {
         let columns = self.features.iter().map(|feature| {
             let column = table.column(self.place(feature, &table)?)?;
             notes.extend(feature.unseen(column, table.rows));
-            if is_text(feature) { Ok(column) } else { column.expect_numbers().map(|()| column) }
+            if is_text(feature) {
+                Ok(column)
+            } else {
+                column.expect_unit(feature.unit).map(|()| column)
+            }
         });
         let columns: Result<Vec<_>, String> = columns.collect();
         columns

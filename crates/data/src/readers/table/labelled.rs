@@ -9,7 +9,7 @@ use super::categories::{self, Lookup};
 use super::column::{Cell, Column};
 use super::encoding::is_near_unique;
 use crate::readers::format::Parts;
-use crate::readers::target::Targets;
+use crate::readers::target::{FEW_CLASSES, Targets};
 use crate::readers::{LoadOptions, Task, listed, quoted};
 
 /// The rows of all the files of a data set.
@@ -98,7 +98,11 @@ fn read_targets(column: &Column, rows: &[usize], task: Option<Task>) -> Result<T
     if task == Some(Task::Regression) {
         column.expect_numbers()?;
     }
-    if !column.has_words() {
+    // As with whole numbers, a few different amounts are classes.
+    let are_few = (1..=FEW_CLASSES).contains(&column.word_count());
+    let task =
+        task.or(column.unit.map(|_| if are_few { Task::Classification } else { Task::Regression }));
+    if !column.has_words() && (column.unit.is_none() || task == Some(Task::Regression)) {
         let values = rows.iter().filter_map(|&row| column.exact_number(row));
         return match Targets::from_numbers(values.collect(), task, false) {
             Targets::Classes { names, labels } => {
@@ -153,7 +157,7 @@ impl Table {
                 // Checked now, while a message can still name the file that the line is in.
                 let cells = other.column(source)?;
                 if !column.has_words() && !column.is_empty() {
-                    cells.expect_numbers()?;
+                    cells.expect_unit(column.unit)?;
                 }
                 sources.push((at, source));
             }

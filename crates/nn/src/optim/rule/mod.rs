@@ -235,7 +235,10 @@ impl<R: Rule> Optimizer for RuleOptimizer<R> {
         // The writes come last, so that each sees a fault in any part of the step.
         let mut writes = Vec::with_capacity(values.len() + states.len());
         let unless_skipped = |new: Tensor, old: &dyn Fn() -> Tensor| {
-            gradients.skip_condition().iter().fold(new, |new, skip| skip.if_else(old(), new))
+            gradients
+                .skip_condition()
+                .iter()
+                .fold(new, |new, skip| skip.to(new.device()).if_else(old(), new))
         };
         let mut states = states.into_iter();
         for (slot, value) in slots.iter().zip(values) {
@@ -245,7 +248,9 @@ impl<R: Rule> Optimizer for RuleOptimizer<R> {
             writes.push(slot.param.update(&unless_skipped(value, &|| slot.param.value())));
             if let (Some(skipped), Some(skip)) = (&slot.memory.skipped, gradients.skip_condition())
             {
-                writes.push(skipped.update(&(skipped.value() + skip)));
+                writes.push(
+                    skipped.update(&(skipped.value() + skip.to(slot.param.value().device()))),
+                );
             }
         }
         // A gradient that is still held would be stored.

@@ -1,8 +1,12 @@
 //! The cells of one column, kept as numbers.
 
-use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap, HashSet};
+mod amounts;
+mod marks;
 
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+
+use self::marks::MarkUse;
 use super::cell::{self, Mark, Parsed, Spelling};
 use crate::readers::quoted;
 
@@ -29,21 +33,9 @@ struct Witness {
 }
 
 impl Witness {
-    fn new(line: u64, text: &str) -> Self {
-        Self { line, text: quoted(cell::trimmed(text)) }
-    }
-
     fn keep(first: &mut Option<Self>, line: u64, text: &str) {
-        first.get_or_insert_with(|| Self::new(line, text));
+        first.get_or_insert_with(|| Self { line, text: quoted(cell::trimmed(text)) });
     }
-}
-
-/// What a column's numbers say of one mark.
-#[derive(Default)]
-struct MarkUse {
-    as_decimal: Option<Witness>,
-    first_doubtful: Option<Witness>,
-    doubtful_rows: Vec<u32>,
 }
 
 /// Both vectors end at their last value, so a column pays only for the kind that it holds.
@@ -58,11 +50,15 @@ pub(super) struct Column {
     known: HashMap<Box<str>, u32>,
     /// The word of each code, afterwards.
     words: Vec<Box<str>>,
-    first_word: Option<Witness>,
     marks: [MarkUse; 2],
-    /// The first cell in each currency.
-    currencies: BTreeMap<char, Witness>,
-    /// How the first few numbers such as `007` or `5%` are written, by their bits.
+    /// The line on which each word first stands.
+    word_lines: Vec<u64>,
+    /// The sign that all its words have, if they are amounts. `numbers` then holds those too.
+    pub unit: Option<char>,
+    /// Why its amounts cannot be numbers.
+    unit_fault: Option<String>,
+    first_long_code: Option<Witness>,
+    /// How the first few numbers such as `007` are written, by their bits.
     spellings: HashMap<u64, String>,
 }
 
@@ -84,25 +80,24 @@ impl Column {
         match cell::parse(text) {
             Parsed::Missing => {}
             Parsed::Number(value, spelling) => self.push_number(row, line, text, value, spelling),
-            Parsed::Money(value, spelling, sign) => {
-                self.currencies.entry(sign).or_insert_with(|| Witness::new(line, text));
-                self.push_number(row, line, text, value, spelling);
-            }
             Parsed::Word(word) => {
-                Witness::keep(&mut self.first_word, line, text);
                 let next = self.known.len() as u32;
                 let code = self.known.get(&*word).copied();
                 let code = code.unwrap_or_else(|| *self.known.entry(word.into()).or_insert(next));
+                self.word_lines.resize(self.known.len(), line);
                 set(&mut self.codes, row, code, NO_WORD);
             }
         }
     }
 
     fn push_number(&mut self, row: usize, line: u64, text: &str, value: f64, spelling: Spelling) {
-        if matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..] | [.., b'%'])
+        if matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..])
             && self.spellings.len() < MOST_SPELLINGS
         {
             self.spellings.entry(value.to_bits()).or_insert_with(|| cell::trimmed(text).into());
+        }
+        if value.abs() >= MAX_EXACT && !text.contains(['e', 'E']) {
+            Witness::keep(&mut self.first_long_code, line, text);
         }
         set(&mut self.numbers, row, value, f64::NAN);
         match spelling {
@@ -128,62 +123,14 @@ impl Column {
         }
     }
 
-    /// Whether this is a column of numbers, one of which shows that `mark` is the decimal mark.
-    pub fn shows(&self, mark: Mark) -> bool {
-        self.words.is_empty() && self.marks[mark as usize].as_decimal.is_some()
-    }
-
-    /// Decides numbers such as `1,234`: by the others in the column, or else by `usual`, which
-    /// tells for each mark whether it is the decimal one, if that is known.
-    pub fn settle(&mut self, usual: [Option<bool>; 2]) -> Result<(), String> {
-        let [point, comma] = std::mem::take(&mut self.marks);
-        if !self.words.is_empty() {
-            return Ok(());
-        }
-        if let [first, second, ..] = Vec::from_iter(self.currencies.values())[..] {
-            return Err(format!(
-                "line {}: column {} has {}, but {} on line {}: keep to one currency",
-                second.line,
-                quoted(&self.name),
-                second.text,
-                first.text,
-                first.line
-            ));
-        }
-        let are_decimal = match (&point.as_decimal, &comma.as_decimal) {
-            (Some(point), Some(comma)) => {
-                return Err(format!(
-                    "line {}: column {} has a decimal comma in {}, but a point in {} on line {}",
-                    comma.line,
-                    quoted(&self.name),
-                    comma.text,
-                    point.text,
-                    point.line
-                ));
-            }
-            (None, None) => usual,
-            (point, comma) => [Some(point.is_some()), Some(comma.is_some())],
-        };
-        for (mark, is_decimal) in [point, comma].into_iter().zip(are_decimal) {
-            if let (Some(Witness { line, text }), None) = (mark.first_doubtful, is_decimal) {
-                return Err(format!(
-                    "line {line}: {text} in column {} could be a fraction or thousands: add a 0 to it, or drop the mark",
-                    quoted(&self.name)
-                ));
-            }
-            for row in mark.doubtful_rows.into_iter().filter(|_| is_decimal == Some(false)) {
-                let value = &mut self.numbers[row as usize];
-                *value = (*value * 1000.0).round();
-            }
-        }
-        Ok(())
-    }
-
     /// Counts its lines from further down in a file.
     pub fn move_down(&mut self, lines: u64) {
         let marks = self.marks.iter_mut().flat_map(|m| [&mut m.as_decimal, &mut m.first_doubtful]);
-        let witnesses = marks.chain([&mut self.first_word]).flatten();
-        witnesses.chain(self.currencies.values_mut()).for_each(|witness| witness.line += lines);
+        marks
+            .chain([&mut self.first_long_code])
+            .flatten()
+            .for_each(|witness| witness.line += lines);
+        self.word_lines.iter_mut().for_each(|line| *line += lines);
     }
 
     /// Adds the cells of `other` below the first `rows`.
@@ -193,13 +140,12 @@ impl Column {
             own.first_doubtful = own.first_doubtful.take().or(more.first_doubtful);
             own.doubtful_rows.extend(more.doubtful_rows.iter().map(|row| row + rows as u32));
         }
-        for (sign, witness) in other.currencies {
-            self.currencies.entry(sign).or_insert(witness);
-        }
+        self.first_long_code = self.first_long_code.take().or(other.first_long_code);
         for (bits, spelling) in other.spellings {
             self.spellings.entry(bits).or_insert(spelling);
         }
-        if !other.numbers.is_empty() {
+        // Among other words, amounts are only words.
+        if !other.numbers.is_empty() && (other.unit.is_none() || other.unit == self.unit) {
             self.numbers.resize(rows, f64::NAN);
             self.numbers.extend(other.numbers);
         }
@@ -207,26 +153,27 @@ impl Column {
             let known: HashMap<&str, u32> =
                 self.words.iter().map(|word| &**word).zip(0..).collect();
             let mut new = Vec::new();
-            let mut code = |word: Box<str>| {
+            let mut code = |(word, line): (Box<str>, u64)| {
                 known.get(&*word).copied().unwrap_or_else(|| {
                     new.push(word);
+                    self.word_lines.push(line);
                     (known.len() + new.len() - 1) as u32
                 })
             };
-            let codes: Vec<_> = other.words.into_iter().map(&mut code).collect();
+            let codes: Vec<_> =
+                other.words.into_iter().zip(other.word_lines).map(&mut code).collect();
             let recoded =
                 other.codes.iter().map(|&own| *codes.get(own as usize).unwrap_or(&NO_WORD));
             self.codes.resize(rows, NO_WORD);
             self.codes.extend(recoded);
             self.words.extend(new);
-            self.first_word = self.first_word.take().or(other.first_word);
         }
     }
 
     pub fn get(&self, row: usize) -> Cell {
         match (self.numbers.get(row), self.codes.get(row)) {
-            (Some(&value), _) if !value.is_nan() => Cell::Number(value),
             (_, Some(&code)) if code != NO_WORD => Cell::Word(code),
+            (Some(&value), _) if !value.is_nan() => Cell::Number(value),
             _ => Cell::Missing,
         }
     }
@@ -239,7 +186,7 @@ impl Column {
         self.exact_number(row).map(|value| value as f32)
     }
 
-    /// The name of a class, with the zeros or the percent sign that the file has if it is a number.
+    /// The name of a class, with the leading zeros that the file has if it is a number.
     pub fn as_written(&self, name: String) -> String {
         let spelling = name.parse().ok().and_then(|x: f64| self.spellings.get(&x.to_bits()));
         spelling.cloned().unwrap_or(name)
@@ -247,13 +194,11 @@ impl Column {
 
     /// An error, if its numbers are too long to serve as categories.
     pub fn expect_exact(&self) -> Result<(), String> {
-        if self.numbers.iter().any(|value| value.abs() >= MAX_EXACT) {
-            return Err(format!(
-                "column {} has codes of 16 digits or more, which may be confused: put a letter before each",
-                quoted(&self.name)
-            ));
-        }
-        Ok(())
+        let Some(Witness { line, text }) = &self.first_long_code else { return Ok(()) };
+        Err(format!(
+            "line {line}: column {} has {text}, and codes of 16 digits or more may be confused: put a letter before each",
+            quoted(&self.name)
+        ))
     }
 
     /// The cell as a category. `7`, `07` and `7.0` are the same one.
@@ -269,19 +214,31 @@ impl Column {
         self.numbers.is_empty() && self.codes.is_empty()
     }
 
+    /// Whether it has words that are no amounts.
     pub fn has_words(&self) -> bool {
-        !self.words.is_empty()
+        !self.words.is_empty() && self.unit.is_none()
+    }
+
+    /// How many different words or amounts it has.
+    pub fn word_count(&self) -> usize {
+        self.words.len()
+    }
+
+    /// The line and the text of its first word, unless it has none or they are amounts.
+    fn first_word(&self) -> Result<Option<(u64, String)>, String> {
+        self.unit_fault.clone().map_or(Ok(()), Err)?;
+        Ok(self.has_words().then(|| (self.word_lines[0], quoted(&self.words[0]))))
     }
 
     /// An error that points to the first word, if there is one.
     pub fn expect_numbers(&self) -> Result<(), String> {
-        let Some(Witness { line, text }) = &self.first_word else { return Ok(()) };
+        let Some((line, text)) = self.first_word()? else { return Ok(()) };
         Err(format!("line {line}: column {} needs numbers, but has {text}", quoted(&self.name)))
     }
 
     /// An error, if this is a column of numbers but for a few words.
     pub fn expect_one_kind(&self) -> Result<(), String> {
-        let Some(Witness { line, text }) = &self.first_word else { return Ok(()) };
+        let Some((line, text)) = self.first_word()? else { return Ok(()) };
         let numbers = self.numbers.iter().filter(|value| !value.is_nan());
         let distinct: HashSet<_> = numbers.clone().map(|value| value.to_bits()).collect();
         let words = self.codes.iter().filter(|&&code| code != NO_WORD).count();

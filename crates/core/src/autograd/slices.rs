@@ -1,0 +1,107 @@
+//! The gradients of a tensor's slices.
+//!
+//! Each alone becomes as large as the whole, which would make the gradient of a loop over an axis
+//! take quadratic time. So those that lie side by side are joined first.
+
+use rustc_hash::FxHashMap;
+
+use crate::node::{Node, Record};
+use crate::operation::Word;
+use crate::ops::{SLICE, UNSLICE};
+use crate::tensor::Tensor;
+
+/// Fewer neighbours may be chance, unless they fill half the axis. Joining those would make the
+/// plan depend on where the slices start.
+const LEAST_NEIGHBOURS: usize = 8;
+/// How many times the size of the whole may wait to be joined.
+const MOST_COVERS: usize = 8;
+
+pub(super) struct Slice {
+    axis: usize,
+    start: usize,
+    grad: Tensor,
+}
+
+impl Slice {
+    /// `grad` with its place, if `node` is a slice with no gaps.
+    pub fn of(node: &Node, grad: &Tensor) -> Option<Self> {
+        let (&[axis, 1], &[Word::Value(start)]) = (&node.settings[..], &node.words[..]) else {
+            return None;
+        };
+        std::ptr::eq(node.operation, &SLICE).then(|| Self {
+            axis,
+            start: start as usize,
+            grad: grad.clone(),
+        })
+    }
+
+    fn end(&self) -> usize {
+        self.start + self.grad.shape()[self.axis]
+    }
+
+    fn spread(&self, shape: &[usize]) -> Tensor {
+        if self.grad.shape() == shape {
+            return self.grad.clone();
+        }
+        Record::new(&UNSLICE, shape).settings([self.axis, 1]).words([self.start]).of(&[&self.grad])
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Slices {
+    waiting: Vec<Slice>,
+    elements: usize,
+}
+
+impl Slices {
+    pub fn push(&mut self, slice: Slice) {
+        self.elements = self.elements.saturating_add(slice.grad.numel());
+        self.waiting.push(slice);
+    }
+
+    pub fn is_full(&self, whole: &Tensor) -> bool {
+        self.elements / MOST_COVERS > whole.numel()
+    }
+
+    /// The positions in `waiting` of each row of neighbours.
+    fn rows(&self) -> Vec<Vec<usize>> {
+        let mut order: Vec<_> = (0..self.waiting.len()).collect();
+        order.sort_by_key(|&at| (self.waiting[at].start, self.waiting[at].end()));
+        let (mut rows, mut by_end) = (Vec::new(), FxHashMap::<_, Vec<usize>>::default());
+        for at in order {
+            let slice = &self.waiting[at];
+            let row = by_end.get_mut(&(slice.axis, slice.start)).and_then(Vec::pop).unwrap_or_else(
+                || {
+                    rows.push(Vec::new());
+                    rows.len() - 1
+                },
+            );
+            rows[row].push(at);
+            by_end.entry((slice.axis, slice.end())).or_default().push(row);
+        }
+        rows
+    }
+
+    /// Their sum, as a gradient of the whole, which has `shape`.
+    pub fn sum(self, shape: &[usize]) -> Option<Tensor> {
+        let mut is_joined = vec![false; self.waiting.len()];
+        let mut joined = Vec::new();
+        for row in self.rows() {
+            let (&Slice { axis, start, .. }, last) =
+                (&self.waiting[row[0]], &self.waiting[row[row.len() - 1]]);
+            if row.len() >= LEAST_NEIGHBOURS
+                || (row.len() > 1 && 2 * (last.end() - start) >= shape[axis])
+            {
+                let parts: Vec<_> = row.iter().map(|&at| &self.waiting[at].grad).collect();
+                joined.push(Slice { axis, start, grad: Tensor::cat(&parts, axis) });
+                row.into_iter().for_each(|at| is_joined[at] = true);
+            }
+        }
+        let alone = self
+            .waiting
+            .iter()
+            .zip(is_joined)
+            .filter_map(|(slice, is_joined)| (!is_joined).then_some(slice));
+        joined.iter().chain(alone).map(|slice| slice.spread(shape)).reduce(|sum, share| sum + share)
+    }
+}
