@@ -117,7 +117,14 @@ impl Cell {
     #[track_caller]
     fn zeros(&self) -> Tensor {
         let like = self.get();
-        let zeros = Tensor::from_slice(&vec![0f32; like.numel()], like.shape(), like.device());
+        let zeros = match crate::host_memory::try_vec_with_room(like.numel()) {
+            Ok(mut zeros) => {
+                zeros.resize(like.numel(), 0f32);
+                Tensor::from_slice(&zeros, like.shape(), like.device())
+            }
+            // The device may have room where the host has none. If not, the step says so.
+            Err(_) => like.zeros_like(),
+        };
         let storage = zeros.0.storage.get().cloned();
         let storage = storage.map(|storage| Storage { layout: self.layout.clone(), ..storage });
         self.record(&LAY_OUT, &zeros).finish(like.device(), &[&zeros], storage)

@@ -146,3 +146,21 @@ fn a_save_that_runs_out_of_room_leaves_the_last_checkpoint_whole() {
     assert!(checkpoint() == before);
     assert_eq!(wgrad(folder.path(), more).rows()[0]["epoch"], 2);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn running_out_of_the_hosts_memory_is_an_error() {
+    let folder = tempfile::tempdir().unwrap();
+    // Its weights fit the limit, but a second copy of the first layer's does not.
+    let model = r#"[{"op": "linear", "out": 2000000}, {"op": "linear", "out": 10}]"#;
+    std::fs::write(folder.path().join("wide.json"), model).unwrap();
+    for out in ["", "--out run"] {
+        let script =
+            format!("ulimit -v 1000000; exec \"$0\" train --device cpu --model wide.json {out}");
+        let mut shell = Command::new("sh");
+        shell.current_dir(folder.path()).env("WGRAD_THREADS", "1");
+        shell.args(["-c", &script, env!("CARGO_BIN_EXE_wgrad")]);
+        let stderr = Outcome::from(shell.output().unwrap()).stderr;
+        assert!(stderr.contains("error: out of memory"), "{stderr}");
+    }
+}
