@@ -245,3 +245,21 @@ fn a_batch_drawn_with_replacement_is_one_plan() {
         });
     }
 }
+
+#[test]
+fn plans_that_ran_once_give_way_to_those_that_recur() {
+    let device = cpu();
+    let builds = |length: usize| {
+        let before = device.stats().plans_built;
+        let x = (0..1000).fold(vector(&vec![0.0; length], &device), |x, _| x + 1);
+        assert_eq!(values(&x), vec![1000.0; length]);
+        device.stats().plans_built - before
+    };
+    let crowd = |first: usize| (first..first + 30).for_each(|length| assert_eq!(builds(length), 1));
+    assert_eq!([1, 1, 2].map(builds), [1, 0, 1]);
+    crowd(10);
+    assert_eq!([1, 2].map(builds), [0, 1]);
+    // The second was dropped and came again, which proves it too.
+    crowd(50);
+    assert_eq!([1, 2].map(builds), [0, 0]);
+}
