@@ -7,6 +7,7 @@ from itertools import chain
 from pathlib import Path
 
 import edges
+import exact
 import extras
 import graphs
 import sweeps
@@ -16,7 +17,7 @@ from case import Case, write
 
 def fair_cases(graph_count: int) -> Iterator[Case]:
     """A random case that float32 cannot meet is dropped; a fixed one is a fault of this script."""
-    for case in edges.all_cases():
+    for case in chain(edges.all_cases(), exact.all_cases()):
         assert case.is_fair(), f"{case.name} asks more than float32 can give"
         yield case
     for case in chain(sweeps.all_cases(), graphs.all_cases(graph_count), extras.all_cases()):

@@ -50,6 +50,19 @@ def pad_reflect(x: Tensor, widths: list[list[int]]) -> Tensor:
     return F.pad(x, [n for pair in reversed(widths) for n in pair], mode="reflect")
 
 
+def gru(x: Tensor, hidden: Tensor, *weights: Tensor) -> Tensor:
+    """The outputs of one layer. `weights` are in the order of its parameters."""
+    layer = torch.nn.GRU(x.shape[2], hidden.shape[2], device="meta")
+    named = dict(zip(layer.state_dict(), weights, strict=True))
+    outputs: Tensor = torch.func.functional_call(layer, named, (x, hidden))[0]
+    return outputs
+
+
+def convolution(function: Op) -> Op:
+    """`direct` is wgrad's own setting, and PyTorch's sums on the CPU are direct without it."""
+    return lambda *args, direct=False, **rest: function(*args, **rest)
+
+
 def optimizer(kind: Callable[..., torch.optim.Optimizer]) -> Op:
     """The parameter after one update for each gradient in `grads`, stacked along axis 0."""
 
@@ -78,13 +91,13 @@ def with_numbers(function: Op) -> Op:
 
 
 SAME_NAME_IN_TORCH = (
-    "neg abs sign exp expm1 log log1p sqrt rsqrt reciprocal sin cos tanh sigmoid erf "
+    "neg abs sign exp expm1 log log1p sqrt rsqrt reciprocal sin cos tanh sigmoid erf lgamma "
     "floor ceil round relu clamp matmul tril triu detach masked_fill "
     "logical_and logical_or logical_xor logical_not"
 ).split()
-ELEMENTWISE = "add sub mul div pow maximum minimum eq ne lt le gt ge where".split()
+ELEMENTWISE = "add sub mul div pow maximum minimum eq ne lt le gt ge where remainder lerp".split()
 SAME_NAME_IN_FUNCTIONAL = (
-    "leaky_relu elu gelu silu softplus logsigmoid conv1d conv2d conv_transpose2d max_pool2d "
+    "leaky_relu elu gelu silu softplus logsigmoid max_pool2d "
     "avg_pool2d adaptive_avg_pool2d mse_loss huber_loss cross_entropy "
     "binary_cross_entropy_with_logits embedding grid_sample"
 ).split()
@@ -93,9 +106,11 @@ OPS: dict[str, Op] = {
     **{name: getattr(torch, name) for name in SAME_NAME_IN_TORCH},
     **{name: with_numbers(getattr(torch, name)) for name in ELEMENTWISE},
     **{name: getattr(F, name) for name in SAME_NAME_IN_FUNCTIONAL},
+    **{name: convolution(getattr(F, name)) for name in ["conv1d", "conv2d", "conv_transpose2d"]},
     # Creation
     "full": lambda shape, value: torch.full(shape, float(value)),
     "arange": lambda count: torch.arange(count),
+    "linspace": lambda start, end, count: torch.linspace(start, end, count),
     "cast": lambda x, dtype: x.to(dtype_named(dtype)),
     "one_hot": lambda x, classes: F.one_hot(x, classes).to(dtype_named("f32")),
     # Reductions
@@ -104,6 +119,7 @@ OPS: dict[str, Op] = {
     "max": over_axes(torch.amax),
     "min": over_axes(torch.amin),
     "var": over_axes(torch.var),
+    "std": over_axes(torch.std),
     "logsumexp": over_axes(torch.logsumexp),
     "argmax": along_axis(torch.argmax),
     "argmin": along_axis(torch.argmin),
@@ -140,6 +156,7 @@ OPS: dict[str, Op] = {
     "batch_norm": lambda x, w, b, eps: F.batch_norm(x, None, None, w, b, True, eps=eps),
     "layer_norm": lambda x, w, b, eps: F.layer_norm(x, w.shape, w, b, eps),
     "group_norm": lambda x, w, b, groups, eps: F.group_norm(x, groups, w, b, eps),
+    "gru": gru,
     "batch_norm_eval": lambda x, w, b, mean, var, eps: F.batch_norm(x, mean, var, w, b, eps=eps),
     "resize_bilinear": lambda x, **rest: F.interpolate(x, mode="bilinear", **rest),
     "affine_grid": lambda x, size, **rest: F.affine_grid(x, [len(x), 1, *size], **rest),

@@ -7,7 +7,7 @@ alias {{ name }} = {% if lanes == 4 %}vec4<{{ element }}>{% else %}{{ element }}
 alias Mask = {% if lanes == 4 %}vec4<bool>{% else %}bool{% endif %};
 
 // Sizes that change with the batch, and the user's scalars. `zero` hides constants from the
-// compiler, which would refuse an infinity.
+// compiler, which would refuse an infinity. It is always added: after an `|`, FXC folds `%` wrongly.
 struct Params { zero: u32, {% for name in params %}{{ name }}: u32, {% endfor %}}
 var<immediate> p: Params;
 
@@ -66,3 +66,4 @@ fn faulted() -> bool { return fault_site != 0u; }
 fn group_index(id: vec3u) -> u32 { return id.x + id.y * {{ grid_width }}u; }
 
 {% include "math.wgsl" %}
+{% include "exact.wgsl" %}

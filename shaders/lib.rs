@@ -12,6 +12,7 @@ macro_rules! templates {
 templates!(
     "common.wgsl",
     "math.wgsl",
+    "exact.wgsl",
     "fold.wgsl",
     "map.wgsl",
     "reduce.wgsl",

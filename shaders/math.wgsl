@@ -2,7 +2,9 @@
 // accurate in absolute terms, so special values are tested by their bits and small arguments get
 // a series.
 
-fn float_from_bits(bits: u32) -> F { return F(bitcast<f32>(bits | p.zero)); }
+fn float_from_bits(bits: u32) -> F { return F(bitcast<f32>(bits + p.zero)); }
+// `x` as rounded. The compiler can neither regroup nor fuse arithmetic across this.
+fn rounded(x: F) -> F { return bitcast<F>(bitcast<U>(x) + p.zero); }
 fn infinity() -> F { return float_from_bits(0x7f800000u); }
 fn nan() -> F { return float_from_bits(0x7fc00000u); }
 fn magnitude_bits(x: F) -> U { return bitcast<U>(x) & U(0x7fffffffu); }
@@ -40,8 +42,6 @@ fn log_f(x: F) -> F {
 
 fn log1p_f(x: F) -> F { return select(log_f(1.0 + x), log1p_series(x), abs(x) < F(0.4)); }
 
-fn sqrt_f(x: F) -> F { return select(select(x, sqrt(x), is_finite(x)), nan(), x < F(0.0)); }
-
 // A large number in quarter turns, modulo four, as a fraction of 2³²: its integer mantissa times
 // the 64 bits of 2/π that matter at its exponent.
 fn quarter_turns(x: f32) -> u32 {
@@ -59,8 +59,8 @@ fn quarter_turns(x: f32) -> u32 {
 fn turned_sine(x: F, quarters: i32) -> F {
     let turns = round(x * 0.63661977);
     let high = fma(turns, F(-1.5703125), x);
-    let middle = fma(turns, F(-4.837512969970703e-4), bitcast<F>(bitcast<U>(high) | U(p.zero)));
-    var r = fma(turns, F(-7.549789954891882e-8), bitcast<F>(bitcast<U>(middle) | U(p.zero)));
+    let middle = fma(turns, F(-4.837512969970703e-4), rounded(high));
+    var r = fma(turns, F(-7.549789954891882e-8), rounded(middle));
     var quadrant = I(turns);
     let is_far = abs(x) > F(4096.0);
     if any(is_far) {
@@ -93,14 +93,6 @@ fn erf_f(x: F) -> F {
     let t = 1.0 / (1.0 + 0.3275911 * min(abs(x), F(10.0)));
     let tail = t * ({{ horner("t", ["0.254829592", "-0.284496736", "1.421413741", "-1.453152027", "1.061405429"]) }});
     return keep_nan(select(with_sign_of(1.0 - tail * exp(-z), x), series, abs(x) < F(0.5)), x);
-}
-
-fn pow_f(x: F, y: F) -> F {
-    let size = select(exp_f(y * log_f(abs(x))), F(1.0), equal_f(abs(x), F(1.0)) & !is_nan(y));
-    let whole = floor(y) == y;
-    let odd = whole & (floor(y * 0.5) * 2.0 < y);
-    let real = select(select(size, with_sign_of(size, x), odd), nan(), (x < F(0.0)) & is_finite(x) & !whole);
-    return select(real, F(1.0), equal_f(y, F(0.0)) | equal_f(x, F(1.0)));
 }
 
 fn to_int(x: F) -> I { return select(select(I(x), I(0x7fffffff), x >= F(2147483648.0)), I(0), is_nan(x)); }

@@ -7,6 +7,7 @@ mod cpu;
 mod data;
 mod dropout;
 mod errors;
+mod exact;
 mod laziness;
 mod memory;
 mod modules;

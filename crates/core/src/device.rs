@@ -3,7 +3,7 @@
 use std::fmt;
 use std::io::Write;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::{Mutex, MutexGuard};
 
@@ -21,6 +21,7 @@ struct Shared {
     description: String,
     limits: Limits,
     clock: AtomicU64,
+    direct_convolutions: AtomicBool,
     generator: Mutex<Generator>,
     watchlist: Mutex<Watchlist>,
     engine: Mutex<Engine>,
@@ -40,6 +41,7 @@ pub fn open(backend: Box<dyn Backend>) -> Device {
         description: backend.description(),
         limits: backend.limits(),
         clock: AtomicU64::new(0),
+        direct_convolutions: AtomicBool::new(false),
         generator: Mutex::new(Generator::new(0)),
         watchlist: Mutex::default(),
         engine: Mutex::new(Engine::new(backend)),
@@ -104,6 +106,15 @@ impl Device {
     /// Makes the first NaN of any operation an error that names its line. Kernels stay fused.
     pub fn set_stop_at_nan(&self, stop: bool) {
         self.engine().trap_nan = stop;
+    }
+
+    /// Makes every convolution from now on [direct](crate::ConvOptions::direct), with its gradients.
+    pub fn set_direct_convolutions(&self, direct: bool) {
+        self.0.direct_convolutions.store(direct, Relaxed);
+    }
+
+    pub(crate) fn direct_convolutions(&self) -> bool {
+        self.0.direct_convolutions.load(Relaxed)
     }
 
     /// Counters of work and memory.

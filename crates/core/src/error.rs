@@ -49,6 +49,10 @@ pub enum Error {
     IndexOutOfRange { origin: Origin, index: i32, size: usize },
     #[error("{origin} produced a NaN")]
     NotANumber { origin: Origin },
+    #[error(
+        "{origin}: the result does not fit an i32: take `float()` first, or add up smaller parts"
+    )]
+    Overflow { origin: Origin },
     #[error("{report}")]
     CheckFailed { report: String },
     #[error("{} has no gradient: use it in the loss, freeze it, or set the optimizer's `missing_gradients`",

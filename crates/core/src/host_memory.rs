@@ -1,5 +1,6 @@
 //! Large vectors on the host.
 
+use crate::dtype::Element;
 use crate::error::{Error, Result};
 
 /// `Vec::with_capacity` for an array's elements. On Linux it asks for huge pages, since the first
@@ -14,6 +15,24 @@ pub fn try_vec_with_room<T>(count: usize) -> Result<Vec<T>> {
     let reserved = vector.try_reserve_exact(count);
     reserved.map_err(|_| Error::OutOfMemory { requested, in_use: 0, budget: None })?;
     Ok(with_huge_pages(vector))
+}
+
+/// Collects `elements` into a [`try_vec_with_room`].
+pub fn try_large_vec<T>(elements: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
+    let mut vector = try_vec_with_room(elements.len())?;
+    vector.extend(elements);
+    Ok(vector)
+}
+
+/// The elements that `words` stand for.
+pub(crate) fn elements_of<T: Element>(words: Vec<u32>) -> Result<Vec<T>> {
+    let elements = words.into_iter().map(T::from_word);
+    // Those of a word's size are collected in place.
+    if size_of::<T>() == size_of::<u32>() {
+        Ok(elements.collect())
+    } else {
+        try_large_vec(elements)
+    }
 }
 
 fn with_huge_pages<T>(vector: Vec<T>) -> Vec<T> {

@@ -1,7 +1,7 @@
 //! What the other crates of wgrad need, and its users do not. `wgrad` exports none of it.
 
 pub use crate::context::attributed;
-pub use crate::host_memory::{large_vec, try_vec_with_room, vec_with_room};
+pub use crate::host_memory::{large_vec, try_large_vec, try_vec_with_room, vec_with_room};
 pub use crate::plan::MAX_ELEMENTS;
 pub use crate::shape::{MAX_RANK, count};
 pub use crate::state::StateInternals;

@@ -49,5 +49,5 @@ pub mod composite {
     pub use crate::context::{is_taping, untaped};
     pub use crate::node::Record;
     pub use crate::operation::{Backward, Call, Operation, Reads, Word};
-    pub use crate::ops::checked_index;
+    pub use crate::ops::{Deviations, checked_index};
 }

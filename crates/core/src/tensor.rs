@@ -183,7 +183,7 @@ impl Tensor {
             T::DTYPE
         );
         crate::trace::note_read(self);
-        Ok(self.read(true)?.into_iter().map(T::from_word).collect())
+        crate::host_memory::elements_of(self.read(true)?)
     }
 
     /// The only element, as an `f32`.

@@ -1,6 +1,6 @@
 //! Normalisation as functions.
 
-use wgrad_core::composite::{Operation, Reads, Record, is_taping, untaped};
+use wgrad_core::composite::{Deviations, Operation, Reads, Record, is_taping, untaped};
 use wgrad_core::internal::TensorInternals;
 use wgrad_core::{Axes, Int, Tensor, keepdim};
 
@@ -31,15 +31,15 @@ static STANDARDIZE: Operation =
         Reads::Inputs,
         |b, input| {
             let (x, axes) = (&b.inputs[0], || keepdim(b.settings));
-            let (mean, inverse, gain) = if is_taping() {
+            let centred = x - &b.inputs[2];
+            let (centred, inverse, gain) = if is_taping() {
                 // A higher derivative must see how the statistics depend on `x`.
-                let mean = x.mean(axes());
-                let inverse = ((x - &mean).square().mean(axes()) + b.float(0)).rsqrt();
-                (mean, inverse.clone(), inverse * &b.inputs[1])
+                let centred = &centred - centred.mean(axes());
+                let inverse = (centred.square().mean(axes()) + b.float(0)).rsqrt();
+                (centred, inverse.clone(), inverse * &b.inputs[1])
             } else {
-                (b.inputs[2].clone(), b.inputs[3].clone(), b.inputs[4].clone())
+                (centred, b.inputs[3].clone(), b.inputs[4].clone())
             };
-            let centred = x - mean;
             let along = (b.grad * &centred).sum(axes()) * &inverse;
             if input == 1 {
                 return along;
@@ -60,9 +60,14 @@ pub(crate) struct Statistics {
 impl Statistics {
     #[track_caller]
     fn new(x: &Tensor, axes: Vec<usize>, options: NormOptions) -> Self {
-        let (_scope, along): (_, Axes) = (untaped(), keepdim(&axes[..]));
-        let mean = x.mean(along.clone());
-        Self { variance: (x - &mean).square().mean(along), mean, axes, eps: options.eps }
+        let _scope = untaped();
+        let along: Axes = keepdim(&axes[..]);
+        let count: usize = axes.iter().map(|&axis| x.size(axis)).product();
+        let count = Tensor::scalar(count as f32, x.device());
+        // A plain sum, which the product that makes `x` can take over.
+        let estimate = x.mean(along.clone());
+        let Deviations { correction, squares } = Deviations::new(x, &estimate, along, &count);
+        Self { mean: estimate + correction, variance: squares / count, axes, eps: options.eps }
     }
 
     #[track_caller]

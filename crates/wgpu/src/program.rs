@@ -51,6 +51,7 @@ pub(crate) fn binary(op: Binary, kind: Kind, a: &str, b: &str) -> String {
         Binary::Add => infix("+"),
         Binary::Sub => infix("-"),
         Binary::Mul => infix("*"),
+        Binary::Div if kind == Kind::Float => call("div_f"),
         Binary::Div => infix("/"),
         Binary::And => infix("&"),
         Binary::Or => infix("|"),
@@ -169,6 +170,10 @@ impl<'a> Printer<'a> {
                 "I(i32(faulted()))".into()
             }
             Code::Unary(op, x) => unary(op, &r(x)),
+            // A compiler takes `x - x` for zero, even if `x` is infinite or NaN.
+            Code::Binary(op @ (Binary::Sub | Binary::Div), a, b) if a == b && kind == "F" => {
+                binary(op, Kind::Float, &r(a), &format!("rounded({})", r(b)))
+            }
             Code::Binary(op, a, b) => binary(op, program[a].kind, &r(a), &r(b)),
             Code::Select(condition, yes, no) => {
                 format!("select({}, {}, {} != I(0))", r(no), r(yes), r(condition))
@@ -249,7 +254,7 @@ impl<'a> Printer<'a> {
             self.shader.address(pattern, index)
         } else if last.extent.is_multiple_of(4) {
             format!(
-                "{} + vec4u(0, 1, 2, 3) * ({}u | p.zero)",
+                "{} + vec4u(0, 1, 2, 3) * ({}u + p.zero)",
                 self.shader.address(pattern, index),
                 last.stride as u32
             )

@@ -86,6 +86,8 @@ mod manual {
     struct Methods;
     #[doc = include_str!("../../../docs/modules.md")]
     struct Modules;
+    #[doc = include_str!("../../../docs/numerics.md")]
+    struct Numerics;
     #[doc = include_str!("../../../docs/training.md")]
     struct Training;
 }

@@ -19,7 +19,8 @@ pub fn apply(op: &str, tensors: &[&Tensor], attrs: &mut Attributes) -> Result<Te
                 .stride(attrs.pair("stride", Some([1; 2]))?)
                 .padding(attrs.pair("padding", Some([0; 2]))?)
                 .dilation(attrs.pair("dilation", Some([1; 2]))?)
-                .groups(attrs.or("groups", 1)?);
+                .groups(attrs.or("groups", 1)?)
+                .direct(attrs.or("direct", false)?);
             let y = match op {
                 "conv1d" => x.conv1d(weight, options),
                 "conv2d" => x.conv2d(weight, options),
@@ -60,6 +61,13 @@ pub fn apply(op: &str, tensors: &[&Tensor], attrs: &mut Attributes) -> Result<Te
         ("layer_norm", [x, weight, bias]) => layer_norm(x, weight, bias, norm(attrs)?),
         ("group_norm", [x, weight, bias]) => {
             group_norm(x, attrs.get("groups")?, weight, bias, norm(attrs)?)
+        }
+        ("gru", [x, hidden, weights @ ..]) if weights.len() == 4 => {
+            let gru = GRU::new(x.size(2), hidden.size(2), x.device());
+            for (param, weight) in gru.parameters().iter().zip(weights) {
+                param.set(&weight.detach());
+            }
+            gru.run(x, Some((*hidden).clone())).0
         }
         ("attention", [query, key, value, mask @ ..]) if mask.len() <= 1 => {
             let options = mask.iter().fold(

@@ -14,7 +14,7 @@ use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use wgrad::{DType, Device, Tensor};
+use wgrad::{DType, Device, Error, Tensor};
 
 use crate::{Common, without_panic};
 
@@ -75,7 +75,8 @@ fn decode(view: &TensorView) -> Result<(DType, Vec<f64>)> {
         Dtype::F32 => (DType::F32, words.map(|&word| f32::from_le_bytes(word).into()).collect()),
         Dtype::I32 => (DType::I32, words.map(|&word| i32::from_le_bytes(word).into()).collect()),
         Dtype::BOOL => (DType::Bool, view.data().iter().map(|&byte| byte.into()).collect()),
-        other => bail!("a value is stored as {other}, but must be F32, I32 or BOOL"),
+        Dtype::U8 => (DType::U8, view.data().iter().map(|&byte| byte.into()).collect()),
+        other => bail!("a value is stored as {other}, but must be F32, I32, U8 or BOOL"),
     })
 }
 
@@ -102,6 +103,7 @@ impl Case {
                     shape,
                     device,
                 ),
+                DType::U8 => Tensor::from_slice(view.data(), shape, device),
                 _ => Tensor::from_slice(
                     &elements.iter().map(|&x| x != 0.0).collect::<Vec<_>>(),
                     shape,
@@ -146,7 +148,7 @@ impl Case {
                 if together { wgrad::realize(&results.iter().collect::<Vec<_>>()) } else { Ok(()) };
             if let Some(last) = results.last().filter(|_| self.refused) {
                 match started.and_then(|()| last.float().to_vec::<f32>()) {
-                    Err(wgrad::Error::IndexOutOfRange { .. }) => continue,
+                    Err(Error::IndexOutOfRange { .. } | Error::Overflow { .. }) => continue,
                     Err(other) => return Err(other.into()),
                     Ok(_) => bail!("its last step was not refused"),
                 }
@@ -174,8 +176,7 @@ impl Expectation {
         );
         let actual: Vec<f64> = match dtype {
             DType::F32 => result.to_vec::<f32>()?.into_iter().map(f64::from).collect(),
-            DType::I32 => result.to_vec::<i32>()?.into_iter().map(f64::from).collect(),
-            _ => result.to_vec::<bool>()?.into_iter().map(f64::from).collect(),
+            _ => result.cast(DType::I32).to_vec::<i32>()?.into_iter().map(f64::from).collect(),
         };
         let agree = |a: f64, e: f64| {
             let is_close = dtype == DType::F32

@@ -59,10 +59,14 @@ pub fn apply(
             Tensor::full(attrs.get::<Vec<usize>>("shape")?, attrs.get::<f32>("value")?, device)
         }
         ("arange", []) => Tensor::arange(attrs.get("count")?, device),
+        ("linspace", []) => {
+            Tensor::linspace(attrs.get("start")?, attrs.get("end")?, attrs.get("count")?, device)
+        }
         ("concat", parts) => Tensor::cat(parts, attrs.axis()?),
         ("stack", parts) => Tensor::stack(parts, attrs.axis()?),
         ("pow", [x, _]) => with_operand!(&arguments[1], |exponent| x.pow(exponent)),
         ("clamp", [x, _, ..]) if tensors.len() <= 3 => clamp(x, arguments.get(1), arguments.get(2)),
+        ("lerp", [start, end, weight]) => start.lerp(end, weight),
         ("where", [condition, yes, no]) => condition.if_else(yes, no),
         ("masked_fill", [x, mask, value]) => x.masked_fill(mask, value),
         ("scatter_add", [x, index, values]) => x.scatter_add(attrs.axis()?, index, values),
@@ -84,8 +88,8 @@ macro_rules! by_name {
 
 fn unary(op: &str, x: &Tensor, attrs: &mut Attributes) -> Result<Option<Tensor>> {
     by_name!(op, x,
-        (): abs sign exp expm1 log log1p sqrt rsqrt reciprocal sin cos tanh sigmoid erf floor ceil round relu silu logsigmoid detach logical_not;
-        (attrs.axes()?): sum mean logsumexp;
+        (): abs sign exp expm1 log log1p sqrt rsqrt reciprocal sin cos tanh sigmoid erf lgamma floor ceil round relu silu logsigmoid detach logical_not;
+        (attrs.axes()?): sum mean std logsumexp;
         (attrs.axis()?): argmax argmin argsort cumsum softmax log_softmax squeeze unsqueeze;
         (attrs.or("diagonal", 0)?): tril triu;
         (attrs.get::<Vec<i64>>("shape")?): reshape expand;
@@ -147,7 +151,7 @@ fn unary(op: &str, x: &Tensor, attrs: &mut Attributes) -> Result<Option<Tensor>>
 
 fn binary(op: &str, a: &Tensor, b: &Tensor, attrs: &mut Attributes) -> Result<Option<Tensor>> {
     by_name!(op, a,
-        (b): maximum minimum eq ne lt le gt ge logical_and logical_or logical_xor matmul;
+        (b): maximum minimum eq ne lt le gt ge logical_and logical_or logical_xor remainder matmul;
         (attrs.axis()?, b): index_select gather;
     );
     Ok(Some(match op {

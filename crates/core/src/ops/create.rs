@@ -14,6 +14,29 @@ static IOTA: Operation = Operation::view("arange", |builder, step| {
     builder.add(Primitive::Iota, &[], step.shape, Kind::Int)
 });
 
+/// f32 holds every whole number up to this one.
+const LARGEST_WHOLE: f64 = (1 << f32::MANTISSA_DIGITS) as f64;
+
+/// The step of a ramp, as a numerator and a denominator. Where it can, it is in whole numbers that
+/// are small enough for only the last division to round.
+fn step_as_fraction(start: f32, end: f32, intervals: usize) -> (f32, f32) {
+    let span = f64::from(end) - f64::from(start);
+    let intervals = intervals as f64;
+    if start.fract() == 0.0 && end.fract() == 0.0 {
+        let common = greatest_common_divisor(span.abs(), intervals);
+        let run = intervals / common;
+        if f64::from(start.abs().max(end.abs())) * run <= LARGEST_WHOLE {
+            return ((span / common) as f32, run as f32);
+        }
+    }
+    // The one step between the largest numbers would overflow, though it is never taken.
+    (((span / intervals) as f32).clamp(f32::MIN, f32::MAX), 1.0)
+}
+
+fn greatest_common_divisor(a: f64, b: f64) -> f64 {
+    if b == 0.0 { a } else { greatest_common_divisor(b, a % b) }
+}
+
 impl Tensor {
     #[track_caller]
     pub(crate) fn from_word(word: Word, dtype: DType, shape: &[usize], device: &Device) -> Self {
@@ -76,10 +99,18 @@ impl Tensor {
     }
 
     /// `count` evenly spaced f32 values from `start` to `end`, both included.
+    ///
+    /// The ends are exact, and so are whole numbers between whole ends.
     #[track_caller]
     pub fn linspace(start: f32, end: f32, count: usize, device: &Device) -> Self {
-        let share = Self::arange(count, device) / (count.max(2) - 1) as f32;
-        (1.0 - &share) * start + share * end
+        let intervals = count.max(2) - 1;
+        let (rise, run) = step_as_fraction(start, end, intervals);
+        let from_start = Self::arange(count, device);
+        let from_end = -&from_start + intervals;
+        // Each half is measured from its own end.
+        let first_half = &from_start * rise + start * run;
+        let second_half = end * run - &from_end * rise;
+        from_start.lt(&from_end).if_else(first_half, second_half) / run
     }
 
     /// The f32 identity matrix.

@@ -89,6 +89,9 @@ static POW: Operation = Operation::binary("pow", Binary::Pow).gradient(Reads::Bo
     }
 });
 
+static CUBE: Operation = Operation::composite("pow", |c| c.inputs[0].square() * &c.inputs[0])
+    .gradient(Reads::Inputs, |b, _| b.grad * (b.inputs[0].square() * 3.0));
+
 fn share_ties(b: &Backward, loses: &Tensor) -> Tensor {
     loses.if_else(0, b.inputs[0].eq(&b.inputs[1]).if_else(b.grad * 0.5, b.grad))
 }
@@ -119,15 +122,22 @@ static INTEGER_POW: Operation = Operation::composite("pow", |c| {
 });
 
 impl Tensor {
-    /// `self` to the power `exponent`. The number 2 is a plain multiplication.
+    /// `self` to the power `exponent`. A result that f32 can hold is exact.
+    ///
+    /// As in PyTorch, the numbers 2, 3, ½, -½ and -1 are products, roots and reciprocals.
     #[track_caller]
     pub fn pow(&self, exponent: impl Operand) -> Self {
         if self.dtype().max(exponent.own_dtype()) != DType::F32 {
             return binary(&INTEGER_POW, self, exponent, DType::I32, self.device());
-        } else if exponent.as_number() == Some(2.0) {
-            return self.float().square();
         }
-        binary(&POW, self, exponent, DType::F32, self.device())
+        match exponent.as_number() {
+            Some(2.0) => self.float().square(),
+            Some(3.0) => self.map(&CUBE, DType::F32),
+            Some(0.5) => self.sqrt(),
+            Some(-0.5) => self.rsqrt(),
+            Some(-1.0) => self.reciprocal(),
+            _ => binary(&POW, self, exponent, DType::F32, self.device()),
+        }
     }
 
     /// The larger of each pair, or NaN if either is. Ties share the gradient.
@@ -186,11 +196,5 @@ impl Tensor {
         // The lowest number has no positive twin to divide by.
         let rest = (divisor.eq(i32::MIN) & self.ne(i32::MIN)).if_else(self, rest);
         (rest.sign() * divisor.sign()).lt(0).if_else(&rest + divisor, rest)
-    }
-
-    /// `self + weight * (end - self)`.
-    #[track_caller]
-    pub fn lerp(&self, end: impl Operand, weight: impl Operand) -> Self {
-        self - (self - end) * weight
     }
 }

@@ -2,6 +2,7 @@
 
 use super::conv::{FROM_CHANNELS_LAST, TO_CHANNELS_LAST};
 use super::view::adjoint;
+use crate::dtype::DType;
 use crate::internal::TensorInternals;
 use crate::node::Record;
 use crate::operation::{Operation, Reads};
@@ -34,12 +35,37 @@ static FOLD: Operation = Operation::composite("fold", |c| {
 })
 .gradient(Reads::Nothing, |b, _| adjoint(&UNFOLD, b, b.grad));
 
-/// The largest of the last axis. Unlike `amax`, the first of several takes the whole gradient.
+/// The largest of the last axis of [`PoolOptions::windows`], whose settings it has. Unlike `amax`,
+/// the first of several takes the whole gradient.
 static MAX_POOL: Operation =
     Operation::composite("max_pool2d", |c| c.inputs[0].amax(-1)).gradient(Reads::Inputs, |b, _| {
+        let winners = Record::new(&WINNING_TAP, b.shape)
+            .dtype(DType::I32)
+            .settings(b.settings.iter().copied())
+            .of(&[&b.inputs[0]]);
         let taps = Tensor::arange(b.inputs[0].size(-1), b.device);
-        b.inputs[0].argmax(-1).unsqueeze(-1).eq(taps).if_else(b.grad.unsqueeze(-1), 0)
+        winners.unsqueeze(-1).eq(taps).if_else(b.grad.unsqueeze(-1), 0)
     });
+
+/// The padding holds -∞, so it is only first in a window of nothing else. The first tap inside the
+/// image wins then, and in any other window the largest is not before that one.
+static WINNING_TAP: Operation = Operation::composite("max_pool2d", |c| {
+    let &[kernel, stride, padding, dilation, _] = c.settings.as_chunks().0 else {
+        unreachable!("a pool has five pairs of settings")
+    };
+    let first_largest = c.inputs[0].argmax(-1);
+    if padding == [0; 2] {
+        return first_largest;
+    }
+    let taps_in_padding = |axis: usize| {
+        let start = Tensor::coordinate(c.shape, axis + 1, c.device) * stride[axis];
+        let outside = ((padding[axis] + dilation[axis] - 1) as i32 - start).clamp_min(0);
+        // Spread out first, so that so little work gets no kernel of its own.
+        let outside = outside.expand(c.shape);
+        if dilation[axis] > 1 { outside.quotient(dilation[axis]) } else { outside }
+    };
+    first_largest.maximum(taps_in_padding(0) * kernel[1] + taps_in_padding(1))
+});
 
 /// A pool's window, and its optional settings. A plain kernel size converts into this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,7 +124,7 @@ impl PoolOptions {
         Self { count_include_pad, ..self }
     }
 
-    /// What a trace shows of a pool.
+    /// What a node or a trace keeps of a pool.
     fn settings(&self) -> [[usize; 2]; 5] {
         let flags = [self.ceil_mode, self.count_include_pad].map(usize::from);
         [self.kernel, self.stride, self.padding, self.dilation, flags]
@@ -168,6 +194,7 @@ impl Tensor {
         let options = options.into();
         let windows = options.windows("max_pool2d", self, f32::NEG_INFINITY, f32::NEG_INFINITY);
         Record::new(&MAX_POOL, &windows.shape()[..4])
+            .settings(options.settings().into_iter().flatten())
             .of(&[&windows])
             .contiguous()
             .permute(FROM_CHANNELS_LAST)
@@ -204,12 +231,15 @@ impl Tensor {
         if shape[2] % size[0] == 0 && shape[3] % size[1] == 0 {
             return self.avg_pool2d([shape[2] / size[0], shape[3] / size[1]]);
         }
-        self.averaged_to(size[1]).transpose(2, 3).averaged_to(size[0]).transpose(2, 3)
+        let (across, widths) = self.summed_to(size[1]);
+        let (sums, heights) = across.transpose(2, 3).summed_to(size[0]);
+        // One division, so that a mean of whole numbers rounds once.
+        sums.transpose(2, 3) / (heights.unsqueeze(1) * widths)
     }
 
-    /// The adaptive average along the last axis of four.
+    /// The sums of `count` adaptive windows along the last axis of four, and their lengths.
     #[track_caller]
-    fn averaged_to(&self, count: usize) -> Self {
+    fn summed_to(&self, count: usize) -> (Self, Self) {
         let (length, widest) = (self.size(3) as i32, self.size(3).div_ceil(count) + 1);
         let window = Self::iota(&[count, 1], self.device()) * length;
         let (start, end) = (
@@ -219,6 +249,6 @@ impl Tensor {
         let positions = &start + Self::arange(widest, self.device());
         let taps = self.index_select(3, &positions.clamp_max(length - 1).flatten(0));
         let taps = taps.reshape([&self.shape()[..3], &[count, widest]].concat());
-        positions.lt(&end).if_else(taps, 0).sum(-1) / (end - start).flatten(0)
+        (positions.lt(&end).if_else(taps, 0).sum(-1), (end - start).flatten(0))
     }
 }

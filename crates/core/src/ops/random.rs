@@ -9,6 +9,7 @@ use crate::generator::Generator;
 use crate::node::Record;
 use crate::operation::{Call, Operation, Reads, Word};
 use crate::plan::{Binary, Check};
+use crate::shape::keepdim;
 use crate::tensor::Tensor;
 
 /// Where a draw comes from: `&device` for its own generator, or `(&device, &mut generator)`.
@@ -188,8 +189,13 @@ impl Tensor {
     /// A row with a NaN, or with -∞ alone, is an error from the next read or step.
     #[track_caller]
     pub fn categorical(logits: &Self, source: impl RandomSource) -> Self {
-        let scores = logits.detach() + draw(&GUMBEL, logits.shape(), DType::F32, &[], source);
-        let is_sound = scores.amax(-1).gt(f32::NEG_INFINITY);
+        let logits = logits.detach().float().pinned();
+        let largest = logits.amax(keepdim(-1));
+        // Added to large logits, the noise would be rounded away. Infinite ones are ties too.
+        let gaps = logits.eq(&largest).if_else(0, &logits - &largest);
+        let scores = gaps + draw(&GUMBEL, logits.shape(), DType::F32, &[], source);
+        let is_sound =
+            largest.gt(f32::NEG_INFINITY).reshape(&scores.shape()[..scores.ndim().max(1) - 1]);
         let zeros = is_sound.if_else(0.0, f32::NAN).map(&REFUSE_NAN, DType::F32);
         scores.argmax(-1) + zeros.cast(DType::I32)
     }

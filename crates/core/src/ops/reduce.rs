@@ -1,5 +1,6 @@
 //! Reductions over any set of axes. Each records the axes as a bit mask in its first setting.
 
+use super::overflow::checked_sums;
 use crate::dtype::DType;
 use crate::node::Record;
 use crate::operation::{Backward, Call, Operation, Reads, Step};
@@ -17,16 +18,16 @@ fn reduced(shape: &[usize], mask: usize, keepdim: bool) -> Shape {
 }
 
 /// The number of elements behind each result.
-fn length(shape: &[usize], mask: usize) -> usize {
+pub(super) fn length(shape: &[usize], mask: usize) -> usize {
     shape::count(&reduced(shape, !mask, false))
 }
 
-fn axes(c: &Call) -> Axes {
+pub(super) fn axes(c: &Call) -> Axes {
     Axes::from_mask(c.settings[0])
 }
 
 /// A tensor of the result's shape, made to broadcast with the input.
-fn spread(b: &Backward, x: &Tensor) -> Tensor {
+pub(super) fn spread(b: &Backward, x: &Tensor) -> Tensor {
     if x.ndim() == 0 {
         x.clone()
     } else {
@@ -47,6 +48,10 @@ fn extreme_gradient(b: &Backward, _: usize) -> Tensor {
 static SUM: Operation =
     Operation::primitive("sum", |builder, step| fold(Binary::Add, builder, step))
         .gradient(Reads::Nothing, |b, _| spread(b, b.grad));
+static INTEGER_SUM: Operation = Operation::composite("sum", |c| {
+    let (x, mask) = (&c.inputs[0], c.settings[0]);
+    checked_sums(x, length(x.shape(), mask), |terms| terms.sum_to(mask, c.shape))
+});
 static AMAX: Operation =
     Operation::primitive("amax", |builder, step| fold(Binary::Max, builder, step))
         .gradient(Reads::Both, extreme_gradient);
@@ -101,7 +106,7 @@ static ARGMAX: Operation = Operation::composite("argmax", |c| {
 
 impl Tensor {
     #[track_caller]
-    fn reduction(&self, operation: &'static Operation, axes: &Axes) -> Record {
+    pub(super) fn reduction(&self, operation: &'static Operation, axes: &Axes) -> Record {
         let mask = axes.mask(operation.name, self.shape());
         Record::new(operation, &reduced(self.shape(), mask, axes.keepdim)).settings([mask])
     }
@@ -125,12 +130,13 @@ impl Tensor {
     /// Sums the axes in `mask`, and gives the result `shape`.
     #[track_caller]
     pub(crate) fn sum_to(&self, mask: usize, shape: &[usize]) -> Self {
-        Record::new(&SUM, shape).settings([mask]).of(&[self])
+        Record::new(&SUM, shape).dtype(self.dtype().max(DType::I32)).settings([mask]).of(&[self])
     }
 
     /// The sum over `axes`: one (`1`), several (`[0, 2]`), all (`..`), or any of these in [`keepdim`].
     ///
-    /// Booleans and bytes sum to i32.
+    /// Booleans and bytes sum to i32. An integer sum that does not fit one is an error from the next
+    /// read or step: take [`Self::float`] first to add up larger numbers.
     ///
     /// ```
     /// # use wgrad::prelude::*;
@@ -143,7 +149,8 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn sum(&self, axes: impl Into<Axes>) -> Self {
-        self.reduction(&SUM, &axes.into()).dtype(self.dtype().max(DType::I32)).of(&[self])
+        let sum = if self.dtype() == DType::F32 { &SUM } else { &INTEGER_SUM };
+        self.reduction(sum, &axes.into()).dtype(self.dtype().max(DType::I32)).of(&[self])
     }
 
     /// The mean, as f32.
@@ -214,27 +221,6 @@ impl Tensor {
         self.reduction(&LOGSUMEXP, &axes.into()).of(&[&self.float()])
     }
 
-    /// The unbiased variance.
-    #[track_caller]
-    pub fn var(&self, axes: impl Into<Axes>) -> Self {
-        self.var_with_correction(axes, 1)
-    }
-
-    /// The sum of squared deviations from the mean, over their number less `correction`.
-    #[track_caller]
-    pub fn var_with_correction(&self, axes: impl Into<Axes>, correction: usize) -> Self {
-        let axes = axes.into();
-        let freedom =
-            length(self.shape(), axes.mask("var", self.shape())).saturating_sub(correction);
-        (self - self.mean(keepdim(axes.clone()))).square().sum(axes) / freedom as f32
-    }
-
-    /// The square root of [`Self::var`]. Where it is zero, so is its gradient.
-    #[track_caller]
-    pub fn std(&self, axes: impl Into<Axes>) -> Self {
-        self.var(axes).power_or_zero(0.5)
-    }
-
     /// The vector `p`-norm, for a positive or infinite `p`. The gradient of a zero vector is zero.
     #[track_caller]
     pub fn norm(&self, p: f32, axes: impl Into<Axes>) -> Self {
@@ -251,7 +237,7 @@ impl Tensor {
 
     /// A positive power, whose slope at zero is taken as zero where it would be infinite.
     #[track_caller]
-    fn power_or_zero(&self, power: f32) -> Self {
+    pub(super) fn power_or_zero(&self, power: f32) -> Self {
         let safe = self.eq(0).if_else(1, self);
         self.eq(0).if_else(0, if power == 0.5 { safe.sqrt() } else { safe.pow(power) })
     }

@@ -60,16 +60,20 @@ impl Tensor {
         let shape = self.image_shape("resize_bilinear");
         let mut resized = self.float();
         for (axis, count) in (2..).zip(size.pair()) {
+            if count == shape[axis] {
+                continue;
+            }
             let (steps, last) = (Self::arange(count, self.device()), shape[axis] as i32 - 1);
             let at = match options.align_corners {
                 true => steps * (last as f32 / (count.max(2) - 1) as f32),
                 false => ((steps + 0.5) * (shape[axis] as f32 / count as f32) - 0.5).clamp_min(0),
             };
             // One stored copy, so that the index and its weight cannot round apart.
-            let below = at.cast(DType::I32).clamp_max(last).pinned();
+            let at = at.pinned();
+            let below = at.cast(DType::I32).clamp_max(last);
             let weight = (at - &below).reshape(&[count, 1][..4 - axis]);
             let above = resized.index_select(axis, &(&below + 1).clamp_max(last));
-            resized = resized.index_select(axis, &below).lerp(above, weight);
+            resized = resized.index_select(axis, &below).weighted_mean(&above, &weight);
         }
         resized
     }

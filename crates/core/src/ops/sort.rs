@@ -1,5 +1,6 @@
 //! Running sums and sorting.
 
+use super::overflow::checked_sums;
 use crate::dtype::{DType, Kind};
 use crate::node::Record;
 use crate::operation::{Operation, Reads};
@@ -19,22 +20,28 @@ static SCAN: Operation = Operation::primitive("cumsum", |builder, step| {
     )
 });
 
-static CUMSUM: Operation = Operation::composite("cumsum", |c| {
-    let Lines { outer, length, inner } = Lines::along(c.shape, c.settings[0]);
+/// Integer sums wrap.
+fn running_sums(x: &Tensor, axis: usize) -> Tensor {
+    let x = x.cast(x.dtype().max(DType::I32));
+    let Lines { outer, length, inner } = Lines::along(x.shape(), axis);
     if length <= SCAN_BLOCK {
-        return Record::new(&SCAN, c.shape).settings([c.settings[0]]).of(&[&c.inputs[0]]);
+        return Record::new(&SCAN, x.shape()).settings([axis]).of(&[&x]);
     }
     let blocks = length.div_ceil(SCAN_BLOCK);
-    let padded = c.inputs[0]
-        .reshape([outer, length, inner])
-        .pad(&[[0, blocks * SCAN_BLOCK - length], [0, 0]], 0.0);
-    let within = padded.reshape([outer, blocks, SCAN_BLOCK, inner]).cumsum(2);
+    let padded =
+        x.reshape([outer, length, inner]).pad(&[[0, blocks * SCAN_BLOCK - length], [0, 0]], 0.0);
+    let within = running_sums(&padded.reshape([outer, blocks, SCAN_BLOCK, inner]), 2);
     let totals = within.narrow(2, SCAN_BLOCK - 1, 1).narrow(1, 0, blocks - 1);
-    let carried = totals.pad(&[[1, 0], [0, 0], [0, 0]], 0.0).cumsum(1);
+    let carried = running_sums(&totals.pad(&[[1, 0], [0, 0], [0, 0]], 0.0), 1);
     (within + carried)
         .reshape([outer, blocks * SCAN_BLOCK, inner])
         .narrow(1, 0, length)
-        .reshape(c.shape)
+        .reshape(x.shape())
+}
+
+static CUMSUM: Operation = Operation::composite("cumsum", |c| {
+    let axis = c.settings[0];
+    checked_sums(&c.inputs[0], c.shape[axis], |terms| running_sums(terms, axis))
 })
 .gradient(Reads::Nothing, |b, _| {
     b.grad.flip(b.settings[0]).cumsum(b.settings[0]).flip(b.settings[0])
@@ -51,14 +58,16 @@ static SORT_ROWS: Operation = Operation::primitive("sort", |builder, step| {
 });
 
 impl Tensor {
-    /// The running sum along `axis`.
+    /// The running sum along `axis`. Integers add up as in [`Self::sum`].
     #[track_caller]
     pub fn cumsum(&self, axis: impl Int) -> Self {
         if self.ndim() == 0 {
             return self.sum(axis.signed());
         }
-        let x = self.cast(self.dtype().max(DType::I32));
-        Record::new(&CUMSUM, self.shape()).settings([self.axis("cumsum", axis)]).of(&[&x])
+        Record::new(&CUMSUM, self.shape())
+            .dtype(self.dtype().max(DType::I32))
+            .settings([self.axis("cumsum", axis)])
+            .of(&[self])
     }
 
     /// The i32 positions that sort along `axis`, smallest first. It is stable, and NaN is largest.

@@ -67,7 +67,8 @@ functions! {
         let (x, angle) = reflected(&c.inputs[0]);
         let (small, large) = (small_log_gamma(&x.clamp_max(LARGE)), large_log_gamma(&x.clamp_min(LARGE)));
         let positive = x.lt(LARGE).if_else(small, large);
-        c.inputs[0].lt(0).if_else((PI / angle.sin().abs()).log() - &positive, positive)
+        let is_reflected = c.inputs[0].lt(0) & c.inputs[0].isfinite();
+        is_reflected.if_else((PI / angle.sin().abs()).log() - &positive, positive)
     })
     .gradient(Reads::Inputs, |b, _| {
         let (x, angle) = reflected(&b.inputs[0]);

@@ -75,6 +75,8 @@ pub struct Output {
 pub(crate) enum Check {
     IndexBelow(usize),
     Nan,
+    /// That an integer sum fits an i32.
+    Overflow,
 }
 
 /// A trap, whose word each run sets to a number that stands for the user's line.

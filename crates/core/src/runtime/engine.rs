@@ -120,6 +120,7 @@ impl Engine {
                 Error::IndexOutOfRange { origin, index: fault.value.cast_signed(), size }
             }
             Some((&(origin, Check::Nan), _)) => Error::NotANumber { origin },
+            Some((&(origin, Check::Overflow), _)) => Error::Overflow { origin },
             None => failure(format!("the device reported an unknown fault, {fault:?}")),
         })
     }

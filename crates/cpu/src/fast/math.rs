@@ -1,5 +1,4 @@
-//! Elementary functions on vectors, each within a few units in the last place. The error of
-//! `pow` grows with `|y ln x|`.
+//! Elementary functions on vectors, each within a few units in the last place.
 
 use std::f32::consts::{FRAC_2_PI, FRAC_2_SQRT_PI, LN_2, LOG2_E};
 
@@ -73,17 +72,24 @@ pub(super) fn expm1<S: Simd>(x: Floats<S>) -> Floats<S> {
     x.abs().simd_lt(0.35).select(small_expm1::<S>(x), exp::<S>(x) - 1.0)
 }
 
+/// `m` near 1 and a whole `e` such that a positive, finite `x` is `m·2ᵉ`.
 #[inline(always)]
-pub(super) fn log<S: Simd>(x: Floats<S>) -> Floats<S> {
+fn mantissa_and_exponent<S: Simd>(x: Floats<S>) -> (Floats<S>, Floats<S>) {
     let subnormal = x.simd_lt(f32::MIN_POSITIVE);
     let bits: S::i32s = subnormal.select(x * 2f32.powi(24), x).bitcast();
-    // x = m·2ᵉ with m near 1, and log m = 2 atanh((m - 1) / (m + 1)).
     let exponent = (bits - std::f32::consts::FRAC_1_SQRT_2.to_bits().cast_signed()) >> 23;
     let mantissa: Floats<S> = (bits - (exponent << 23)).bitcast();
+    let exponent: Floats<S> = exponent.to_float();
+    (mantissa, subnormal.select(exponent - 24.0, exponent))
+}
+
+#[inline(always)]
+pub(super) fn log<S: Simd>(x: Floats<S>) -> Floats<S> {
+    let (mantissa, exponent) = mantissa_and_exponent::<S>(x);
+    // log m = 2 atanh((m - 1) / (m + 1)).
     let s = (mantissa - 1.0) / (mantissa + 1.0);
     let series = s * horner::<S, 5>(s * s, [2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0]);
-    let exponent: Floats<S> = exponent.to_float();
-    let ordinary = subnormal.select(exponent - 24.0, exponent).mul_add(LN_2, series);
+    let ordinary = exponent.mul_add(LN_2, series);
     let outside =
         x.simd_eq(0.0).select(constant::<S>(x, f32::NEG_INFINITY), constant::<S>(x, f32::NAN));
     x.simd_gt(0.0).select(x.simd_lt(f32::INFINITY).select(ordinary, x), outside)
@@ -148,10 +154,47 @@ pub(super) fn erf<S: Simd>(x: Floats<S>) -> Floats<S> {
     (size.simd_ge(3.92) | ratio.simd_gt(1.0)).select(constant::<S>(x, 1.0), ratio).copysign(x)
 }
 
+/// `(mantissa·2^exponent)^y`, to 2⁻³⁶ or so. Rounded to f32, it is exact wherever it can be.
+#[inline(always)]
+fn wide_pow<S: Simd>(mantissa: S::f64s, exponent: S::f64s, y: S::f64s) -> S::f64s {
+    let splat = |value: f64| S::f64s::splat(y.token(), value);
+    let s = (mantissa - 1.0) / (mantissa + 1.0);
+    let mut atanh = splat(0.0);
+    for power in (0..8).rev() {
+        atanh = atanh.mul_add(s * s, 1.0 / f64::from(2 * power + 1));
+    }
+    // Past these limits the result is 0 or ∞ in f32 anyway.
+    let twos = y * (s * atanh).mul_add(2.0 * std::f64::consts::LOG2_E, exponent);
+    let twos = twos.max(splat(-200.0)).min(splat(200.0));
+    let whole = twos.round_ties_even();
+    let rest = (twos - whole) * std::f64::consts::LN_2;
+    let mut series = splat(0.0);
+    for factorial in [362_880.0, 40320.0, 5040.0, 720.0, 120.0, 24.0, 6.0, 2.0, 1.0, 1.0] {
+        series = series.mul_add(rest, 1.0 / factorial);
+    }
+    // Adding 2⁵² leaves the biased exponent in the lowest bits.
+    let biased: S::u64s = (whole + (2f64.powi(52) + 1023.0)).bitcast();
+    let scale: S::f64s = (biased << 52).bitcast();
+    series * scale
+}
+
+/// `x` to the power `y`, where `x` has no sign.
+#[inline(always)]
+fn unsigned_pow<S: Simd>(x: Floats<S>, y: Floats<S>) -> Floats<S> {
+    let (mantissa, exponent) = mantissa_and_exponent::<S>(x);
+    // The logarithms of 0 and ∞ are all exponent.
+    let exponent = x.simd_eq(0.0).select(constant::<S>(x, f32::NEG_INFINITY), exponent);
+    let exponent = x.simd_eq(f32::INFINITY).select(x, exponent);
+    let (mantissa, exponent, wide_y) = (mantissa.widen(), exponent.widen(), y.widen());
+    let low = wide_pow::<S>(mantissa.0, exponent.0, wide_y.0);
+    let high = wide_pow::<S>(mantissa.1, exponent.1, wide_y.1);
+    (x.is_nan() | y.is_nan()).select(constant::<S>(x, f32::NAN), low.narrow(high))
+}
+
 #[inline(always)]
 pub(super) fn pow<S: Simd>(x: Floats<S>, y: Floats<S>) -> Floats<S> {
     let one = constant::<S>(x, 1.0);
-    let size = (x.abs().simd_eq(1.0) & !y.is_nan()).select(one, exp::<S>(y * log::<S>(x.abs())));
+    let size = (x.abs().simd_eq(1.0) & !y.is_nan()).select(one, unsigned_pow::<S>(x.abs(), y));
     let whole = y.floor().simd_eq(y);
     let odd = whole & ((y * 0.5).floor() * 2.0).simd_lt(y);
     let real = (x.simd_lt(0.0) & x.is_finite() & !whole)

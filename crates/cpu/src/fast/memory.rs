@@ -51,7 +51,7 @@ impl Buffer {
         // A little over a whole number of huge pages is cheaper in small ones.
         let huge = (bytes + stagger + HUGE_PAGE - LARGE) / HUGE_PAGE * HUGE_PAGE;
         let mut owner = if bytes < LARGE {
-            Owner::Heap(vec![0; bytes + alignment])
+            Owner::Heap(bytemuck::try_zeroed_vec(bytes + alignment).ok()?)
         } else {
             Owner::Mapping(MmapMut::map_anon(huge.max(bytes + stagger) + alignment).ok()?)
         };

@@ -12,6 +12,7 @@ mod opaque;
 mod product;
 mod routine;
 mod simd;
+mod sort;
 mod steps;
 mod stream;
 mod subnormal;
@@ -30,7 +31,7 @@ use simd::Registers;
 use threads::Threads;
 use wgrad_core::backend::{Backend, Compiled, Counters, Fault, Kind, Launch, Memory};
 use wgrad_core::internal::try_vec_with_room;
-use wgrad_core::plan::{Code, Kernel, Limits, Plan, WinogradFrom, Work};
+use wgrad_core::plan::{Code, Kernel, Limits, Opaque, Plan, WinogradFrom, Work};
 use wgrad_core::{Error, Result};
 
 use crate::{LIMITS, require_twins};
@@ -106,6 +107,11 @@ fn prepare_form(plan: &Plan, kernel: &Kernel, level: Level) -> Box<dyn Runnable>
         Work::Map(count) => Box::new(loops::Map::new(plan, kernel, *count)),
         Work::Reduce(lines) => loops::reduction(plan, kernel, *lines),
         Work::Product(matrices) => product::prepare(plan, kernel, matrices, Registers::of(level)),
+        Work::Opaque(Opaque::Sort(rows), inputs) => Box::new(sort::Sort {
+            rows: *rows,
+            keys: plan.slot_of[inputs[0]],
+            positions: plan.slot_of[kernel.stores[0].value],
+        }),
         Work::Opaque(work, inputs) => {
             Box::new(opaque::Plain::new(plan, work, inputs, kernel.stores[0].value))
         }

@@ -1,4 +1,4 @@
-//! The kernels that nothing fuses into: scan, sort, scatter and a user's CPU twin.
+//! Kernels that nothing fuses into: scan, scatter and a user's CPU twin.
 
 use wgrad_core::backend::Kind;
 use wgrad_core::plan::{Id, Lines, Opaque, Plan};
@@ -51,18 +51,6 @@ impl Plain {
                     self.add(&mut rest[..inner], &earlier[(step - 1) * inner..]);
                 }
             }
-            Opaque::Sort(_) => {
-                // The position in the low half makes the order stable.
-                let pair = |(key, position): (&f32, i64)| {
-                    i64::from(key.to_bits().cast_signed()) << 32 | position
-                };
-                let mut pairs: Vec<_> = plane(0).iter().zip(0..).map(pair).collect();
-                pairs.sort_unstable();
-                output
-                    .iter_mut()
-                    .zip(pairs)
-                    .for_each(|(position, pair)| *position = f32::from_bits(pair as u32));
-            }
             Opaque::Scatter { shared_index, .. } => {
                 output.fill(0.0);
                 let (indices, width) =
@@ -76,7 +64,9 @@ impl Plain {
                     );
                 }
             }
-            Opaque::Custom(_) | Opaque::Tiles(_) => unreachable!("these have no planes"),
+            Opaque::Sort(_) | Opaque::Custom(_) | Opaque::Tiles(_) => {
+                unreachable!("these have no planes")
+            }
         }
     }
 }
@@ -94,11 +84,12 @@ impl Runnable for Plain {
             std::slice::from_raw_parts_mut(context.buffers[slot].0.add(start), length)
         };
         match self.work {
+            Opaque::Sort(_) => unreachable!("sorting has a kernel of its own"),
             Opaque::Tiles(_) => {
                 unreachable!("the CPU's limits ask for Winograd's method within products")
             }
             Opaque::Custom(ref kernel) => kernel.run_twin(&inputs, output(0, count)),
-            Opaque::Scan(lines) | Opaque::Sort(lines) | Opaque::Scatter { lines, .. } => {
+            Opaque::Scan(lines) | Opaque::Scatter { lines, .. } => {
                 let (size, per_task) =
                     (count / lines.outer, 4096usize.div_ceil(lines.length * lines.inner));
                 context.threads.each(

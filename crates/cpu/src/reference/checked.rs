@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use wgrad_core::backend::{Backend, Compiled, Counters, Fault, Kind, Launch, Memory};
+use wgrad_core::internal::try_large_vec;
 use wgrad_core::plan::{Id, Kernel, Limits, Plan, Primitive};
 use wgrad_core::{Error, Result};
 
@@ -37,7 +38,7 @@ impl Checked {
         let value = &launch.plan.values[id];
         let words =
             self.inner.read(launch.buffers[launch.plan.slot_of[id]], value.kind, value.count)?;
-        Ok(Bounded::exact(words.into_iter().map(|word| decode(word, value.kind)).collect()))
+        Bounded::exact(try_large_vec(words.into_iter().map(|word| decode(word, value.kind)))?)
     }
 
     fn check_plan(&mut self, program: &mut dyn Any, launch: &Launch) -> Result<()> {
@@ -62,7 +63,7 @@ impl Checked {
                     .inputs
                     .iter()
                     .map(|input| expected.get(input).unwrap_or_else(|| &snapshots[input]));
-                let value = bounded(&mut evaluator, id, &inputs.collect::<Vec<_>>());
+                let value = bounded(&mut evaluator, id, &inputs.collect::<Vec<_>>())?;
                 expected.insert(id, value);
             }
             for id in kernel.stores.iter().map(|store| store.value) {

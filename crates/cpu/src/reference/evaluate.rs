@@ -1,10 +1,19 @@
 //! The definition of each primitive. Every element is an f64, which holds any i32 exactly.
 
+use std::ops::Range;
+
+use wgrad_core::Result;
 use wgrad_core::backend::{Fault, Kind};
+use wgrad_core::internal::{try_large_vec, try_vec_with_room};
 use wgrad_core::plan::{
     Binary, Id, Lines, MIX_FACTORS, MIX_SHIFTS, Opaque, Operand, Plan, Primitive, Product, Scalar,
     TILE_SIDE, TILE_STEP, TileTransform, Unary,
 };
+
+/// `vec![value; count]`, with an error where that would abort the process.
+pub(super) fn filled<T: Clone>(value: T, count: usize) -> Result<Vec<T>> {
+    try_large_vec(std::iter::repeat_n(value, count))
+}
 
 pub(super) fn decode(word: u32, kind: Kind) -> f64 {
     if kind == Kind::Float { f32::from_bits(word).into() } else { word.cast_signed().into() }
@@ -81,26 +90,30 @@ pub(super) fn line(lines: Lines, number: usize) -> impl Iterator<Item = usize> +
     (0..lines.length).map(move |k| first + k * lines.inner)
 }
 
-pub(super) fn product(product: &Product, [left, right]: [&[f64]; 2], words: &[u32]) -> Vec<f64> {
-    let [batches, rows, columns, _] = product.sizes();
-    let vector = |operand: &Operand, data: &[f64], batch: usize, outer: usize| -> Vec<f64> {
-        operand
-            .addresses(batch, outer, operand.batch.start(words))
-            .map(|at| at.map_or(0.0, |at| data[at]))
-            .collect()
+pub(super) fn product(
+    product: &Product,
+    [left, right]: [&[f64]; 2],
+    words: &[u32],
+) -> Result<Vec<f64>> {
+    let [batches, rows, columns, depth] = product.sizes();
+    let vectors = |operand: &Operand, data: &[f64], batch: usize, outers: Range<usize>| {
+        let mut elements = try_vec_with_room(outers.len() * depth)?;
+        for outer in outers {
+            let addresses = operand.addresses(batch, outer, operand.batch.start(words));
+            elements.extend(addresses.map(|at| at.map_or(0.0, |at| data[at])));
+        }
+        Result::<Vec<f64>>::Ok(elements)
     };
-    let mut result = Vec::with_capacity(batches * rows * columns);
+    let mut result = try_vec_with_room(batches * rows * columns)?;
     for batch in 0..batches {
-        let right: Vec<_> =
-            (0..columns).map(|column| vector(&product.right, right, batch, column)).collect();
+        let right = vectors(&product.right, right, batch, 0..columns)?;
         for row in 0..rows {
-            let left = vector(&product.left, left, batch, row);
-            result.extend(
-                right.iter().map(|right| left.iter().zip(right).map(|(a, b)| a * b).sum::<f64>()),
-            );
+            let left = vectors(&product.left, left, batch, row..row + 1)?;
+            let dot = |column: &[f64]| left.iter().zip(column).map(|(a, b)| a * b).sum::<f64>();
+            result.extend(right.chunks(depth).map(dot));
         }
     }
-    result
+    Ok(result)
 }
 
 /// A tile transform, with `weigh` applied to each of its coefficients.
@@ -109,11 +122,11 @@ pub(super) fn tiles(
     count: usize,
     input: &[f64],
     weigh: fn(f64) -> f64,
-) -> Vec<f64> {
+) -> Result<Vec<f64>> {
     let (TileTransform { size, channels, padding, tiles, .. }, matrix) =
         (transform, transform.role.matrix());
     let pairs = |side: usize| (0..side * side).map(move |number| [number / side, number % side]);
-    let mut result = vec![0.0; count];
+    let mut result = filled(0.0, count)?;
     for index in 0..transform.plane() {
         let (tile, image) = (
             [index / channels / tiles[1] % tiles[0], index / channels % tiles[1]],
@@ -137,11 +150,11 @@ pub(super) fn tiles(
             }
         }
     }
-    result
+    Ok(result)
 }
 
-fn opaque(work: &Opaque, kind: Kind, count: usize, inputs: &[&[f64]]) -> Vec<f64> {
-    let mut result = vec![0.0; count];
+fn opaque(work: &Opaque, kind: Kind, count: usize, inputs: &[&[f64]]) -> Result<Vec<f64>> {
+    let mut result = filled(0.0, count)?;
     match *work {
         Opaque::Scan(lines) => {
             for number in 0..lines.count() {
@@ -157,7 +170,8 @@ fn opaque(work: &Opaque, kind: Kind, count: usize, inputs: &[&[f64]]) -> Vec<f64
                 inputs[0].chunks(rows.length).zip(result.chunks_mut(rows.length))
             {
                 positions.iter_mut().enumerate().for_each(|(i, position)| *position = i as f64);
-                positions.sort_by_key(|&position| keys[position as usize] as i32);
+                // A stable sort would allocate.
+                positions.sort_unstable_by_key(|&at| (keys[at as usize] as i32, at as usize));
             }
         }
         Opaque::Scatter { lines, size, shared_index } => {
@@ -170,16 +184,16 @@ fn opaque(work: &Opaque, kind: Kind, count: usize, inputs: &[&[f64]]) -> Vec<f64
                 }
             }
         }
-        Opaque::Tiles(transform) => result = tiles(transform, count, inputs[0], |weight| weight),
+        Opaque::Tiles(transform) => result = tiles(transform, count, inputs[0], |weight| weight)?,
         Opaque::Custom(ref kernel) => {
-            let narrowed: Vec<Vec<f32>> =
-                inputs.iter().map(|x| x.iter().map(|&x| x as f32).collect()).collect();
-            let mut output = vec![0.0; count];
+            let narrow = |input: &&[f64]| try_large_vec(input.iter().map(|&x| x as f32));
+            let narrowed = inputs.iter().map(narrow).collect::<Result<Vec<_>>>()?;
+            let mut output = filled(0.0, count)?;
             kernel.run_twin(&narrowed.iter().map(Vec::as_slice).collect::<Vec<_>>(), &mut output);
-            result = output.into_iter().map(f64::from).collect();
+            result = try_large_vec(output.into_iter().map(f64::from))?;
         }
     }
-    result
+    Ok(result)
 }
 
 pub(super) struct Evaluator<'a> {
@@ -190,20 +204,20 @@ pub(super) struct Evaluator<'a> {
 
 impl Evaluator<'_> {
     /// The elements of value `id`, from those of its inputs.
-    pub fn evaluate(&mut self, id: Id, inputs: &[&[f64]]) -> Vec<f64> {
+    pub fn evaluate(&mut self, id: Id, inputs: &[&[f64]]) -> Result<Vec<f64>> {
         let value = &self.plan.values[id];
         let (kind, count) = (value.kind, value.count);
-        let each = |element: &dyn Fn(usize) -> f64| (0..count).map(element).collect();
+        let each = |element: &dyn Fn(usize) -> f64| try_large_vec((0..count).map(element));
         match &value.primitive {
             Primitive::Input(_) => unreachable!("inputs are given"),
-            Primitive::Fill(Scalar::Constant(bits)) => vec![decode(*bits, kind); count],
-            Primitive::Fill(Scalar::Word(word)) => vec![decode(self.words[*word], kind); count],
+            Primitive::Fill(Scalar::Constant(bits)) => filled(decode(*bits, kind), count),
+            Primitive::Fill(Scalar::Word(word)) => filled(decode(self.words[*word], kind), count),
             Primitive::Iota => each(&|i| i as f64),
             Primitive::View(pattern) => {
                 let start = pattern.start(self.words);
                 each(&|i| inputs[0][(start + pattern.digits_at(i)) as usize])
             }
-            Primitive::Copy { .. } => inputs[0].to_vec(),
+            Primitive::Copy { .. } => each(&|i| inputs[0][i]),
             Primitive::Unary(op) => each(&|i| unary(*op, kind, inputs[0][i])),
             Primitive::Binary(op) => {
                 let operands = self.plan.values[value.inputs[0]].kind.loaded();
@@ -215,9 +229,9 @@ impl Evaluator<'_> {
                 let first_invalid = (0..count).find(|&i| inputs[0][i] != inputs[1][i]);
                 *self.fault = self.fault.or(first_invalid
                     .map(|i| Fault { site: self.words[*word], value: encode(inputs[0][i], kind) }));
-                inputs[1].to_vec()
+                each(&|i| inputs[1][i])
             }
-            Primitive::Faulted => vec![self.fault.is_some().into(); count],
+            Primitive::Faulted => filled(self.fault.is_some().into(), count),
             Primitive::Reduce(op, lines) => each(&|number| {
                 line(*lines, number)
                     .map(|i| inputs[0][i])

@@ -13,6 +13,7 @@ use evaluate::{Evaluator, decode, encode};
 use parking_lot::Mutex;
 use wgrad_core::Result;
 use wgrad_core::backend::{Backend, Compiled, Counters, Fault, Kind, Launch, Memory};
+use wgrad_core::internal::try_large_vec;
 use wgrad_core::plan::{Limits, Plan, Primitive};
 
 /// Stored values stay in f64 until they are read.
@@ -50,12 +51,12 @@ impl Backend for Reference {
         let element = |bytes: &[u8]| {
             bytes.try_into().map_or(bytes[0].into(), |word| decode(u32::from_ne_bytes(word), kind))
         };
-        *cells(memory).lock() = Arc::new(bytes.chunks(kind.size()).map(element).collect());
+        *cells(memory).lock() = Arc::new(try_large_vec(bytes.chunks(kind.size()).map(element))?);
         Ok(())
     }
 
     fn read(&mut self, memory: &Memory, kind: Kind, count: usize) -> Result<Vec<u32>> {
-        Ok(cells(memory).lock()[..count].iter().map(|&x| encode(x, kind)).collect())
+        try_large_vec(cells(memory).lock()[..count].iter().map(|&x| encode(x, kind)))
     }
 
     fn compile(&mut self, plan: &Arc<Plan>) -> Result<Compiled> {
@@ -82,7 +83,7 @@ impl Backend for Reference {
                 _ => Arc::new(evaluator.evaluate(
                     id,
                     &value.inputs.iter().map(|&x| &known[x][..]).collect::<Vec<_>>(),
-                )),
+                )?),
             };
             value
                 .inputs

@@ -1,9 +1,11 @@
 //! How far from the reference rounding alone can take a kernel's f32 result.
 
+use wgrad_core::Result;
 use wgrad_core::backend::Kind;
+use wgrad_core::internal::try_large_vec;
 use wgrad_core::plan::{Binary, Id, Opaque, Primitive, Unary};
 
-use super::evaluate::{self, Evaluator, binary, line, unary};
+use super::evaluate::{self, Evaluator, binary, filled, line, unary};
 
 const ULP: f64 = f32::EPSILON as f64;
 const F16_ULP: f64 = 1.0 / 1024.0;
@@ -17,8 +19,8 @@ pub(super) struct Bounded {
 }
 
 impl Bounded {
-    pub fn exact(values: Vec<f64>) -> Self {
-        Self { errors: vec![0.0; values.len()], values }
+    pub fn exact(values: Vec<f64>) -> Result<Self> {
+        Ok(Self { errors: filled(0.0, values.len())?, values })
     }
 
     /// Whether a device may give `actual` for element `i`.
@@ -36,8 +38,8 @@ impl Bounded {
         [self.values[i] - self.errors[i], self.values[i] + self.errors[i]]
     }
 
-    fn sizes(&self) -> Vec<f64> {
-        self.values.iter().map(|x| x.abs()).collect()
+    fn sizes(&self) -> Result<Vec<f64>> {
+        try_large_vec(self.values.iter().map(|x| x.abs()))
     }
 }
 
@@ -65,7 +67,7 @@ fn unary_error(op: Unary, kind: Kind, x: &Bounded, i: usize, y: f64) -> f64 {
         Unary::Exp | Unary::Expm1 => (16.0 + 2.0 * x.values[i].abs().min(100.0)) * y.abs(),
         Unary::Sin | Unary::Cos => 8.0,
         Unary::Log | Unary::Log1p | Unary::Tanh | Unary::Erf => 16.0 * y.abs(),
-        Unary::Sqrt | Unary::ToFloat => 4.0 * y.abs(),
+        Unary::Sqrt | Unary::ToFloat => y.abs(),
         _ => 0.0,
     };
     carried + ULP * own
@@ -89,28 +91,27 @@ fn binary_error(op: Binary, kind: Kind, [a, b]: [&Bounded; 2], i: usize, y: f64)
         _ if kind == Kind::Int => 0.0,
         // A compiler may regroup a sum.
         Binary::Add | Binary::Sub => x.abs() + z.abs(),
-        Binary::Mul => y.abs(),
-        Binary::Div => 4.0 * y.abs(),
-        Binary::Pow => 16.0 * (1.0 + y.abs().ln().abs().min(100.0)) * y.abs(),
+        Binary::Mul | Binary::Div | Binary::Pow => y.abs(),
         _ => 0.0,
     };
     carried + ULP * own
 }
 
 /// Value `id` with its bounds, from those of its inputs.
-pub(super) fn bounded(evaluator: &mut Evaluator, id: Id, inputs: &[&Bounded]) -> Bounded {
+pub(super) fn bounded(evaluator: &mut Evaluator, id: Id, inputs: &[&Bounded]) -> Result<Bounded> {
     let (plan, words) = (evaluator.plan, evaluator.words);
-    let values = evaluator.evaluate(id, &inputs.iter().map(|x| &x.values[..]).collect::<Vec<_>>());
+    let values =
+        evaluator.evaluate(id, &inputs.iter().map(|x| &x.values[..]).collect::<Vec<_>>())?;
     let value = &plan.values[id];
-    let each = |error: &dyn Fn(usize) -> f64| (0..value.count).map(error).collect::<Vec<_>>();
+    let each = |error: &dyn Fn(usize) -> f64| try_large_vec((0..value.count).map(error));
     let scaled = |sizes: Vec<f64>, share: f64| {
         each(&|i| if value.kind == Kind::Float { sizes[i] * share } else { 0.0 })
     };
     let mut errors = match &value.primitive {
         Primitive::View(_) | Primitive::Copy { .. } => {
-            return Bounded { values, errors: evaluator.evaluate(id, &[&inputs[0].errors]) };
+            return Ok(Bounded { values, errors: evaluator.evaluate(id, &[&inputs[0].errors])? });
         }
-        Primitive::Trap(_) => inputs[1].errors.clone(),
+        Primitive::Trap(_) => each(&|i| inputs[1].errors[i]),
         Primitive::Unary(op) => each(&|i| unary_error(*op, value.kind, inputs[0], i, values[i])),
         Primitive::Binary(op) => {
             let kind = plan.values[value.inputs[0]].kind.loaded();
@@ -138,42 +139,36 @@ pub(super) fn bounded(evaluator: &mut Evaluator, id: Id, inputs: &[&Bounded]) ->
             let [left, right] = [0, 1].map(|side| spread(0.0, inputs[side].values.iter().copied()));
             let (depth, largest) = (product.sizes()[3], left * right);
             let error = largest * depth as f64 * sum_error(depth);
-            vec![if largest.is_finite() { error } else { f64::INFINITY }; value.count]
+            filled(if largest.is_finite() { error } else { f64::INFINITY }, value.count)
         }
         Primitive::Product(product) => {
             let share = sum_error(product.sizes()[3])
                 + if product.mixed_precision { 2.0 * F16_ULP } else { 0.0 };
             // Below f16's normal range, its error is absolute.
             let floor = if product.mixed_precision { 2f64.powi(-4) } else { 0.0 };
-            let [left, right] = [0, 1].map(|side| {
-                inputs[side].values.iter().map(|x| x.abs().max(floor)).collect::<Vec<_>>()
-            });
-            scaled(evaluate::product(product, [&left, &right], words), share)
+            let [left, right] = [0, 1]
+                .map(|side| try_large_vec(inputs[side].values.iter().map(|x| x.abs().max(floor))));
+            scaled(evaluate::product(product, [&left?, &right?], words)?, share)
         }
         Primitive::Opaque(Opaque::Scan(lines)) => {
-            scaled(evaluator.evaluate(id, &[&inputs[0].sizes()]), sum_error(lines.length))
+            scaled(evaluator.evaluate(id, &[&inputs[0].sizes()?])?, sum_error(lines.length))
         }
         Primitive::Opaque(Opaque::Scatter { lines, .. }) => scaled(
-            evaluator.evaluate(id, &[&inputs[0].values, &inputs[1].sizes()]),
+            evaluator.evaluate(id, &[&inputs[0].values, &inputs[1].sizes()?])?,
             ULP * lines.length as f64,
         ),
         Primitive::Opaque(Opaque::Tiles(transform)) => scaled(
-            evaluate::tiles(*transform, value.count, &inputs[0].sizes(), f64::abs),
+            evaluate::tiles(*transform, value.count, &inputs[0].sizes()?, f64::abs)?,
             sum_error(36),
         ),
         // Nothing is known of a user's arithmetic, so it is judged against its largest result.
         Primitive::Opaque(Opaque::Custom(kernel)) if kernel.require_twin().is_ok() => {
-            vec![
-                1e-4 * values
-                    .iter()
-                    .filter(|x| x.is_finite())
-                    .fold(0.0, |most, x| x.abs().max(most));
-                value.count
-            ]
+            let finite = values.iter().filter(|x| x.is_finite());
+            filled(1e-4 * finite.fold(0.0, |most, x| x.abs().max(most)), value.count)
         }
-        Primitive::Opaque(Opaque::Custom(_)) => vec![f64::INFINITY; value.count],
+        Primitive::Opaque(Opaque::Custom(_)) => filled(f64::INFINITY, value.count),
         _ => return Bounded::exact(values),
-    };
+    }?;
     if value.kind == Kind::Float {
         let unbounded_input = |i: usize| {
             inputs.iter().any(|x| x.errors.len() != value.count || x.errors[i] == f64::INFINITY)
@@ -188,12 +183,12 @@ pub(super) fn bounded(evaluator: &mut Evaluator, id: Id, inputs: &[&Bounded]) ->
             };
         }
     }
-    Bounded { values, errors }
+    Ok(Bounded { values, errors })
 }
 
 #[test]
 fn an_infinity_passes_for_nan_but_not_for_its_negative() {
-    let bounded = Bounded::exact(vec![f64::INFINITY, f64::NAN]);
+    let bounded = Bounded::exact(vec![f64::INFINITY, f64::NAN]).unwrap();
     let allowed =
         |i| [f64::INFINITY, f64::NEG_INFINITY, f64::NAN, 0.0].map(|x| bounded.allows(i, x));
     assert_eq!([allowed(0), allowed(1)], [[true, false, true, false], [true, true, true, false]]);

@@ -72,6 +72,11 @@ macro_rules! convolution {
                 Self { weight, bias: self.bias.and(Some(bias)), options: self.options.groups(groups), ..self }
             }
 
+            /// See [`ConvOptions::direct`].
+            pub fn direct(self, direct: bool) -> Self {
+                Self { options: self.options.direct(direct), ..self }
+            }
+
             /// Drops the bias.
             pub fn without_bias(self) -> Self {
                 Self { bias: None, ..self }

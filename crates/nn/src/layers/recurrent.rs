@@ -19,7 +19,7 @@ fn lstm_cell(from_input: &Tensor, from_hidden: Tensor, [_, memory]: [Tensor; 2])
 fn gru_cell(from_input: &Tensor, from_hidden: Tensor, [hidden]: [Tensor; 1]) -> [Tensor; 1] {
     let ([reset, update, new], recurrent) = (from_input.chunk(1), from_hidden.chunk::<3>(1));
     let new = (new + (reset + &recurrent[0]).sigmoid() * &recurrent[2]).tanh();
-    [new.lerp(hidden, (update + &recurrent[1]).sigmoid())]
+    [(hidden - &new) * (update + &recurrent[1]).sigmoid() + new]
 }
 
 const NAMES: [&str; 4] = ["weight_ih", "weight_hh", "bias_ih", "bias_hh"];

@@ -132,7 +132,8 @@ impl Graph {
             }
             "cumsum" => {
                 let axis = self.scalar(Line::fixed(op.settings[0] as f64), DType::I32);
-                self.node("CumSum", [x, axis], [])
+                let inputs = [self.widened(op.input(0)), axis];
+                self.node("CumSum", inputs, [])
             }
             "smallest" | "largest" => {
                 let inputs = [self.widened(op.input(0)), self.sizes(&[op.extent(op.settings[0])?])];

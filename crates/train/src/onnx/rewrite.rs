@@ -20,7 +20,7 @@ pub fn rewrite(step: &Step<Tensor>) -> Option<Tensor> {
 /// Whether this use of a composite is better off whole.
 fn has_operator(name: &str, step: &Step<Tensor>) -> bool {
     match name {
-        "sigmoid" | "softplus" | "reciprocal" | "rsqrt" | "mean" | "cumsum" => true,
+        "sigmoid" | "softplus" | "reciprocal" | "rsqrt" | "sum" | "mean" | "cumsum" => true,
         "pad" | "cat" | "index_select" | "smallest" | "largest" => true,
         "conv2d" | "conv_transpose2d" => true,
         // The gradient of `relu` has its name and two inputs.

@@ -19,6 +19,7 @@ impl ConvOptions {
             groups: s[6],
             output_padding: [0; 2],
             mixed_precision: s[7],
+            direct: s[8] == 1,
         }
     }
 
@@ -48,7 +49,8 @@ impl ConvOptions {
             }
             _ => form,
         };
-        Record::new(form, shape).settings(pairs.into_iter().flatten()).of(&inputs)
+        let settings = pairs.into_iter().flatten().chain([self.direct.into()]);
+        Record::new(form, shape).settings(settings).of(&inputs)
     }
 
     fn winograd(&self, builder: &Builder, weight: &[usize], result: &[usize]) -> Option<Winograd> {

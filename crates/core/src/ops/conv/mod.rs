@@ -26,6 +26,7 @@ pub struct ConvOptions {
     groups: usize,
     output_padding: [usize; 2],
     mixed_precision: usize,
+    direct: bool,
 }
 
 impl Default for ConvOptions {
@@ -37,6 +38,7 @@ impl Default for ConvOptions {
             groups: 1,
             output_padding: [0; 2],
             mixed_precision: 0,
+            direct: false,
         }
     }
 }
@@ -65,6 +67,15 @@ impl ConvOptions {
     /// Rows and columns added to the end of a transposed convolution's result. Default: 0.
     pub fn output_padding(self, output_padding: impl Pair) -> Self {
         Self { output_padding: output_padding.pair(), ..self }
+    }
+
+    /// Whether each result and each gradient is the plain sum of its own terms. Default: no, unless
+    /// [`Device::set_direct_convolutions`](crate::Device::set_direct_convolutions) asks for it.
+    ///
+    /// The faster methods mix neighbouring pixels, which then share their rounding and their
+    /// infinities. With direct sums, a masked convolution is causal to the bit.
+    pub fn direct(self, direct: bool) -> Self {
+        Self { direct, ..self }
     }
 
     /// The extent that a kernel of `taps` covers along `axis`.
@@ -181,6 +192,10 @@ impl Tensor {
             groups > 0 && w[0] % groups == 0,
             "{name}: {groups} groups do not divide the first extent of a weight of shape {w:?}"
         );
-        ConvOptions { mixed_precision: usize::from(context::current().mixed_precision), ..options }
+        ConvOptions {
+            mixed_precision: usize::from(context::current().mixed_precision),
+            direct: options.direct || self.device().direct_convolutions(),
+            ..options
+        }
     }
 }

@@ -54,6 +54,9 @@ pub(super) fn expand(c: &Call) -> Tensor {
     {
         return pointwise(c, options);
     }
+    if options.direct && rows * columns > 1 && !fills_strides(options, weight.shape()) {
+        return unstrided(c, options);
+    }
     let mut plain = options.stride(1);
     let [down, across] = [0, 1].map(|axis| {
         let phases = Phases::best(options, axis, weight.size(axis + 2), c.shape[axis + 2]);
@@ -79,6 +82,23 @@ pub(super) fn expand(c: &Call) -> Tensor {
         .reshape([images, down.count * rows, across.count * columns, groups * ins]);
     let woven = if rows * columns > 1 { woven.contiguous() } else { woven };
     cropped(&woven, [down.shift, across.shift], c.shape)
+}
+
+/// Whether the filters need no zeros to give each position within the stride as many taps.
+fn fills_strides(options: ConvOptions, weight: &[usize]) -> bool {
+    (0..2).all(|axis| {
+        let stride = options.stride[axis];
+        let is_aligned = options.padding[axis] % stride as i64 == 0;
+        let is_whole = options.dilation[axis] == 1 && weight[axis + 2].is_multiple_of(stride);
+        stride == 1 || is_aligned && is_whole
+    })
+}
+
+/// With the zeros between the gradients instead, where no infinite gradient can meet one.
+fn unstrided(c: &Call, options: ConvOptions) -> Tensor {
+    let [rows, columns] = options.stride;
+    let grad = spaced(&spaced(&c.inputs[0], columns).transpose(2, 3), rows).transpose(2, 3);
+    options.stride(1).record(&INPUT_GRADIENT, c.shape, [&grad, &c.inputs[1]])
 }
 
 /// A strided 1×1 filter reaches one position within the stride, and leaves the others zero.

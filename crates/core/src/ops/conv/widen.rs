@@ -19,7 +19,11 @@ pub(super) fn factor(
 ) -> usize {
     let (lanes, filters, width) = (device.lanes(), weight[0], result[3]);
     let is_plain = options.groups == 1 && options.dilation[1] == 1 && !weight.contains(&0);
-    if !is_plain || filters >= lanes || result[0] * result[2] * width < LEAST_PIXELS {
+    if options.direct
+        || !is_plain
+        || filters >= lanes
+        || result[0] * result[2] * width < LEAST_PIXELS
+    {
         return 1;
     }
     let cost = |&neighbours: &usize| {
