@@ -18,11 +18,20 @@ var<workgroup> tiles: array<vec4<f16>, {{ shared_vectors }}>;
 // A matrix cannot be indexed, so each goes through here to the epilogue.
 var<workgroup> results: array<vec4f, {{ subgroups * vectors }}>;
 
+// Some GPUs convert whatever is too large to the largest f16, which would hide an overflow from the
+// gradient scaler. So it becomes infinite while it is still f32.
+fn to_half(x: vec4f) -> vec4<f16> {
+    let infinite = (bitcast<vec4u>(x) & vec4(0x80000000u)) + (0x7f800000u + p.zero);
+    let size = bitcast<vec4u>(x) & vec4(0x7fffffffu);
+    let overflows = (size > vec4(bitcast<u32>(65504f))) & (size < vec4(0x7f800000u));
+    return vec4<f16>(select(x, bitcast<vec4f>(infinite), overflows));
+}
+
 fn stash(page: u32, thread: u32) {
     {% for side in sides %}{% for part in range(side.parts) %}
     if thread + {{ part * threads }}u < {{ side.size * tile.depth // 4 }}u {
         let place = {{ side.name }}_place(thread, {{ part }}u).{{ "xy" if side.along_inner else "yx" }};
-        tiles[page + {{ side.start }}u + place.x * {{ side.pitch }}u + place.y / 4u] = vec4<f16>(next_{{ side.name }}{{ part }});
+        tiles[page + {{ side.start }}u + place.x * {{ side.pitch }}u + place.y / 4u] = to_half(next_{{ side.name }}{{ part }});
     }
     {% endfor %}{% endfor %}
 }

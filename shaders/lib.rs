@@ -25,5 +25,6 @@ templates!(
     "scan.wgsl",
     "sort.wgsl",
     "scatter.wgsl",
-    "custom.wgsl"
+    "custom.wgsl",
+    "receipt.wgsl"
 );

@@ -263,3 +263,20 @@ fn mixed_precision_rounds_inputs_only_where_it_is_asked_for_and_offered() {
         assert_close(&x.matmul(&ones), &[4098.0], 0.1);
     }
 }
+
+#[test]
+fn mixed_precision_makes_all_that_is_past_f16_infinite() {
+    let has_matrices =
+        wgrad::adapters().first().is_some_and(|gpu| gpu.cooperative_matrix.is_some());
+    let variant = Some(Choice { tile: *Tile::ALL.last().unwrap(), splits: 1 });
+    let gpu = gpu_with(Options { variant, ..Default::default() });
+    let Some(device) = gpu.filter(|_| has_matrices) else { return };
+    // Any GPU's own conversion takes 65,510 to the largest f16, as some do with all larger numbers.
+    let x = vector(&[65504.0, 65510.0, -65510.0, 1e9, f32::NAN], &device).unsqueeze(1);
+    let one = vector(&[1.0], &device).unsqueeze(1);
+    for product in device.autocast(|| [x.matmul(&one), one.matmul(&x.t())]) {
+        let product = values(&product);
+        assert_eq!(product[..4], [65504.0, f32::INFINITY, f32::NEG_INFINITY, f32::INFINITY]);
+        assert!(product[4].is_nan());
+    }
+}

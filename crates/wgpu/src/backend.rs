@@ -2,15 +2,18 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use wgrad_core::Result;
 use wgrad_core::backend::{Backend, Compiled, Counters, Fault, Kind, Launch, Memory};
+use wgrad_core::internal::try_large_vec;
 use wgrad_core::plan::{Kernel, Limits, Plan, WinogradFrom, Work};
 
 use crate::adapters::{Adapter, AdapterKind, IMMEDIATE_BYTES, max_tensor_bytes};
 use crate::context::Context;
 use crate::kernels::{self, Hardware, Placement};
 use crate::queue::Queue;
+use crate::receipts::Receipts;
 use crate::step::{GpuBuffer, Step, buffer};
 use crate::tiles::{Choice, Tiling};
 use crate::tune::{Table, Tuner};
@@ -35,6 +38,8 @@ pub struct Options {
     pub winograd: Option<WinogradFrom>,
     /// Times every product that is compiled.
     pub tuner: Option<Tuner>,
+    /// Checks that each submit ran to its end, as is always done on Metal.
+    pub receipts: bool,
 }
 
 struct Executable {
@@ -82,10 +87,13 @@ impl Gpu {
         let table = if options.tuner.is_some() { Table::default() } else { Table::load(adapter)? };
         let tiling = Tiling { forced: options.variant, table };
         let winograd = options.winograd.or(winograd_threshold(adapter, hardware.units));
+        let needs_receipts =
+            options.receipts || adapter.raw.get_info().backend == wgpu::Backend::Metal;
+        let receipts = needs_receipts.then(|| Receipts::new(context)).transpose()?;
         Ok(Self {
             adapter,
             winograd,
-            queue: Queue::new(context)?,
+            queue: Queue::new(context, receipts)?,
             hardware,
             tiling,
             tuner: options.tuner,
@@ -98,6 +106,12 @@ impl Gpu {
     pub fn kill_switch(&self) -> impl Fn() + use<> {
         let context = self.queue.context;
         move || context.device.destroy()
+    }
+
+    /// A switch that throws away this handle's next batch of kernels with no word, as Metal can.
+    pub fn drop_switch(&self) -> impl Fn() + use<> {
+        let drops_batch = self.queue.drops_batch.clone();
+        move || drops_batch.store(true, Relaxed)
     }
 }
 
@@ -167,13 +181,11 @@ impl Backend for Gpu {
 
     fn read(&mut self, memory: &Memory, kind: Kind, count: usize) -> Result<Vec<u32>> {
         let words = self.queue.read(&buffer(memory).raw, (count * kind.size()).div_ceil(4))?;
-        let widen = || {
-            bytemuck::cast_slice::<u32, u8>(&words)[..count]
-                .iter()
-                .map(|&byte| byte.into())
-                .collect()
-        };
-        Ok(if kind == Kind::Byte { widen() } else { words })
+        if kind != Kind::Byte {
+            return Ok(words);
+        }
+        let bytes: &[u8] = bytemuck::cast_slice(&words);
+        try_large_vec(bytes[..count].iter().map(|&byte| byte.into()))
     }
 
     fn compile(&mut self, plan: &Arc<Plan>) -> Result<Compiled> {

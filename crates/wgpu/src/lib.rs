@@ -5,9 +5,11 @@
 mod adapters;
 mod backend;
 mod context;
+mod download;
 mod kernels;
 mod program;
 mod queue;
+mod receipts;
 mod shader;
 mod step;
 mod tiles;

@@ -1,18 +1,21 @@
 //! One handle's stream of work: submits in flight, its fault record, uploads and reads.
 
 use std::collections::VecDeque;
-use std::sync::mpsc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use wgpu::BufferUsages as Usage;
+use wgrad_core::Result;
 use wgrad_core::backend::Fault;
 use wgrad_core::internal::try_vec_with_room;
-use wgrad_core::{Error, Result};
 
 use crate::context::Context;
+use crate::download::{Download, download};
+use crate::receipts::{Receipt, Receipts};
 
 /// More would only pin memory and delay errors.
-const MAX_IN_FLIGHT: usize = 3;
+pub(crate) const MAX_IN_FLIGHT: usize = 3;
 /// The most runs after its own that a fault may go unseen.
 const FAULT_DELAY: u64 = 3;
 /// The estimated seconds of work below which a submit waits for the next run.
@@ -23,17 +26,11 @@ const LONGEST_BATCH: f64 = 1e-2;
 const TRANSFER_BYTES: usize = 32 << 20;
 const FAULT_BYTES: usize = 16;
 
-/// A copy on its way to the host.
-struct Download {
-    staging: wgpu::Buffer,
-    bytes: u64,
-    mapped: mpsc::Receiver<Result<(), wgpu::BufferAsyncError>>,
-}
-
 struct Submit {
     index: Option<wgpu::SubmissionIndex>,
     /// If it could raise a fault: the first run that could, and the record after it.
     fault: Option<(u64, Download)>,
+    receipt: Option<Receipt>,
 }
 
 /// Dispatches that are not submitted yet. Small runs share a submit, which costs more than they do.
@@ -44,13 +41,6 @@ struct Batch {
     seconds: f64,
     /// The first run in it that could raise a fault.
     faulting_run: Option<u64>,
-}
-
-impl Batch {
-    fn close(self) -> (wgpu::CommandEncoder, Option<u64>) {
-        drop(self.pass);
-        (self.encoder, self.faulting_run)
-    }
 }
 
 pub(crate) struct Queue {
@@ -64,11 +54,14 @@ pub(crate) struct Queue {
     /// The staging buffer of the last read.
     spare_staging: Option<wgpu::Buffer>,
     fault: Option<Fault>,
+    receipts: Option<Receipts>,
+    /// For tests: the next batch is thrown away, as if the driver had killed it.
+    pub drops_batch: Arc<AtomicBool>,
     pub waited: Duration,
 }
 
 impl Queue {
-    pub fn new(context: &'static Context) -> Result<Self> {
+    pub fn new(context: &'static Context, receipts: Option<Receipts>) -> Result<Self> {
         let copy = |_| context.create_buffer(FAULT_BYTES, Usage::MAP_READ | Usage::COPY_DST);
         Ok(Self {
             context,
@@ -80,6 +73,8 @@ impl Queue {
             spare_fault_copies: (0..MAX_IN_FLIGHT).map(copy).collect::<Result<_>>()?,
             spare_staging: None,
             fault: None,
+            receipts,
+            drops_batch: Arc::default(),
             waited: Duration::ZERO,
         })
     }
@@ -129,8 +124,22 @@ impl Queue {
         self.retire(keep)
     }
 
+    fn end_pass(&mut self, mut pass: wgpu::ComputePass) {
+        if let Some(receipts) = &mut self.receipts {
+            receipts.count(&mut pass);
+        }
+    }
+
+    /// The commands of the open batch, and its first run that could raise a fault.
+    fn close_batch(&mut self) -> Option<(wgpu::CommandEncoder, Option<u64>)> {
+        let Batch { pass, encoder, faulting_run, .. } = self.batch.take()?;
+        self.end_pass(pass);
+        let encoder = if self.drops_batch.swap(false, Relaxed) { self.encoder() } else { encoder };
+        Some((encoder, faulting_run))
+    }
+
     fn flush(&mut self) -> Result<()> {
-        let Some((encoder, faulting_run)) = self.batch.take().map(Batch::close) else {
+        let Some((encoder, faulting_run)) = self.close_batch() else {
             return Ok(());
         };
         self.send(encoder, faulting_run)
@@ -142,11 +151,12 @@ impl Queue {
         let fault = copy.map(|(run, staging)| {
             (run, download(&mut encoder, &self.fault_record, 0, FAULT_BYTES, staging))
         });
+        let receipt = self.receipts.as_mut().map(|receipts| receipts.request(&mut encoder));
         let (commands, start) = (encoder.finish(), Instant::now());
         let index = self.context.queue.submit([commands]);
         self.waited += start.elapsed();
         self.staged_bytes = 0;
-        self.in_flight.push_back(Submit { index, fault });
+        self.in_flight.push_back(Submit { index, fault, receipt });
         self.context.check()
     }
 
@@ -171,6 +181,9 @@ impl Queue {
             let start = Instant::now();
             self.context.wait(submit.index)?;
             self.waited += start.elapsed();
+            if let (Some(receipts), Some(receipt)) = (&mut self.receipts, submit.receipt) {
+                receipts.verify(receipt)?;
+            }
             if let Some((_, copy)) = submit.fault {
                 let mut record = Vec::new();
                 self.spare_fault_copies.push(copy.finish(self.context, &mut record)?);
@@ -225,7 +238,7 @@ impl Queue {
                     )?,
                 };
             let (mut encoder, faulting_run) =
-                self.batch.take().map_or_else(|| (self.encoder(), None), Batch::close);
+                self.close_batch().unwrap_or_else(|| (self.encoder(), None));
             let copy = download(&mut encoder, buffer, 4 * words.len(), bytes, staging);
             self.send(encoder, faulting_run)?;
             self.retire(0)?;
@@ -245,7 +258,9 @@ impl Queue {
         if !device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
             for number in 0..count {
                 let (mut encoder, start) = (self.encoder(), Instant::now());
-                encode(number, &mut encoder.begin_compute_pass(&Default::default()));
+                let mut pass = encoder.begin_compute_pass(&Default::default());
+                encode(number, &mut pass);
+                self.end_pass(pass);
                 self.send(encoder, Some(self.runs)).and_then(|()| self.retire(0))?;
                 seconds.push(start.elapsed().as_secs_f64());
             }
@@ -271,7 +286,9 @@ impl Queue {
                 };
                 let descriptor =
                     wgpu::ComputePassDescriptor { label: None, timestamp_writes: Some(writes) };
-                encode(seconds.len() + pass as usize, &mut encoder.begin_compute_pass(&descriptor));
+                let mut timed = encoder.begin_compute_pass(&descriptor);
+                encode(seconds.len() + pass as usize, &mut timed);
+                self.end_pass(timed);
             }
             encoder.resolve_query_set(query_set, 0..2 * passes, &resolved, 0);
             self.send(encoder, Some(self.runs))?;
@@ -290,42 +307,5 @@ impl Drop for Queue {
     /// A driver that is still at work when the process ends may crash it.
     fn drop(&mut self) {
         let _ = self.retire(0);
-    }
-}
-
-fn download(
-    encoder: &mut wgpu::CommandEncoder,
-    from: &wgpu::Buffer,
-    offset: usize,
-    bytes: usize,
-    staging: wgpu::Buffer,
-) -> Download {
-    let ((sender, mapped), bytes) = (mpsc::sync_channel(1), bytes as u64);
-    encoder.copy_buffer_to_buffer(from, offset as u64, &staging, 0, bytes);
-    encoder.map_buffer_on_submit(&staging, wgpu::MapMode::Read, ..bytes, move |result| {
-        drop(sender.send(result))
-    });
-    Download { staging, bytes, mapped }
-}
-
-impl Download {
-    /// Once its submit has ended: appends the words, and returns the staging buffer.
-    fn finish(self, context: &Context, words: &mut Vec<u32>) -> Result<wgpu::Buffer> {
-        let lost = |reason: &dyn std::fmt::Display| -> Error {
-            context.lose(format!("a read failed: {reason}"))
-        };
-        // Another thread's poll may hold the callback, or may have begun before the map was asked for.
-        loop {
-            match self.mapped.recv_timeout(Duration::from_millis(1)) {
-                Ok(result) => break result.map_err(|error| lost(&error))?,
-                Err(mpsc::RecvTimeoutError::Timeout) => context.wait(None)?,
-                Err(error) => return Err(lost(&error)),
-            }
-        }
-        words.extend_from_slice(bytemuck::cast_slice(
-            &self.staging.get_mapped_range(..self.bytes).map_err(|error| lost(&error))?,
-        ));
-        self.staging.unmap();
-        Ok(self.staging)
     }
 }

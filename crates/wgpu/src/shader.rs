@@ -21,6 +21,11 @@ static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
     templates
 });
 
+pub(crate) fn render(template: &str, holes: Value) -> String {
+    let rendered = TEMPLATES.get_template(template).and_then(|template| template.render(holes));
+    rendered.unwrap_or_else(|error| panic!("{template} does not match its holes: {error:#}"))
+}
+
 /// All that a pipeline is made from.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Source {
@@ -141,7 +146,7 @@ impl Shader {
             terms.push(format!("{} * {}u", self.word(shift.word), shift.dim.stride as u32));
         }
         if pattern.offset != 0 || terms.is_empty() {
-            terms.push(format!("({}u | p.zero)", pattern.offset as u32));
+            terms.push(format!("({}u + p.zero)", pattern.offset as u32));
         }
         format!("({})", terms.join(" + "))
     }
@@ -166,9 +171,7 @@ impl Shader {
             mix_factors => MIX_FACTORS.to_vec(),
             ..holes
         };
-        let rendered = TEMPLATES.get_template(template).and_then(|template| template.render(holes));
-        let wgsl = rendered
-            .unwrap_or_else(|error| panic!("{template} does not match its holes: {error:#}"));
+        let wgsl = render(template, holes);
 
         let fault = (self.fault != FaultUse::None)
             .then_some((Target::Fault, self.fault == FaultUse::Raised));

@@ -117,3 +117,29 @@ fn map(kernel: &Kernel, placement: &Placement, count: usize) -> Dispatch {
     let groups = (count / shader.lanes).div_ceil(THREADS);
     shader.finish("map.wgsl", context! { body, threads => THREADS }, groups)
 }
+
+#[cfg(test)]
+mod tests {
+    use wgrad_core::plan::{Code, Instruction, Pattern, Store};
+
+    use super::*;
+
+    /// FXC, the default compiler of DirectX 12, folds `i % 4u` to 1 if `i` has a term `1u | p.zero`.
+    #[test]
+    fn constants_are_hidden_by_addition_alone() {
+        // A fixed offset, and lanes that are a stride apart.
+        let load = Code::Load(0, Pattern::new([(8, 3)]).moved(1));
+        let kernel = Kernel {
+            work: Work::Map(8),
+            program: vec![Instruction { code: load, kind: Kind::Float, level: Level::Element }],
+            stores: vec![Store { value: 1, register: 0 }],
+        };
+        let placement = Placement { slot_of: &[0, 1], kinds: &[Kind::Float; 2], scratch: 2 };
+        let printed = map(&kernel, &placement, 8).source.wgsl;
+        assert!(printed.contains("(1u + p.zero)") && printed.contains("(3u + p.zero)"));
+        for (name, source) in wgrad_shaders::TEMPLATES.iter().chain([&("the kernel", &*printed)]) {
+            let [all, added] = ["p.zero", "+ p.zero"].map(|text| source.matches(text).count());
+            assert_eq!(all, added, "in {name}");
+        }
+    }
+}
