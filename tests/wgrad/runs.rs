@@ -1,7 +1,11 @@
 //! The ready-made loop, checkpoints and logs.
 
 mod checkpoints;
+mod files;
+mod ignored_labels;
 mod logs;
+#[cfg(unix)]
+mod signals;
 mod trainer;
 
 use wgrad::prelude::*;

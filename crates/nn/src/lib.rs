@@ -21,6 +21,11 @@ pub mod optim;
 mod regularize;
 mod variables;
 
+/// What the other crates of wgrad need.
+pub mod internal {
+    pub use crate::loss::divisors::with_divisors;
+}
+
 /// Modules, layers and losses.
 pub mod nn {
     pub use wgrad_derive::Module;

@@ -14,7 +14,7 @@ pub(crate) const PARTIAL: &str = ".wgrad-partial-";
 /// An [`Error`] that `write` wraps with `io::Error::other` comes back as it was.
 pub(crate) fn write_atomically(
     path: &Path,
-    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
 ) -> Result<()> {
     let replace = || -> io::Result<()> {
         let absolute = std::path::absolute(path)?;

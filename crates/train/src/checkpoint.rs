@@ -6,13 +6,18 @@ use std::path::Path;
 use wgrad_core::{Device, Error, Generator, Result};
 use wgrad_nn::nn::{StateDict, StateValue, Stateful};
 
-use crate::tensor_file::{Nan, TensorFile, write_tensors};
+use crate::finite::FiniteCheck;
+use crate::tensor_file::{TensorFile, write_tensors};
 
 const VERSION: &str = "1";
 /// The header's entries: the version, and JSON objects of the plain numbers, each written as text.
 const KEYS: [&str; 3] = ["wgrad_checkpoint", "ints", "floats"];
 /// The part that holds the device's generator.
 const GENERATOR: &str = "generator";
+
+pub(crate) fn is_checkpoint(file: &TensorFile) -> bool {
+    file.metadata(KEYS[0]).is_some()
+}
 
 pub(crate) fn generator_state(generator: Generator) -> StateDict {
     let words = generator.state().map(u64::cast_signed);
@@ -37,7 +42,8 @@ fn expect_names<'a>(names: impl Iterator<Item = &'a str>) {
 
 /// Writes the named `parts` and the generator of `device`, and waits until they are on the disk.
 ///
-/// An earlier file is replaced whole or not at all, and never by a state that holds a NaN.
+/// An earlier file is replaced whole or not at all, and never by a state that holds a NaN or an
+/// infinite parameter.
 ///
 /// ```
 /// # use wgrad::prelude::*;
@@ -61,7 +67,9 @@ pub fn save_checkpoint(
     expect_names(parts.iter().map(|(name, _)| *name));
     let (path, mut state) = (path.as_ref(), StateDict::new());
     state.insert_nested(GENERATOR, generator_state(device.generator()));
+    let mut finite = FiniteCheck::default();
     for (name, part) in parts {
+        finite.add_nested(name, *part);
         let own = part.state_dict();
         assert!(
             !own.is_empty(),
@@ -83,31 +91,25 @@ pub fn save_checkpoint(
         serde_json::json!(ints).to_string(),
         serde_json::json!(floats).to_string(),
     ];
-    write_tensors(
-        path,
-        tensors,
-        &KEYS.map(String::from).into_iter().zip(texts).collect(),
-        Nan::Refused,
-    )
+    write_tensors(path, tensors, KEYS.map(String::from).into_iter().zip(texts).collect(), &finite)
 }
 
 /// Everything in a checkpoint, under `part.name`. Its `nested("model")` gives the weights alone.
+///
+/// A file that does not match its checksum is an error.
 pub fn read_checkpoint(path: impl AsRef<Path>, device: &Device) -> Result<StateDict> {
     let path = path.as_ref();
-    let file = TensorFile::open(path)?;
-    match file.metadata(KEYS[0]) {
-        Some(VERSION) => {}
-        Some(other) => {
-            let problem =
-                format!("it has format {other:?}, but this release reads {VERSION}: upgrade wgrad");
-            return Err(Error::file(path, problem));
-        }
-        None => {
-            return Err(Error::file(
-                path,
-                "it is no checkpoint: `load_weights` reads plain weights",
-            ));
-        }
+    let file = TensorFile::open_unchecked(path)?;
+    // First, since a later format may take its checksum in another way.
+    if let Some(other) = file.metadata(KEYS[0]).filter(|&version| version != VERSION) {
+        let problem = format!(
+            "it has format {other:?}, but this release reads {VERSION}: upgrade wgrad, unless the file is damaged"
+        );
+        return Err(Error::file(path, problem));
+    }
+    file.check_sum()?;
+    if !is_checkpoint(&file) {
+        return Err(Error::file(path, "it is no checkpoint: `load_weights` reads plain weights"));
     }
     let mut state = StateDict::new();
     for name in file.names() {

@@ -7,6 +7,7 @@ use wgrad_core::{DType, Error, Result, Tensor, no_grad, realize};
 use wgrad_data::{BatchSource, Shares};
 use wgrad_nn::nn::{Layer, cross_entropy, mse_loss};
 
+use crate::mean_loss::BatchLoss;
 use crate::world::World;
 
 /// Small enough for any model that trains at a usual batch size, since nothing is taped.
@@ -75,31 +76,46 @@ impl World {
         Ok(())
     }
 
-    /// The means over all examples of some means over each batch.
+    /// The means over all examples, or all labels that count, of some means over each batch.
+    ///
+    /// `scores` gives those means, and the batch's weight.
     fn means<const N: usize>(
         &self,
         model: &(impl Layer + ?Sized),
         data: &(impl BatchSource + ?Sized),
         batch_size: usize,
-        mut scores: impl FnMut(&Tensor, &Tensor) -> [Tensor; N],
+        mut scores: impl FnMut(&Tensor, &Tensor) -> ([Tensor; N], Tensor),
     ) -> Result<[f64; N]> {
         // Kept apart and added in f64, so that many batches lose nothing and none waits for a read.
         let mut batches = Vec::new();
         self.each_output(model, data, batch_size, |output, target| {
-            let own = scores(&output, &target).map(|score| score.float().reshape(()));
-            let (own, count) = (Tensor::stack(&{ own }, 0), target.size(0));
-            drop((output, target));
-            realize(&[&own])?;
-            batches.push((own, count));
+            let (means, weight) = scores(&output, &target);
+            let mut numbers = Vec::from(means.map(|mean| mean.float().reshape(())));
+            numbers.push(weight);
+            let stacked = Tensor::stack(&numbers, 0);
+            drop((output, target, numbers));
+            realize(&[&stacked])?;
+            batches.push(stacked);
             Ok(())
         })?;
         let mut sums = [0.0; N];
-        for (scores, count) in batches {
-            for (sum, score) in sums.iter_mut().zip(scores.to_vec::<f32>()?) {
-                *sum += f64::from(score) * count as f64;
+        let mut total_weight = 0.0;
+        for stacked in batches {
+            let numbers = stacked.to_vec::<f32>()?;
+            let weight = f64::from(numbers[N]);
+            if weight == 0.0 {
+                continue;
+            }
+            total_weight += weight;
+            for (sum, mean) in sums.iter_mut().zip(numbers) {
+                *sum += f64::from(mean) * weight;
             }
         }
-        Ok(self.sum(sums)?.map(|sum| sum / data.len() as f64))
+        let [total_weight] = self.sum([total_weight])?;
+        if total_weight == 0.0 {
+            return Err(Error::invalid("there is no label to score: the loss ignores every one"));
+        }
+        Ok(self.sum(sums)?.map(|sum| sum / total_weight))
     }
 
     /// [`mean_score`], with the work shared among the ranks.
@@ -109,8 +125,11 @@ impl World {
         data: &(impl BatchSource + ?Sized),
         mut score: impl FnMut(&Tensor, &Tensor) -> Tensor,
     ) -> Result<f32> {
-        self.means(model, data, BATCH_SIZE, |output, target| [score(output, target)])
-            .map(|[mean]| mean as f32)
+        let [mean] = self.means(model, data, BATCH_SIZE, |output, target| {
+            let batch = BatchLoss::of(target.size(0), || score(output, target));
+            ([batch.mean], batch.weight)
+        })?;
+        Ok(mean as f32)
     }
 
     /// [`evaluate`], with the work shared among the ranks.
@@ -130,26 +149,27 @@ impl World {
         batch_size: usize,
         line: &'static Location<'static>,
     ) -> Result<Evaluation> {
-        let [loss, right, labels] = self.means(model, data, batch_size, |output, target| {
-            let loss = usual_loss(output, target, line);
+        let [loss, accuracy] = self.means(model, data, batch_size, |output, target| {
+            let batch = BatchLoss::of(target.size(0), || usual_loss(output, target, line));
             // Regression is marked by a negative accuracy, which reaches ranks that saw no batch.
-            if target.dtype() == DType::F32 {
-                let [right, labels] = [-1.0, 1.0].map(|x| Tensor::scalar(x, target.device()));
-                return [loss, right, labels];
-            }
-            let labels = target.ne(IGNORED).mean(..);
-            [labels.gt(0).if_else(loss * &labels, 0), output.argmax(1).eq(target).mean(..), labels]
+            let accuracy = if target.dtype() == DType::F32 {
+                Tensor::scalar(-1.0, target.device())
+            } else {
+                output.argmax(1).eq(target).float().sum(..) / &batch.weight
+            };
+            ([batch.mean, accuracy], batch.weight)
         })?;
-        let scores = Evaluation::from((loss / labels) as f32);
-        Ok(if right < 0.0 {
+        let scores = Evaluation::from(loss as f32);
+        Ok(if accuracy < 0.0 {
             Evaluation { rmse: scores.loss.sqrt(), ..scores }
         } else {
-            Evaluation { accuracy: (right / labels) as f32, ..scores }
+            Evaluation { accuracy: accuracy as f32, ..scores }
         })
     }
 }
 
 /// The mean of `score(output, target)` over `data`. It must give a batch's mean, as losses do.
+/// If it takes a cross-entropy, each batch weighs as much as the labels that count in it.
 ///
 /// The model runs in evaluation mode and off the tape, and then has its modes restored.
 pub fn mean_score(

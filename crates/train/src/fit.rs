@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use wgrad_core::{Buffer, Device, Error, Result, Tensor};
+use wgrad_core::{Device, Error, Result, Tensor};
 use wgrad_data::BatchSource;
 use wgrad_nn::nn::{Module, StateDict, Stateful};
 use wgrad_nn::optim::{GradScaler, Optimizer, Scheduler};
 
-use crate::metrics::METRICS_FILE;
+use crate::mean_loss::{BatchLoss, LossSum};
 use crate::train::*;
 
 const CHECKPOINT_FILE: &str = "checkpoint.safetensors";
@@ -28,15 +28,20 @@ struct Folder {
 }
 
 impl Folder {
-    fn open(path: &Path, resume: bool) -> Result<Self> {
-        let (log, checkpoint) = (MetricsLog::open(path)?, path.join(CHECKPOINT_FILE));
+    fn open(path: &Path, settings: &Trainer) -> Result<Self> {
+        let lock = match &settings.lock {
+            Some(lock) => lock.clone(),
+            None => FolderLock::acquire(path)?,
+        };
+        let checkpoint = path.join(CHECKPOINT_FILE);
         let has_checkpoint = checkpoint.symlink_metadata().is_ok();
-        if has_checkpoint && !resume {
+        if has_checkpoint && !settings.resume {
             return Err(Error::file(
                 path,
                 "it holds an earlier run: resume it, or choose another folder",
             ));
         }
+        let log = MetricsLog::open_locked(&lock)?;
         // A run saves before its first line, so lines without a checkpoint are another run's.
         if !has_checkpoint && !log.is_empty() {
             return Err(Error::file(
@@ -70,14 +75,14 @@ pub(crate) struct Run<'a> {
     scaler: Option<GradScaler>,
     stopping: Option<EarlyStopping>,
     progress: Progress,
-    /// Of this epoch's examples. A buffer's write joins the step's own run, so it costs no wait.
-    loss_sum: Buffer,
-    /// The examples and the steps of an epoch.
-    examples: usize,
+    loss_sum: LossSum,
+    /// The steps of an epoch.
     steps: usize,
     folder: Option<Folder>,
     /// Every rank catches signals, so that it outlives rank 0's save.
     interrupt: Option<Interrupt>,
+    /// Whether a signal has come to any rank, as of the last epoch's end.
+    is_any_interrupted: bool,
     pub bar: ProgressBar,
     epoch_start: Instant,
     checked_at: Instant,
@@ -104,16 +109,19 @@ impl<'a> Run<'a> {
         let total = steps.saturating_mul(settings.epochs);
         let is_first = settings.world.rank() == 0;
         let folder = settings.folder.as_ref().filter(|_| is_first);
-        let folder = folder.map(|path| Folder::open(path, settings.resume)).transpose()?;
+        let folder = folder.map(|path| Folder::open(path, settings)).transpose()?;
+        let tracks_best = settings.keeps_best() || settings.patience.is_some();
+        let patience = settings.patience.unwrap_or(usize::MAX);
         let mut run = Self {
             scheduler: settings
                 .schedule
                 .as_ref()
                 .map(|make| Scheduler::new(make(total.max(1)), optimizer)),
             scaler: settings.mixed_precision.then(|| GradScaler::new(&device)),
-            stopping: settings.patience.map(|patience| EarlyStopping::new(model, patience)),
+            stopping: tracks_best.then(|| EarlyStopping::new(model, patience)),
             progress: Progress::new(train, batch_size),
-            loss_sum: Buffer::new(&Tensor::zeros([], &device)),
+            loss_sum: LossSum::new(&device),
+            is_any_interrupted: false,
             interrupt: settings.folder.as_ref().map(|_| Interrupt::catch()).transpose()?,
             bar: ProgressBar::hidden(),
             epoch_start: Instant::now(),
@@ -123,7 +131,6 @@ impl<'a> Run<'a> {
             device,
             model,
             optimizer,
-            examples,
             steps,
             folder,
         };
@@ -132,17 +139,14 @@ impl<'a> Run<'a> {
             Some(file) => run.with_parts(|device, parts| load_checkpoint(&*file, device, parts))?,
             None => run.save()?,
         }
+        run.loss_sum
+            .fill_in_weight(examples.min(run.progress.batches_done().saturating_mul(batch_size)));
         let begun = run.progress.epochs() + usize::from(run.progress.batches_done() > 0);
         if begun > settings.epochs {
             let wanted = settings.epochs;
             return Err(Error::invalid(format!(
                 "the run has reached epoch {begun}, so it cannot end after {wanted}"
             )));
-        }
-        if let Some(folder) = &mut run.folder {
-            folder.log.tidy().map_err(|error| {
-                Error::file(&folder.checkpoint.with_file_name(METRICS_FILE), error)
-            })?;
         }
         if settings.progress_bar && is_first {
             let style = ProgressStyle::with_template("{wide_bar} step {pos}/{len}, {eta} left");
@@ -213,18 +217,19 @@ impl<'a> Run<'a> {
         (x, y): (Tensor, Tensor),
         loss: &mut dyn FnMut(&Tensor, &Tensor) -> Tensor,
     ) -> Result<Event> {
-        let loss = match &self.scaler {
+        let world = &self.settings.world;
+        let [own, all] = world.counts();
+        let batch = BatchLoss::of(own, || match &self.scaler {
             Some(_) => self.device.autocast(|| loss(&x, &y)),
             None => loss(&x, &y),
-        };
+        });
+        self.loss_sum.add(&batch, all as f32 / own.max(1) as f32);
+        let loss = self.weigh_share(batch)?;
         let mut gradients =
             self.scaler.as_ref().map_or_else(|| loss.backward(), |scaler| scaler.backward(&loss));
-        let [_, examples] = self.settings.world.counts();
-        self.loss_sum.set(&(self.loss_sum.value() + loss.detach().reshape(()) * examples as f32));
         // What is still held would be stored.
         drop((x, y, loss));
-        let averaged: [&dyn Module; 2] = [self.model, &self.loss_sum];
-        gradients = self.settings.world.average(&averaged, gradients)?;
+        gradients = world.average(&(self.model, self.loss_sum.buffers()), gradients)?;
         if let Some(max_norm) = self.settings.max_gradient_norm {
             gradients = gradients.clip_norm(&self.model.parameters(), max_norm);
         }
@@ -237,6 +242,24 @@ impl<'a> Run<'a> {
         })
     }
 
+    /// The loss to differentiate. The ranks' gradients are averaged by their examples, so this makes
+    /// up for a share in which more or fewer labels count than in the others.
+    fn weigh_share(&self, batch: BatchLoss) -> Result<Tensor> {
+        let world = &self.settings.world;
+        if world.size() == 1 {
+            return Ok(batch.mean);
+        }
+        let [own, all] = world.counts();
+        let own_weight = if own == 0 { 0.0 } else { f64::from(batch.weight.item()?) };
+        let [all_weight] = world.sum([own_weight])?;
+        let factor = (own_weight * all as f64) / (all_weight * own as f64);
+        Ok(if factor.is_finite() && factor != 1.0 {
+            batch.mean * factor as f32
+        } else {
+            batch.mean
+        })
+    }
+
     fn expect_finite(&self, what: &'static str, value: f32) -> Result<f32> {
         let epoch = self.progress.epochs() + 1;
         if value.is_finite() { Ok(value) } else { Err(Error::Diverged { what, value, epoch }) }
@@ -244,7 +267,23 @@ impl<'a> Run<'a> {
 
     fn mean_loss(&mut self) -> Result<f32> {
         self.checked_at = Instant::now();
-        self.expect_finite("training loss", self.loss_sum.value().item()? / self.examples as f32)
+        match self.loss_sum.mean()? {
+            Some(mean) => self.expect_finite("training loss", mean),
+            None => Ok(f32::NAN),
+        }
+    }
+
+    fn is_interrupted(&self) -> bool {
+        self.interrupt.as_ref().is_some_and(Interrupt::is_requested) || self.is_any_interrupted
+    }
+
+    /// After a signal, saves the run and gives `Error::Interrupted`. The other ranks follow rank 0.
+    pub fn stop_if_asked(&mut self) -> Result<()> {
+        let (true, Some(folder)) = (self.is_interrupted(), &self.folder) else { return Ok(()) };
+        let checkpoint = folder.checkpoint.clone();
+        self.mean_loss()?;
+        self.save()?;
+        Err(Error::Interrupted { checkpoint })
     }
 
     /// Does what is due between two steps: the bar, a look at the loss, a save, or stopping.
@@ -254,17 +293,15 @@ impl<'a> Run<'a> {
             self.drawn_at = now;
             self.bar.set_position(self.progress.steps() as u64);
         }
-        let folder = self.folder.as_ref();
-        let stop = folder.filter(|_| self.interrupt.as_ref().is_some_and(Interrupt::is_requested));
-        let stop = stop.map(|folder| Error::Interrupted { checkpoint: folder.checkpoint.clone() });
-        let is_due = folder.is_some_and(|folder| now - folder.saved_at >= self.settings.save_every);
-        if stop.is_some() || is_due {
+        self.stop_if_asked()?;
+        let saved_at = self.folder.as_ref().map(|folder| folder.saved_at);
+        if saved_at.is_some_and(|saved_at| now - saved_at >= self.settings.save_every) {
             self.mean_loss()?;
             self.save()?;
         } else if now - self.checked_at >= CHECK_EVERY {
             self.mean_loss()?;
         }
-        stop.map_or(Ok(()), Err)
+        Ok(())
     }
 
     pub fn end_epoch(&mut self, validate: &mut dyn FnMut() -> Result<Evaluation>) -> Result<Epoch> {
@@ -275,12 +312,14 @@ impl<'a> Run<'a> {
         };
         // All ranks must decide alike, also if each has validated by itself.
         let world = &self.settings.world;
-        let [loss] = world.sum([if world.rank() == 0 { validation.loss.into() } else { 0.0 }])?;
+        let own_loss = if world.rank() == 0 { validation.loss.into() } else { 0.0 };
+        let [loss, signals] = world.sum([own_loss, self.is_interrupted().into()])?;
+        self.is_any_interrupted = signals > 0.0;
         let loss = self.expect_finite("validation loss", loss as f32)?;
         self.scheduler.iter_mut().for_each(|scheduler| scheduler.end_epoch(self.optimizer, loss));
         self.stopping.iter_mut().for_each(|stopping| stopping.observe(self.model, loss));
         self.progress.end_epoch();
-        self.loss_sum = Buffer::new(&Tensor::zeros([], &self.device));
+        self.loss_sum = LossSum::new(&self.device);
         let seconds = self.epoch_start.elapsed().as_secs_f32();
         let epoch = Epoch { number: self.progress.epochs(), train_loss, validation, seconds };
         let is_over = self.is_over();
@@ -294,9 +333,17 @@ impl<'a> Run<'a> {
         Ok(epoch)
     }
 
-    pub fn finish(self) -> Result<Fitted> {
-        self.stopping.iter().try_for_each(|stopping| stopping.restore(self.model))?;
-        let best_epoch = self.stopping.as_ref().and_then(EarlyStopping::best_epoch);
+    pub fn finish(mut self) -> Result<Fitted> {
+        self.stop_if_asked()?;
+        // Not before now, so that a resume that fails at once leaves the log alone.
+        if let Some(folder) = &mut self.folder {
+            folder.log.tidy()?;
+        }
+        let mut best_epoch = None;
+        if let Some(stopping) = self.stopping.as_ref().filter(|_| self.settings.keeps_best()) {
+            stopping.restore(self.model)?;
+            best_epoch = stopping.best_epoch();
+        }
         Ok(Fitted { epochs: self.progress.epochs(), best_epoch })
     }
 }

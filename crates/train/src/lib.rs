@@ -8,13 +8,18 @@ mod atomic;
 #[cfg(feature = "reports")]
 mod chart;
 mod checkpoint;
+mod checksum;
 mod confusion;
 mod early_stopping;
 mod evaluate;
 #[cfg(feature = "reports")]
 mod events;
+mod file_kind;
+mod finite;
 mod fit;
 mod interrupt;
+mod lock;
+mod mean_loss;
 mod metrics;
 #[cfg(feature = "onnx")]
 mod onnx;
@@ -36,6 +41,7 @@ pub mod train {
     pub use crate::early_stopping::EarlyStopping;
     pub use crate::evaluate::{Evaluation, evaluate, mean_score};
     pub use crate::interrupt::Interrupt;
+    pub use crate::lock::FolderLock;
     pub use crate::metrics::{Metrics, MetricsLog};
     #[cfg(feature = "onnx")]
     pub use crate::onnx::export_onnx;

@@ -1,15 +1,16 @@
 //! Named numbers, and the files of a run's folder that keep them.
 
 use std::fmt;
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::json;
 use wgrad_core::{Error, Result};
 use wgrad_nn::nn::{StateDict, Stateful};
 
 use crate::atomic::PARTIAL;
+use crate::lock::FolderLock;
 
 pub(crate) const METRICS_FILE: &str = "metrics.jsonl";
 
@@ -71,7 +72,6 @@ impl fmt::Display for Metrics {
 ///
 /// As a part of a checkpoint, it forgets on resuming what was recorded after that was saved.
 pub struct MetricsLog {
-    folder: PathBuf,
     file: File,
     /// What the file held or was given, and how many of those lines still count.
     lines: Vec<String>,
@@ -80,24 +80,26 @@ pub struct MetricsLog {
     is_tidy: bool,
     #[cfg(feature = "reports")]
     events: Option<crate::events::EventFile>,
+    /// Last, so that it outlasts the files.
+    lock: FolderLock,
 }
 
 impl MetricsLog {
     /// Opens the log in `folder`, and makes both if need be. Only one log at a time has a folder.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
-        let folder = folder.as_ref();
+        Self::open_locked(&FolderLock::acquire(folder)?)
+    }
+
+    /// Opens the log in a folder that the caller has locked, and has no other log open in.
+    pub fn open_locked(lock: &FolderLock) -> Result<Self> {
+        let folder = lock.folder();
         let open = || -> io::Result<Self> {
-            std::fs::create_dir_all(folder)?;
             let mut file = File::options()
                 .read(true)
                 .write(true)
                 .create(true)
                 .truncate(false)
                 .open(folder.join(METRICS_FILE))?;
-            // Some network file systems have no locks, which is no reason not to train.
-            if let Err(TryLockError::WouldBlock) = file.try_lock() {
-                return Err(io::Error::other("another run is writing to this folder"));
-            }
             remove_partial_files(folder)?;
             let mut text = String::new();
             file.read_to_string(&mut text)?;
@@ -105,7 +107,7 @@ impl MetricsLog {
             let whole = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
             let lines: Vec<_> = whole.map(str::to_owned).collect();
             Ok(Self {
-                folder: folder.to_owned(),
+                lock: lock.clone(),
                 file,
                 kept: lines.len(),
                 lines,
@@ -119,11 +121,19 @@ impl MetricsLog {
 
     /// Appends one line.
     pub fn record(&mut self, metrics: &Metrics) -> Result<()> {
-        self.append(metrics).map_err(|error| Error::file(&self.folder.join(METRICS_FILE), error))
+        self.append(metrics).map_err(|error| self.error(error))
+    }
+
+    fn error(&self, problem: io::Error) -> Error {
+        Error::file(&self.lock.folder().join(METRICS_FILE), problem)
     }
 
     /// Cuts off the lines that no longer count.
-    pub(crate) fn tidy(&mut self) -> io::Result<()> {
+    pub(crate) fn tidy(&mut self) -> Result<()> {
+        self.truncate().map_err(|error| self.error(error))
+    }
+
+    fn truncate(&mut self) -> io::Result<()> {
         if !self.is_tidy {
             self.lines.truncate(self.kept);
             let length = self.lines.iter().map(|line| line.len() as u64).sum();
@@ -134,7 +144,7 @@ impl MetricsLog {
     }
 
     fn append(&mut self, metrics: &Metrics) -> io::Result<()> {
-        self.tidy()?;
+        self.truncate()?;
         // A write that fails may leave half a line.
         self.is_tidy = false;
         let line = metrics.to_json() + "\n";
@@ -145,7 +155,7 @@ impl MetricsLog {
         if let Some((_, step)) = metrics.position {
             let events = match &mut self.events {
                 Some(events) => events,
-                none => none.insert(crate::events::EventFile::create(&self.folder, step)?),
+                none => none.insert(crate::events::EventFile::create(self.lock.folder(), step)?),
             };
             events.add_scalars(step, &metrics.values)?;
         }
@@ -196,6 +206,6 @@ impl Stateful for MetricsLog {
 
 impl std::fmt::Debug for MetricsLog {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.debug_struct("MetricsLog").field("folder", &self.folder).finish_non_exhaustive()
+        f.debug_struct("MetricsLog").field("folder", &self.lock.folder()).finish_non_exhaustive()
     }
 }

@@ -2,16 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo, TensorView};
 use wgrad_core::internal::try_vec_with_room;
-use wgrad_core::{DType, Device, Error, Result, Tensor};
+use wgrad_core::{DType, Device, Error, Result, Tensor, realize};
 use wgrad_data::tensor_from_safetensors;
 
 use crate::atomic::write_atomically;
+use crate::finite::FiniteCheck;
+use crate::{checksum, file_kind};
 
 /// The header's entry for text.
 const METADATA_KEY: &str = "__metadata__";
@@ -49,28 +51,45 @@ pub(crate) fn bytes_of(x: &Tensor) -> Result<Vec<u8>> {
     with_bytes(x, <[u8]>::to_vec)
 }
 
-/// Whether a file may hold a NaN.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Nan {
-    Kept,
-    Refused,
+/// Calls `use_bytes` on the bytes of `x`, if they may be saved under `name` in the file at `path`.
+pub(crate) fn with_bytes_to_save<R>(
+    path: &Path,
+    name: &str,
+    x: &Tensor,
+    finite: &FiniteCheck,
+    use_bytes: impl FnOnce(&[u8]) -> R,
+) -> Result<R> {
+    match with_bytes(x, |bytes| finite.check(path, name, x, bytes).map(|()| use_bytes(bytes))) {
+        Ok(outcome) => outcome,
+        Err(error @ (Error::OutOfMemory { .. } | Error::TooLarge { .. })) => {
+            let problem = without_origin(error);
+            Err(Error::invalid(format!("{problem}, in saving {name} to {}", path.display())))
+        }
+        Err(error) => Err(error),
+    }
 }
 
-fn has_nan(floats: &[u8]) -> bool {
-    // With no early exit, this is vectorised.
-    floats.as_chunks().0.iter().fold(false, |any, &word| any | f32::from_le_bytes(word).is_nan())
+/// An error's words, without a line that would be the library's own.
+fn without_origin(error: Error) -> String {
+    match error {
+        Error::TooLarge { bytes, limit, .. } => {
+            format!("a tensor of {bytes} bytes is needed, but this device allows at most {limit}")
+        }
+        other => other.to_string(),
+    }
 }
 
-/// Writes `tensors` and `metadata`. An earlier file is replaced whole or not at all.
+/// Writes `tensors` and `metadata`, with a checksum. An earlier file is replaced whole or not at all.
 ///
 /// The same contents, in any order, give the same bytes. The `safetensors` crate's writer would
 /// order the metadata by a hash, and cannot fail while it asks for a tensor's data.
 pub(crate) fn write_tensors<'a>(
     path: &Path,
     tensors: impl IntoIterator<Item = (&'a str, &'a Tensor)>,
-    metadata: &BTreeMap<String, String>,
-    nan: Nan,
+    mut metadata: BTreeMap<String, String>,
+    finite: &FiniteCheck,
 ) -> Result<()> {
+    metadata.insert(checksum::KEY.into(), checksum::BLANK.into());
     let mut tensors: Vec<_> = tensors.into_iter().collect();
     // Wider elements first, which keeps all aligned.
     tensors.sort_by_key(|&(name, x)| (std::cmp::Reverse(x.dtype()), name));
@@ -90,21 +109,20 @@ pub(crate) fn write_tensors<'a>(
     if header.len() as u64 > MAX_HEADER_BYTES {
         return Err(Error::file(path, "its names and text would take more than 100 MB"));
     }
+    let header = [&(header.len() as u64).to_le_bytes()[..], &header].concat();
+    let blank = checksum::position(&header, checksum::BLANK).expect("it is in the metadata");
     write_atomically(path, |file| {
-        file.write_all(&(header.len() as u64).to_le_bytes())?;
-        file.write_all(&header)?;
+        let mut sum = crc32fast::Hasher::new();
+        let mut write = |bytes: &[u8]| {
+            sum.update(bytes);
+            file.write_all(bytes)
+        };
+        write(&header)?;
         for (name, x) in &tensors {
-            let write = |bytes: &[u8]| {
-                if nan == Nan::Refused && x.dtype() == DType::F32 && has_nan(bytes) {
-                    return Err(io::Error::other(format!(
-                        "it was not written, since {name} holds a NaN"
-                    )));
-                }
-                file.write_all(bytes)
-            };
-            with_bytes(x, write).map_err(io::Error::other)??;
+            with_bytes_to_save(path, name, x, finite, &mut write).map_err(io::Error::other)??;
         }
-        Ok(())
+        file.seek(SeekFrom::Start(blank as u64))?;
+        file.write_all(checksum::text(sum).as_bytes())
     })
 }
 
@@ -113,16 +131,48 @@ pub(crate) struct TensorFile {
     path: PathBuf,
     file: File,
     header: Metadata,
-    data_start: u64,
+    /// All that comes before the data.
+    header_bytes: Vec<u8>,
 }
 
 impl TensorFile {
+    /// Opens the file, and compares it with its checksum if it has one.
     pub fn open(path: &Path) -> Result<Self> {
+        let file = Self::open_unchecked(path)?;
+        file.check_sum()?;
+        Ok(file)
+    }
+
+    /// Opens the file, and leaves [`Self::check_sum`] to the caller.
+    pub fn open_unchecked(path: &Path) -> Result<Self> {
+        if path.is_dir() {
+            return Err(Error::file(path, "it is a folder: give the .safetensors file in it"));
+        }
         let file = File::open(path).map_err(|error| Error::file(path, error))?;
-        let (header, data_start) = read_header(&file).map_err(|problem| {
-            Error::file(path, format!("it is not a whole safetensors file: {problem}"))
-        })?;
-        Ok(Self { path: path.to_owned(), file, header, data_start })
+        match read_header(&file) {
+            Ok((header, header_bytes)) => {
+                Ok(Self { path: path.to_owned(), file, header, header_bytes })
+            }
+            Err(problem) => Err(Error::file(path, explain(&file, problem))),
+        }
+    }
+
+    /// An error if the file has a checksum, and has changed since that was taken.
+    pub fn check_sum(&self) -> Result<()> {
+        let claimed = self.header.metadata().as_ref().and_then(checksum::claimed);
+        let Some(claimed) = claimed else { return Ok(()) };
+        let compare = || {
+            (&self.file).seek(SeekFrom::Start(self.header_bytes.len() as u64))?;
+            checksum::matches(claimed, &self.header_bytes, &self.file)
+        };
+        if compare().map_err(|error| Error::file(&self.path, error))? {
+            return Ok(());
+        }
+        let problem = format!(
+            "it is damaged, since it does not match its checksum: use another copy, or if you changed it on purpose, take {:?} out of its metadata",
+            checksum::KEY
+        );
+        Err(Error::file(&self.path, problem))
     }
 
     /// The text that was saved under `key`.
@@ -141,30 +191,49 @@ impl TensorFile {
             let info = self.header.info(name).ok_or("it is not in the file")?;
             let (start, end) = info.data_offsets;
             let mut bytes = try_vec_with_room(end - start)?;
-            (&self.file).seek(SeekFrom::Start(self.data_start + start as u64))?;
+            (&self.file).seek(SeekFrom::Start(self.header_bytes.len() as u64 + start as u64))?;
             (&self.file).take((end - start) as u64).read_to_end(&mut bytes)?;
             let view = TensorView::new(info.dtype, info.shape.clone(), &bytes)?;
-            Ok(tensor_from_safetensors(&view, device)?)
+            let x = tensor_from_safetensors(&view, device)?;
+            // What does not fit the device fails here, where its name is known.
+            realize(&[&x]).map_err(without_origin)?;
+            Ok(x)
         };
         read().map_err(|problem| Error::file(&self.path, format!("tensor {name}: {problem}")))
     }
 }
 
-/// The header, and where the data starts.
-fn read_header(mut file: &File) -> io::Result<(Metadata, u64)> {
-    let mut length = [0; LENGTH_BYTES];
-    file.read_exact(&mut length)?;
-    let length = u64::from_le_bytes(length);
+/// What to say of a file whose header has this `problem`.
+fn explain(mut file: &File, problem: io::Error) -> String {
+    let mut start = Vec::new();
+    let read =
+        file.rewind().and_then(|()| file.take(file_kind::START_BYTES).read_to_end(&mut start));
+    match read.ok().and_then(|_| file_kind::describe(&start)) {
+        Some(kind) => format!("it is not a safetensors file. It is {kind}"),
+        None => format!(
+            "it is not a whole safetensors file, so it is cut off, damaged or of another format: {problem}"
+        ),
+    }
+}
+
+/// The header, and the bytes of its length and its text.
+fn read_header(mut file: &File) -> io::Result<(Metadata, Vec<u8>)> {
+    let mut length_bytes = [0; LENGTH_BYTES];
+    file.read_exact(&mut length_bytes)?;
+    let length = u64::from_le_bytes(length_bytes);
     let rest = file.metadata()?.len().saturating_sub(LENGTH_BYTES as u64);
     if length > rest.min(MAX_HEADER_BYTES) {
         return Err(io::Error::other(format!("its header claims {length} of {rest} bytes")));
     }
-    let header: Metadata = serde_json::from_reader(BufReader::new(file.take(length)))?;
-    let (claimed, held) = (header.data_len() as u64, rest - length);
+    let mut bytes = length_bytes.to_vec();
+    file.take(length).read_to_end(&mut bytes)?;
+    let header: Metadata = serde_json::from_slice(&bytes[LENGTH_BYTES..])?;
+    let claimed = header.data_len() as u64;
+    let held = rest - length;
     if claimed != held {
         return Err(io::Error::other(format!(
             "its tensors take {claimed} bytes, but it has {held}"
         )));
     }
-    Ok((header, LENGTH_BYTES as u64 + length))
+    Ok((header, bytes))
 }

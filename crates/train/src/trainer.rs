@@ -11,6 +11,7 @@ use wgrad_nn::optim::{Optimizer, Schedule};
 
 use crate::evaluate::{BATCH_SIZE, Evaluation, usual_loss};
 use crate::fit::Run;
+use crate::lock::FolderLock;
 use crate::metrics::Metrics;
 use crate::world::World;
 
@@ -20,7 +21,8 @@ use crate::world::World;
 pub struct Epoch {
     /// Its number, from 1.
     pub number: usize,
-    /// The mean loss of its examples, as they were met.
+    /// The mean loss of its examples, as they were met. Labels that a cross-entropy ignores do not
+    /// count, and if it ignored all of them this is NaN.
     pub train_loss: f32,
     /// The scores on the validation set after it.
     pub validation: Evaluation,
@@ -58,7 +60,7 @@ pub enum Event {
 pub struct Fitted {
     /// The epochs that it ran, those before a resume included.
     pub epochs: usize,
-    /// With early stopping, the epoch whose weights the model now has.
+    /// If the best epoch is kept, that epoch, whose weights the model now has.
     pub best_epoch: Option<usize>,
 }
 
@@ -82,8 +84,11 @@ pub struct Trainer {
     pub(crate) schedule: Option<MakeSchedule>,
     pub(crate) max_gradient_norm: Option<f32>,
     pub(crate) patience: Option<usize>,
+    pub(crate) keep_best: Option<bool>,
     pub(crate) mixed_precision: bool,
     pub(crate) folder: Option<PathBuf>,
+    /// That of the folder, if the caller has taken it.
+    pub(crate) lock: Option<FolderLock>,
     pub(crate) resume: bool,
     pub(crate) save_every: Duration,
     pub(crate) progress_bar: bool,
@@ -99,8 +104,10 @@ impl Trainer {
             schedule: None,
             max_gradient_norm: None,
             patience: None,
+            keep_best: None,
             mixed_precision: false,
             folder: None,
+            lock: None,
             resume: false,
             save_every: Duration::from_secs(60),
             progress_bar: true,
@@ -135,6 +142,16 @@ impl Trainer {
         Self { patience: Some(patience), ..self }
     }
 
+    /// Whether the model ends with the weights of the epoch with the lowest validation loss, and not
+    /// with the last. Default: only with [`Self::early_stopping`].
+    pub fn keep_best(self, keep_best: bool) -> Self {
+        Self { keep_best: Some(keep_best), ..self }
+    }
+
+    pub(crate) fn keeps_best(&self) -> bool {
+        self.keep_best.unwrap_or(self.patience.is_some())
+    }
+
     /// Whether to train under `Device::autocast`, with a `GradScaler`. Default: no.
     pub fn mixed_precision(self, mixed_precision: bool) -> Self {
         Self { mixed_precision, ..self }
@@ -143,7 +160,12 @@ impl Trainer {
     /// Keeps a checkpoint and the metrics in this folder, and makes Ctrl-C save before it stops.
     /// An earlier run there is an error, unless it is resumed.
     pub fn folder(self, folder: impl Into<PathBuf>) -> Self {
-        Self { folder: Some(folder.into()), ..self }
+        Self { folder: Some(folder.into()), lock: None, ..self }
+    }
+
+    /// [`Self::folder`], for one that the caller has locked so as to keep other files there too.
+    pub fn locked_folder(self, lock: &FolderLock) -> Self {
+        Self { folder: Some(lock.folder().into()), lock: Some(lock.clone()), ..self }
     }
 
     /// Whether to go on from the folder's checkpoint, if it has one. Default: no.
@@ -199,6 +221,7 @@ impl Trainer {
     ///
     /// `validate` runs after each epoch, with the model in evaluation mode. The first error ends the
     /// run, from `report` too, and so does a loss that is not finite. The last checkpoint then stays.
+    /// The NaN of a cross-entropy that ignores all of a batch's labels does not end it.
     pub fn fit_with<E: From<Error>>(
         &self,
         model: &(impl Module + ?Sized),
@@ -217,6 +240,7 @@ impl Trainer {
             }
             let epoch = run.end_epoch(&mut validate)?;
             run.bar.suspend(|| report(Event::Epoch(epoch)))?;
+            run.stop_if_asked()?;
         }
         Ok(run.finish()?)
     }

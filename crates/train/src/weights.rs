@@ -6,10 +6,13 @@ use std::path::Path;
 use wgrad_core::{Device, Error, Result};
 use wgrad_nn::nn::{Module, StateDict, Stateful};
 
-use crate::tensor_file::{Nan, TensorFile, bytes_of, write_tensors};
+use crate::checkpoint::is_checkpoint;
+use crate::finite::FiniteCheck;
+use crate::tensor_file::{TensorFile, bytes_of, write_tensors};
 
 /// Writes the parameters and buffers of `module`. An earlier file is replaced whole or not at all.
 ///
+/// A NaN, or an infinite parameter, is an error that names the tensor, and nothing is written.
 /// A tied weight is stored under each of its names, as PyTorch's `load_state_dict` expects.
 ///
 /// ```
@@ -25,7 +28,7 @@ use crate::tensor_file::{Nan, TensorFile, bytes_of, write_tensors};
 pub fn save_weights(module: &(impl Module + ?Sized), path: impl AsRef<Path>) -> Result<()> {
     // Hugging Face's loaders take this to mean PyTorch's layouts.
     let metadata = BTreeMap::from([("format".into(), "pt".into())]);
-    write_tensors(path.as_ref(), module.state_dict().tensors(), &metadata, Nan::Kept)
+    write_tensors(path.as_ref(), module.state_dict().tensors(), metadata, &FiniteCheck::of(module))
 }
 
 /// Sets the parameters and buffers of `module` from a file. After an error none has changed.
@@ -36,6 +39,10 @@ pub fn save_weights(module: &(impl Module + ?Sized), path: impl AsRef<Path>) -> 
 pub fn load_weights(mut module: &(impl Module + ?Sized), path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();
     let file = TensorFile::open(path)?;
+    if is_checkpoint(&file) {
+        let problem = "it is a checkpoint: use `load_checkpoint`, or take the model's part of what `read_checkpoint` gives, as in `.nested(\"model\")`";
+        return Err(Error::file(path, problem));
+    }
     let own = module.state_dict();
     let mut state = StateDict::new();
     for name in file.names() {

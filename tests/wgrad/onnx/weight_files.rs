@@ -150,9 +150,9 @@ fn a_cut_off_or_altered_file_is_an_error_or_loads_whole() {
         let before = weight_bits(&model);
         let read = read_weights(&path, &device);
         match load_weights(&model, &path) {
-            // The format has no checksum, so altered numbers pass.
+            // Some of the changes happen to change nothing.
             Ok(()) => {
-                assert_eq!(bytes.len(), whole.len());
+                assert!(bytes == whole);
                 let expected = bits(read.unwrap().tensor("4.weight").unwrap());
                 assert!(weight_bits(&model).contains(&expected));
                 loads += 1;

@@ -171,16 +171,14 @@ fn a_damaged_or_newer_checkpoint_is_an_error_and_never_a_panic() {
     run.run_until(3);
     let (good, mut rng) = (run.saved(), Xoshiro256PlusPlus::seed_from_u64(0));
     let header = 8 + u64::from_le_bytes(good[..8].try_into().unwrap()) as usize;
-    let mut refused = 0;
     for _ in 0..300 {
         std::fs::write(file.path(), &good[..rng.random_range(0..good.len())]).unwrap();
         assert!(run.load(file.path()).is_err());
         let mut altered = good.clone();
         altered[rng.random_range(0..header)] = b"0189-e.,:\"x"[rng.random_range(0..11)];
-        std::fs::write(file.path(), altered).unwrap();
-        refused += usize::from(run.load(file.path()).is_err());
+        std::fs::write(file.path(), &altered).unwrap();
+        assert_eq!(run.load(file.path()).is_ok(), altered == good);
     }
-    assert!(refused > 250, "only {refused} altered headers were refused");
 
     let (key, mut newer) = (b"\"wgrad_checkpoint\":\"", good);
     let version = newer.windows(key.len()).position(|window| window == key).unwrap() + key.len();

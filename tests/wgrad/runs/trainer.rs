@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use wgrad::Error;
 use wgrad::prelude::*;
-use wgrad::train::{Event, Fitted, confusion_matrix, mean_score, read_checkpoint};
+use wgrad::train::{Event, Fitted, FolderLock, confusion_matrix, mean_score, read_checkpoint};
 
 use super::*;
 use crate::common::*;
@@ -58,23 +58,51 @@ fn a_resumed_run_has_the_bits_and_the_log_of_an_unbroken_one() {
 }
 
 #[test]
-fn early_stopping_returns_the_weights_of_the_best_epoch() {
+fn a_run_ends_with_the_weights_of_its_best_epoch_if_it_is_to_keep_them() {
     for device in backends() {
-        let (data, model) = (images(&device), model(&device));
-        let (losses, seen) = ([0.9, 0.5, 0.7, 0.4, 0.4, 0.6, 0.1], RefCell::new(Vec::new()));
-        let validate = || {
-            seen.borrow_mut().push(state_bits(&model));
-            Ok(losses[seen.borrow().len() - 1].into())
-        };
-        let loss = |x: &Tensor, y: &Tensor| cross_entropy(&model.forward(x), y);
-        let mut adam = Adam::new(&model, 0.1);
-        let trainer = Trainer::new(7).early_stopping(2);
-        let fitted = trainer
-            .fit_with(&model, &mut adam, &data, loss, validate, |_| Ok::<_, Error>(()))
-            .unwrap();
-        assert_eq!((fitted.epochs, fitted.best_epoch), (6, Some(4)));
-        assert!(state_bits(&model) == seen.borrow()[3] && seen.borrow()[3] != seen.borrow()[5]);
+        // With the epochs that each runs, and the one that it keeps.
+        let trainers = [
+            (Trainer::new(7).early_stopping(2), 6, Some(4)),
+            (Trainer::new(7).early_stopping(2).keep_best(false), 6, None),
+            (Trainer::new(6).keep_best(true), 6, Some(4)),
+            (Trainer::new(6), 6, None),
+        ];
+        for (trainer, epochs, best_epoch) in trainers {
+            let (data, model) = (images(&device), model(&device));
+            let (losses, seen) = ([0.9, 0.5, 0.7, 0.4, 0.4, 0.6, 0.1], RefCell::new(Vec::new()));
+            let validate = || {
+                seen.borrow_mut().push(state_bits(&model));
+                Ok(losses[seen.borrow().len() - 1].into())
+            };
+            let loss = |x: &Tensor, y: &Tensor| cross_entropy(&model.forward(x), y);
+            let mut adam = Adam::new(&model, 0.1);
+            let fitted = trainer
+                .fit_with(&model, &mut adam, &data, loss, validate, |_| Ok::<_, Error>(()))
+                .unwrap();
+            assert_eq!((fitted.epochs, fitted.best_epoch), (epochs, best_epoch));
+            assert!(state_bits(&model) == seen.borrow()[best_epoch.unwrap_or(epochs) - 1]);
+            assert!(seen.borrow()[3] != seen.borrow()[5]);
+        }
     }
+}
+
+#[test]
+fn a_locked_folder_serves_its_holder_alone() {
+    let folder = tempfile::tempdir().unwrap();
+    let lock = FolderLock::acquire(folder.path()).unwrap();
+    let (_, refused) = fit(&Trainer::new(1).folder(folder.path()), &cpu(), 0);
+    assert_mentions(refused.unwrap_err(), &["another run"]);
+    assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+    fit(&Trainer::new(1).locked_folder(&lock), &cpu(), 0).1.unwrap();
+    assert!(FolderLock::acquire(folder.path()).is_err());
+    drop(lock);
+
+    // As a run of wgrad 0.1.0 holds its folder.
+    let log = std::fs::File::open(folder.path().join("metrics.jsonl")).unwrap();
+    log.lock().unwrap();
+    assert_mentions(FolderLock::acquire(folder.path()).unwrap_err(), &["another run"]);
+    log.unlock().unwrap();
+    assert!(FolderLock::acquire(folder.path()).is_ok());
 }
 
 #[test]

@@ -5,6 +5,7 @@ use wgrad_core::internal::TensorInternals;
 use wgrad_core::{DType, Tensor, keepdim};
 
 use super::Reduction;
+use super::divisors::report_divisor;
 
 /// The one setting of the operations here.
 fn ignored(c: &Call) -> i32 {
@@ -196,8 +197,13 @@ impl CrossEntropyLoss {
                 + labels.ne(self.ignore_index).if_else(self.expected_surprise(logits, &even, 1), 0);
         }
         match (self.reduction, weights) {
-            (Reduction::Mean, Some(weights)) => losses.sum(..) / weights.sum(..),
+            (Reduction::Mean, Some(weights)) => {
+                let divisor = weights.sum(..);
+                report_divisor(|| divisor.clone());
+                losses.sum(..) / divisor
+            }
             (Reduction::Mean, None) => {
+                report_divisor(|| labels.ne(self.ignore_index).float().sum(..));
                 Record::new(&MEAN, &[]).settings(ignored).of(&[&losses, labels])
             }
             (reduction, _) => reduction.apply(losses),

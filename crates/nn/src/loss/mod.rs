@@ -1,6 +1,7 @@
 //! Losses. Each is a function with PyTorch's defaults, and a type that holds other settings.
 
 mod cross_entropy;
+pub(crate) mod divisors;
 mod elementwise;
 mod reinforce;
 

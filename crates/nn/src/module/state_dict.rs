@@ -238,6 +238,12 @@ pub trait Stateful {
     ///
     /// An implementation begins with `state.expect_like(&self.state_dict())?`.
     fn load_state_dict(&mut self, state: &StateDict) -> Result<()>;
+
+    /// The entries that are parameters, which are never saved with an infinite value.
+    #[doc(hidden)]
+    fn parameter_names(&self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 /// The parameters and buffers. PyTorch's `num_batches_tracked` is ignored in loading.
@@ -256,6 +262,10 @@ impl<M: Module + ?Sized> Stateful for M {
 
     fn load_state_dict(&mut self, state: &StateDict) -> Result<()> {
         load_module(self, state, true).map(drop)
+    }
+
+    fn parameter_names(&self) -> Vec<String> {
+        self.named_parameters().into_iter().map(|(name, _)| name).collect()
     }
 }
 

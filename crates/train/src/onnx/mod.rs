@@ -12,12 +12,14 @@ use std::path::Path;
 use prost::Message;
 use wgrad_core::trace::Identity;
 use wgrad_core::{Error, Result, Tensor};
-use wgrad_nn::nn::Layer;
+use wgrad_nn::nn::{Layer, Stateful};
 
 use self::batch::Traces;
 use self::graph::Graph;
 use self::proto::{ModelProto, OperatorSetIdProto};
 use crate::atomic::save_file;
+use crate::finite::FiniteCheck;
+use crate::tensor_file::with_bytes_to_save;
 
 /// Those of ONNX 1.13, the first with all the operators in use.
 const OPSET: i64 = 18;
@@ -30,7 +32,8 @@ const IR_VERSION: i64 = 8;
 /// earlier file is replaced whole or not at all.
 ///
 /// It is an error, with the line, if the model draws random numbers, runs a `Kernel`, writes its
-/// state, reads a value that depends on its input, or does other things at other batch sizes.
+/// state, reads a value that depends on its input, or does other things at other batch sizes. A
+/// NaN in its state, or an infinite parameter, is an error that names the tensor.
 ///
 /// ```
 /// # use wgrad::prelude::*;
@@ -52,6 +55,11 @@ pub fn export_onnx(
         Error::Invalid { message } => Error::invalid(format!("cannot export the model: {message}")),
         other => other,
     })?;
+    let path = path.as_ref();
+    let finite = FiniteCheck::of(model);
+    for (name, x) in model.state_dict().tensors() {
+        with_bytes_to_save(path, name, x, &finite, |_| ())?;
+    }
     save_file(path, message.encode_to_vec())
 }
 
