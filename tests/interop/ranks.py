@@ -49,6 +49,7 @@ def check_steps(example: str, test: str) -> None:
 
 def check_lenet(wgrad: str, data: str) -> None:
     command = [wgrad, "train", "--json", "--data", data, "--model", "lenet", "--epochs", "1"]
+    command += ["--no-save"]
     alone, *others = ([json.loads(line) for line in output(n, command)] for n in (1, 2, 3))
     for ranks, rows in enumerate(others, 2):
         for name, one, many in zip(["train_loss", "test_loss"], alone, rows, strict=True):

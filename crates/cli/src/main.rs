@@ -11,6 +11,7 @@ mod bench;
 mod check;
 mod devices;
 mod export;
+mod folder;
 mod formats;
 mod models;
 mod predict;
@@ -133,8 +134,11 @@ fn main() -> ExitCode {
             if error
                 .downcast_ref::<std::io::Error>()
                 .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) => {}
-        Err(error) if matches!(error.downcast_ref(), Some(wgrad::Error::Interrupted { .. })) => {
-            note!("{error}: add --resume to go on");
+        Err(ref error)
+            if let Some(wgrad::Error::Interrupted { checkpoint }) = error.downcast_ref() =>
+        {
+            let folder = checkpoint.parent().unwrap_or(checkpoint).display();
+            note!("{error}: go on with `wgrad train --out {folder} --resume`");
             return ExitCode::from(INTERRUPTED);
         }
         Err(error) => note!("error: {}", format!("{error:#}").replace('\n', " ")),

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use wgrad::datasets::{Preparation, Task};
 use wgrad::nn::{LayerSpec, ModelSpec};
 
-use crate::formats::read_json;
+use crate::formats::parse_json;
 use crate::workloads::Workloads;
 
 /// The default. Batch norm makes it train well within seconds, whatever the seed.
@@ -45,11 +45,16 @@ fn read_model(path: &Path) -> Result<ModelSpec> {
     struct Holder {
         layers: ModelSpec,
     }
-    // Not an untagged enum, whose errors would lose their line.
-    match read_json::<serde_json::Value>(path)?.get("layers") {
-        Some(_) => read_json(path).map(|Holder { layers }| layers),
-        None => read_json(path),
-    }
+    let read = || {
+        // Once, since it may be a pipe.
+        let bytes = std::fs::read(path)?;
+        // Not an untagged enum, whose errors would lose their line.
+        match parse_json::<serde_json::Value>(&bytes)?.get("layers") {
+            Some(_) => parse_json(&bytes).map(|Holder { layers }| layers),
+            None => parse_json(&bytes),
+        }
+    };
+    read().with_context(|| path.display().to_string())
 }
 
 /// The model that `name` stands for, for this data.

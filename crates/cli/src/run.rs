@@ -10,17 +10,22 @@ use wgrad::prelude::*;
 use wgrad::train::{World, read_checkpoint, save_file};
 
 use crate::formats::parse_json;
-use crate::settings::Settings;
+use crate::settings::{Keep, Settings};
 
 const FORMAT: u64 = 1;
 const DESCRIPTION: &str = "model.json";
 pub const WEIGHTS: &str = "weights.safetensors";
 pub const CONFUSION: &str = "confusion.csv";
-const CHECKPOINT: &str = "checkpoint.safetensors";
+pub const TEST_SCORES: &str = "test_scores.json";
+pub const CHECKPOINT: &str = "checkpoint.safetensors";
 const METRICS: &str = "metrics.jsonl";
 /// The entry of a checkpoint that counts its steps.
 const STEPS: &str = "progress.steps";
-const ALL_FILES: [&str; 6] = [DESCRIPTION, WEIGHTS, CONFUSION, CHECKPOINT, METRICS, "curves.svg"];
+/// Those of its best epoch, which is 0 until one has ended.
+const BEST_EPOCH: &str = "early_stopping.best_epoch";
+const BEST_WEIGHTS: &str = "early_stopping.best";
+const ALL_FILES: [&str; 7] =
+    [DESCRIPTION, WEIGHTS, CONFUSION, TEST_SCORES, CHECKPOINT, METRICS, "curves.svg"];
 
 /// All that makes a model of a run's weights, and all that makes the run again.
 #[derive(Serialize, Deserialize)]
@@ -54,12 +59,10 @@ pub fn expect_resumable(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Removes the results of an end that a run has gone on from.
-pub fn reopen(folder: &Path) -> Result<()> {
-    let results = [WEIGHTS, CONFUSION].map(|name| folder.join(name));
-    results.iter().filter(|path| path.exists()).try_for_each(|path| {
-        std::fs::remove_file(path).with_context(|| format!("cannot remove {}", path.display()))
-    })
+/// Whether the run has logged an epoch since it last ended.
+fn has_gone_on(folder: &Path) -> bool {
+    let log = std::fs::read_to_string(folder.join(METRICS)).unwrap_or_default();
+    log.lines().last().is_some_and(|line| line.contains("\"train_loss\""))
 }
 
 /// Frees the folder of a new run that failed before it had any training to keep.
@@ -120,26 +123,53 @@ impl Description {
             path.display(),
             json["format"]
         );
-        serde_json::from_value(json).map(Some).with_context(|| path.display().to_string())
+        let mut description: Self =
+            serde_json::from_value(json).with_context(|| path.display().to_string())?;
+        // Before there was `--keep`, only a run with `--patience` knew its best epoch.
+        let settings = &mut description.settings;
+        settings.keep.get_or_insert(if settings.patience.is_some() {
+            Keep::Best
+        } else {
+            Keep::Last
+        });
+        Ok(Some(description))
     }
 
     pub fn write(&self, folder: &Path) -> Result<()> {
-        std::fs::create_dir_all(folder)
-            .with_context(|| format!("cannot make {}", folder.display()))?;
         Ok(save_file(folder.join(DESCRIPTION), serde_json::to_string_pretty(self)? + "\n")?)
     }
 
-    /// The model with the run's final weights, or else its latest, in evaluation mode.
+    /// The model with the run's final weights, or else those that it would keep if it ended at its
+    /// checkpoint, in evaluation mode.
     pub fn trained_model(&self, folder: &Path, device: &Device) -> Result<Sequential> {
         let mut model = self.model(device)?;
-        if folder.join(WEIGHTS).exists() || !folder.join(CHECKPOINT).exists() {
+        let checkpoint = folder.join(CHECKPOINT);
+        if folder.join(WEIGHTS).exists() || !checkpoint.exists() {
             load_weights(&model, folder.join(WEIGHTS))?;
+            if has_gone_on(folder) {
+                note!(
+                    "the run was resumed and has not ended again, so this uses the weights that it last ended with"
+                );
+            }
         } else {
-            let state = read_checkpoint(folder.join(CHECKPOINT), device)?;
-            let steps = state.count(STEPS)?;
+            let state = read_checkpoint(&checkpoint, device)?;
+            let in_file = || checkpoint.display().to_string();
+            let steps = state.count(STEPS).with_context(in_file)?;
             ensure!(steps > 0, "the run in {} has saved no training yet", folder.display());
-            note!("the run has not ended, so this uses its weights after {steps} steps");
-            model.load_state_dict(&state.nested("model"))?;
+            let best_epoch = match self.settings.keep {
+                Some(Keep::Best) => state.count(BEST_EPOCH).with_context(in_file)?,
+                _ => 0,
+            };
+            let weights = if best_epoch > 0 {
+                note!(
+                    "the run has not ended, so this uses its best epoch so far, epoch {best_epoch}"
+                );
+                state.nested(BEST_WEIGHTS)
+            } else {
+                note!("the run has not ended, so this uses its weights after {steps} steps");
+                state.nested("model")
+            };
+            model.load_state_dict(&weights).with_context(in_file)?;
         }
         model.eval();
         Ok(model)

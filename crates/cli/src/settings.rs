@@ -18,6 +18,16 @@ enum TaskName {
     Regression,
 }
 
+/// Which epoch's weights a run ends with.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Keep {
+    /// The one with the lowest validation loss
+    Best,
+    /// The last
+    Last,
+}
+
 /// Each is `None` or empty where its flag was not given.
 #[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
 #[serde(default)]
@@ -64,9 +74,12 @@ pub struct Settings {
     /// Decides the split, the initial weights, the order and dropout [default: 0]
     #[arg(long)]
     pub seed: Option<u64>,
-    /// Stop after this many epochs with no lower validation loss, and keep the best weights
+    /// Stop after this many epochs with no lower validation loss
     #[arg(long, value_parser = positive)]
     pub patience: Option<usize>,
+    /// The epoch whose weights the run ends with [default: best]
+    #[arg(long, ignore_case = true)]
+    pub keep: Option<Keep>,
     /// Change each training example at random, as in `shift,flip` or `shift=2,rotation=10`
     #[arg(long)]
     pub augment: Option<String>,
@@ -105,6 +118,13 @@ impl Settings {
             merged[name] = value.clone();
         }
         Ok(serde_json::from_value(merged)?)
+    }
+
+    /// A name for a run on this data.
+    pub fn data_name(&self) -> String {
+        let stem = self.data.as_deref().and_then(Path::file_stem).unwrap_or("run".as_ref());
+        // So that it needs no quotes in a shell.
+        stem.to_string_lossy().replace(|c: char| !c.is_alphanumeric() && c != '-', "_")
     }
 
     /// Reads and splits the data.

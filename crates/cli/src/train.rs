@@ -6,11 +6,13 @@ use anyhow::{Context, Result, ensure};
 use wgrad::datasets::{Augmentation, Loaded, Preparation, Task};
 use wgrad::prelude::*;
 use wgrad::train::{
-    Evaluation, Event, Fitted, Metrics, MetricsLog, World, confusion_matrix, save_file,
+    Evaluation, Event, Fitted, FolderLock, Interrupt, Metrics, MetricsLog, World, confusion_matrix,
+    save_file,
 };
 
+use crate::folder::{self, Folder};
 use crate::run::{self, Description};
-use crate::settings::Settings;
+use crate::settings::{Keep, Settings};
 use crate::{Common, formats, models, without_panic};
 
 /// The learning rate falls to zero over this last share of a run, so that it ends on settled weights.
@@ -24,8 +26,12 @@ pub struct Args {
     #[command(flatten)]
     settings: Settings,
     /// A folder for the model, its checkpoint and its metrics. An earlier run is never overwritten
+    /// [default: a new one under runs/]
     #[arg(long)]
     out: Option<PathBuf>,
+    /// Keep nothing: write no folder
+    #[arg(long, conflicts_with = "out")]
+    no_save: bool,
     /// Go on with the run in that folder, with its settings, or start it if there is none
     #[arg(long, requires = "out")]
     resume: bool,
@@ -71,6 +77,8 @@ fn score(
 }
 
 /// The data and the run's description, with every default filled in, and whether the run is new.
+///
+/// Rank 0 has locked `--out`, so what it finds there stays true.
 fn prepare(args: &Args, world: &World, device: &Device) -> Result<(Loaded, Description, bool)> {
     let resumed = args.out.as_deref().filter(|_| args.resume);
     let saved = resumed.map(|folder| Description::find(folder, world)).transpose()?.flatten();
@@ -85,6 +93,7 @@ fn prepare(args: &Args, world: &World, device: &Device) -> Result<(Loaded, Descr
     }
     let lr = *settings.lr.get_or_insert(1e-3);
     ensure!(lr > 0.0 && (lr as f32).is_finite(), "--lr is {lr}, but must be a positive number");
+    settings.keep.get_or_insert(Keep::Best);
     device.seed(*settings.seed.get_or_insert(0));
     let data = settings.load(device)?;
     let steps = data.train.len().div_ceil(*settings.batch_size.get_or_insert(64));
@@ -105,14 +114,24 @@ fn prepare(args: &Args, world: &World, device: &Device) -> Result<(Loaded, Descr
     Ok((data, description, saved.is_none()))
 }
 
-fn trainer(args: &Args, settings: &Settings) -> Trainer {
+fn trainer(args: &Args, settings: &Settings, lock: Option<&FolderLock>) -> Trainer {
     let mut trainer = Trainer::new(settings.epochs.unwrap_or(1))
         .schedule(|steps| Cooldown { steps })
+        .keep_best(settings.keep == Some(Keep::Best))
         .mixed_precision(settings.mixed_precision == Some(true))
         .resume(args.resume);
-    trainer = settings.batch_size.into_iter().fold(trainer, Trainer::batch_size);
-    trainer = settings.patience.into_iter().fold(trainer, Trainer::early_stopping);
-    args.out.iter().fold(trainer, Trainer::folder)
+    if let Some(batch_size) = settings.batch_size {
+        trainer = trainer.batch_size(batch_size);
+    }
+    if let Some(patience) = settings.patience {
+        trainer = trainer.early_stopping(patience);
+    }
+    match lock {
+        Some(lock) => trainer.locked_folder(lock),
+        None if args.no_save => trainer,
+        // The other ranks only need to know that rank 0 has a folder.
+        None => trainer.folder(args.out.as_deref().unwrap_or(folder::RUNS.as_ref())),
+    }
 }
 
 /// Prints a small confusion matrix, and saves any.
@@ -144,7 +163,7 @@ fn show_confusion(
 fn fit(common: &Common, trainer: &Trainer, run: &Run, folder: Option<&Path>) -> Result<Fitted> {
     let Run { world, model, data, description, augmentation } = run;
     let loss = if data.preparation.task() == Task::Regression { mse_loss } else { cross_entropy };
-    let mut unopened = folder;
+    let mut undescribed = folder;
     trainer.fit_with(
         model,
         &mut Adam::new(model, description.settings.lr.unwrap_or_default() as f32),
@@ -152,9 +171,8 @@ fn fit(common: &Common, trainer: &Trainer, run: &Run, folder: Option<&Path>) -> 
         |x, y| loss(&model.forward(&augmentation.apply(x)), y),
         || score(world, model, &data.validation, &data.preparation),
         |event| {
-            // Only now is it sure that the folder is this process's, and that the run goes on.
-            if let Some(folder) = unopened.take() {
-                run::reopen(folder)?;
+            // Only now is it sure that a resumed run goes on, with settings that may be new.
+            if let Some(folder) = undescribed.take() {
                 description.write(folder)?;
             }
             let (Event::Epoch(epoch), 0) = (event, world.rank()) else { return Ok(()) };
@@ -165,10 +183,13 @@ fn fit(common: &Common, trainer: &Trainer, run: &Run, folder: Option<&Path>) -> 
     )
 }
 
-/// Saves the weights, and reports on the test set.
-fn finish(common: &Common, run: &Run, fitted: Fitted, folder: Option<&Path>) -> Result<()> {
+/// Saves the weights, and reports on the test set. The results of an earlier end stay until then.
+fn finish(common: &Common, run: &Run, fitted: Fitted, lock: Option<&FolderLock>) -> Result<()> {
     let Run { world, model, data, .. } = run;
-    folder.iter().try_for_each(|folder| save_weights(model, folder.join(run::WEIGHTS)))?;
+    let folder = lock.map(FolderLock::folder);
+    if let Some(folder) = folder {
+        save_weights(model, folder.join(run::WEIGHTS))?;
+    }
     let test = score(world, model, &data.test, &data.preparation)?;
     let scores = Metrics::new().with_scores("test", test);
     if world.rank() > 0 {
@@ -181,12 +202,41 @@ fn finish(common: &Common, run: &Run, fitted: Fitted, folder: Option<&Path>) -> 
         note!("the test loss is not finite: a test example lies very far from the training data");
     }
     show_confusion(common, model, data, folder)?;
-    folder.iter().try_for_each(|folder| MetricsLog::open(folder)?.record(&scores))?;
+    if let Some(lock) = lock {
+        let epoch = fitted.best_epoch.unwrap_or(fitted.epochs);
+        let kept = Metrics::at("epoch", epoch).with_scores("test", test);
+        save_file(lock.folder().join(run::TEST_SCORES), kept.to_json() + "\n")?;
+        MetricsLog::open_locked(lock)?.record(&scores)?;
+    }
     Ok(common.print(scores.to_json(), &scores)?)
+}
+
+/// Trains and tests. `lock` is that of the run's folder, on the rank that writes there.
+fn train(
+    common: &Common,
+    args: &Args,
+    run: &Run,
+    lock: Option<&FolderLock>,
+    is_new: bool,
+) -> Result<()> {
+    let trainer = trainer(args, &run.description.settings, lock).world(run.world);
+    let folder = lock.map(FolderLock::folder);
+    let new_folder = folder.filter(|_| is_new);
+    if let Some(folder) = new_folder {
+        run.description.write(folder)?;
+    }
+    let fitted = without_panic(|| fit(common, &trainer, run, folder));
+    if let (Err(_), Some(folder)) = (&fitted, new_folder) {
+        // The error that matters is the first.
+        let _ = run::abandon(folder, run.data.train.device());
+    }
+    finish(common, run, fitted?, lock)
 }
 
 pub fn run(common: &Common, args: &Args, world: &World) -> Result<()> {
     let device = wgrad::device(common.device_name())?;
+    let writes = world.rank() == 0 && !args.no_save;
+    let mut folder = args.out.as_deref().filter(|_| writes).map(Folder::lock).transpose()?;
     let (data, description, is_new) = prepare(args, world, &device)?;
     let settings = &description.settings;
     let augmentation = settings.augment.as_deref().map_or(Ok(Augmentation::new()), str::parse);
@@ -195,7 +245,7 @@ pub fn run(common: &Common, args: &Args, world: &World) -> Result<()> {
         .context("--augment")?;
     let model = description.model(&device)?;
     ensure!(!model.parameters().is_empty(), "the model has no layer with weights to train");
-    // What does not fit the device fails here, before a folder is made for it.
+    // What does not fit the device fails here, before anything is written for it.
     wgrad::realize(&Vec::from_iter(&Vec::from_iter(model.parameters().iter().map(Param::value))))?;
     if world.rank() == 0 {
         if let Some(folder) = args.out.as_ref().filter(|_| args.resume && is_new) {
@@ -211,14 +261,24 @@ pub fn run(common: &Common, args: &Args, world: &World) -> Result<()> {
             data.train.len()
         );
     }
-    let trainer = trainer(args, settings).world(world);
-    let folder = args.out.as_deref().filter(|_| world.rank() == 0);
-    let new_folder = folder.filter(|_| is_new);
-    new_folder.iter().try_for_each(|folder| description.write(folder))?;
+    // From here on, a signal waits until there is no work that it could lose.
+    let interrupt = (!args.no_save).then(Interrupt::catch).transpose()?;
+    if writes && folder.is_none() {
+        folder = Some(Folder::numbered(&settings.data_name())?);
+    }
+    let lock = folder.as_ref().map(|folder| &folder.lock);
     let run = Run { world, model, data, description, augmentation };
-    let fitted = without_panic(|| fit(common, &trainer, &run, folder)).inspect_err(|_| {
-        // The error that matters is the first.
-        new_folder.iter().for_each(|folder| drop(run::abandon(folder, &device)));
-    })?;
-    finish(common, &run, fitted, folder)
+    let outcome = train(common, args, &run, lock, is_new);
+    let is_interrupted = interrupt.is_some_and(|interrupt| interrupt.is_requested());
+    let Some(folder) = lock.map(FolderLock::folder) else { return outcome };
+    let checkpoint = folder.join(run::CHECKPOINT);
+    if is_interrupted && outcome.is_ok() {
+        return Err(wgrad::Error::Interrupted { checkpoint }.into());
+    }
+    let error = outcome.as_ref().err().and_then(|error| error.downcast_ref());
+    let error_names_it = matches!(error, Some(wgrad::Error::Interrupted { .. }));
+    if args.out.is_none() && checkpoint.exists() && !error_names_it {
+        note!("the run is saved in {}", folder.display());
+    }
+    outcome
 }

@@ -2,6 +2,8 @@
 
 mod data;
 #[cfg(unix)]
+mod folders;
+#[cfg(unix)]
 mod resume;
 
 use std::path::Path;

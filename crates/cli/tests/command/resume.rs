@@ -13,11 +13,16 @@ const TRAIN: &str =
     "train --device cpu --json --epochs 60 --augment shift --patience 60 --resume --out";
 
 /// Starts a run, and returns once it has printed `lines` more epochs.
-fn start(folder: &Path, arguments: &str, lines: usize) -> Child {
+pub fn start(folder: &Path, arguments: &str, lines: usize) -> Child {
     let mut command = command(folder, arguments);
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     BufReader::new(child.stdout.as_mut().unwrap()).lines().take(lines).for_each(drop);
     child
+}
+
+pub fn send_signal(child: &Child, signal: &str) {
+    let kill = format!("kill {signal} {}", child.id());
+    assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
 }
 
 #[track_caller]
@@ -62,8 +67,7 @@ fn ctrl_c_saves_first() {
     assert!(wgrad(folder.path(), &format!("{train} unbroken")).succeeded);
     for signal in ["-INT", "-TERM"] {
         let child = start(folder.path(), &format!("{train} stopped"), 1);
-        let kill = format!("kill {signal} {}", child.id());
-        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        send_signal(&child, signal);
         let output = child.wait_with_output().unwrap();
         assert_eq!(output.status.code(), Some(130));
         assert!(Outcome::from(output).stderr.contains("interrupted: the run is saved"));
@@ -106,7 +110,6 @@ fn resuming_never_costs_a_run_what_it_has() {
     refused("--resume --epochs 4", "no checkpoint.safetensors");
     assert!(files() == before);
 
-    // Once a run goes on, the weights of its earlier end are no longer its result.
     std::fs::rename(path("aside"), path("run/checkpoint.safetensors")).unwrap();
     let mut longer =
         start(folder.path(), "train --device cpu --out run --resume --epochs 9999999", 1);
@@ -154,7 +157,7 @@ fn running_out_of_the_hosts_memory_is_an_error() {
     // Its weights fit the limit, but a second copy of the first layer's does not.
     let model = r#"[{"op": "linear", "out": 2000000}, {"op": "linear", "out": 10}]"#;
     std::fs::write(folder.path().join("wide.json"), model).unwrap();
-    for out in ["", "--out run"] {
+    for out in ["--no-save", "--out run"] {
         let script =
             format!("ulimit -v 1000000; exec \"$0\" train --device cpu --model wide.json {out}");
         let mut shell = Command::new("sh");
