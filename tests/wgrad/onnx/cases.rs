@@ -85,6 +85,7 @@ fn elementwise() {
     case("rounding", |x| {
         x.floor() + x.ceil() * 10 + (x * 2).floor().lerp(0, 0.5).round() * 100 + x.sign()
     });
+    case("lerp", |x| x.lerp(x.cos(), x.sigmoid()) + x.pow(3.0));
     case("limits", |x| x.clamp(-0.5, 0.5) + x.maximum(x.sin()) + x.minimum(0.1));
     case("activations", |x| x.relu() + x.sigmoid() + x.softplus() + x.logsigmoid() + x.silu());
     case("more_activations", |x| x.gelu() + x.gelu_tanh() + x.leaky_relu(0.1) + x.elu(0.7));
@@ -120,6 +121,7 @@ fn integers() {
     });
     case("positions", |x| x.argmax(1) + x.argmin(1) * 10 + flags(x).argmax(1) * 100);
     case("sorted", |x| x.argsort(1) + x.cumsum(1) * 10 + flags(x).argsort(1) * 1000);
+    case("narrow_sums", |x| x.cast(DType::U8).cumsum(1) + flags(x).cumsum(0) + x.sum(0));
     case("tied_top", |x| x.topk(4, 1).1);
     case("embedding", |x| embedding(x, &weights([10, 3], x)));
     case("byte_embedding", |x| embedding(&x.cast(DType::U8), &weights([10, 3], x)));
@@ -138,6 +140,7 @@ fn reductions() {
     case("sums", |x| x.sum(1) + x.sum([0, 1]) + x.sum(..) + x.mean(keepdim([1, 2])).squeeze(2));
     case("extremes", |x| x.amax(-1) + x.amin(keepdim(0)).mean(2));
     case("spreads", |x| x.var(2) + x.std(2) + x.logsumexp(2) + x.norm(2.0, 2) + x.norm(3.0, 2));
+    case("spread_slope", |x| slope(x, |x| x.var(2)));
     case("over_the_batch", |x| x - x.mean(0) + x.var(..) + x.var([0, 1]) + x.cumsum(0));
     case("softmax", |x| x.softmax(1) + x.log_softmax(-1) + x.softmax(0));
     case("positions", |x| x.argmax(0) + x.argmin(1).sum(0));
@@ -249,6 +252,7 @@ fn images() {
         )
     });
     case("max_pool", |x| x.max_pool2d(2));
+    case("padded_slope", |x| slope(x, |x| x.max_pool2d(pool(3, 2).padding(1))));
     case("avg_pool", |x| x.avg_pool2d(pool(3, 2).padding(1)));
     case("adaptive", |x| {
         x.adaptive_avg_pool2d([3, 2]).sum(2) + x.adaptive_avg_pool2d([4, 2]).sum(2)
