@@ -3,6 +3,22 @@
 use wgrad::prelude::*;
 use wgrad::train::World;
 
+/// Two labels in twelve count, so some shares have none. The step must be that of one process.
+fn shares_weigh_as_much_as_their_labels(world: &World, device: &Device) {
+    let mut labels = [-100; 12];
+    labels[..2].copy_from_slice(&[0, 1]);
+    let x = Tensor::arange(12, device).float().unsqueeze(1);
+    let data = TensorDataset::new(&x, &Tensor::from_slice(&labels, [12], device));
+    let [alone, shared] = [&World::default(), world].map(|world| {
+        device.seed(0);
+        let model = Linear::new(1, 2, device);
+        let trainer = Trainer::new(3).batch_size(12).world(world);
+        trainer.fit(&model, &mut SGD::new(&model, 0.5), &data, &data).unwrap();
+        world.evaluate(&model, &data).unwrap().loss
+    });
+    assert!((alone - shared).abs() < 1e-5, "{shared} is not {alone}");
+}
+
 /// One test, since a process joins the world once.
 #[test]
 fn ranks_share_batches_and_statistics_but_not_masks() {
@@ -28,6 +44,8 @@ fn ranks_share_batches_and_statistics_but_not_masks() {
         assert_eq!(constant.value().item().unwrap(), 0.1);
         world.expect_same(&module).unwrap();
     }
+
+    shares_weigh_as_much_as_their_labels(&world, &device);
 
     norm.bias.set(&Tensor::full([1], rank as f32, &device));
     assert_eq!(world.expect_same(&module).is_err(), size > 1.0);

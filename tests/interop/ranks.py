@@ -56,6 +56,27 @@ def check_lenet(wgrad: str, data: str) -> None:
             require_close(f"lenet's {name} on {ranks} ranks", abs(one[name] - many[name]), 0.005)
 
 
+def signal_rank(launcher: int, rank: int, number: signal.Signals) -> None:
+    children = Path(f"/proc/{launcher}/task/{launcher}/children").read_text().split()
+    os.kill(int(children[rank]), number)
+
+
+def check_signal(wgrad: str, folder: Path) -> None:
+    """A signal to either rank saves the run, which with no --out gets one new folder."""
+    command = launch(2, [wgrad, "train", "--device", "cpu", "--epochs", "999999"])
+    for rank in (0, 1):
+        pipe = subprocess.PIPE
+        with subprocess.Popen(command, cwd=folder, stdout=pipe, stderr=pipe, text=True) as job:
+            assert job.stdout
+            while (line := job.stdout.readline()) and not line.startswith("epoch"):
+                pass
+            signal_rank(job.pid, rank, signal.SIGTERM)
+            _, errors = job.communicate(timeout=PATIENCE)
+        runs = len(list((folder / "runs").iterdir()))
+        if errors.count(f"saved in runs/digits-{rank + 1}/") != 1 or runs != rank + 1:
+            raise SystemExit(f"a signal to rank {rank} left {runs} runs, and gave {errors}")
+
+
 def check_kill(wgrad: str, folder: Path) -> None:
     train = [wgrad, "train", "--device", "cpu", "--json", "--epochs", "40", "--resume", "--out"]
     output(2, [*train, str(folder / "unbroken")])
@@ -65,8 +86,7 @@ def check_kill(wgrad: str, folder: Path) -> None:
             assert job.stdout
             for _ in range(20):
                 job.stdout.readline()
-            children = Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split()
-            os.kill(int(children[victim]), signal.SIGKILL)
+            signal_rank(job.pid, victim, signal.SIGKILL)
             if job.wait(PATIENCE) == 0:
                 raise SystemExit("the job did not fail")
         first, *_, last = map(json.loads, output(ranks, command))
@@ -95,6 +115,7 @@ def main() -> None:
     check_lenet(wgrad, sys.argv[1])
     with tempfile.TemporaryDirectory() as folder:
         check_kill(wgrad, Path(folder))
+        check_signal(wgrad, Path(folder))
 
 
 if __name__ == "__main__":

@@ -223,12 +223,13 @@ impl<'a> Run<'a> {
             Some(_) => self.device.autocast(|| loss(&x, &y)),
             None => loss(&x, &y),
         });
-        self.loss_sum.add(&batch, all as f32 / own.max(1) as f32);
-        let loss = self.weigh_share(batch)?;
+        let loss = self.weigh_share(&batch)?;
         let mut gradients =
             self.scaler.as_ref().map_or_else(|| loss.backward(), |scaler| scaler.backward(&loss));
+        // After the pass, so that the loss counts even if the step is skipped.
+        self.loss_sum.add(&batch, all as f32 / own.max(1) as f32);
         // What is still held would be stored.
-        drop((x, y, loss));
+        drop((x, y, loss, batch));
         gradients = world.average(&(self.model, self.loss_sum.buffers()), gradients)?;
         if let Some(max_norm) = self.settings.max_gradient_norm {
             gradients = gradients.clip_norm(&self.model.parameters(), max_norm);
@@ -244,20 +245,17 @@ impl<'a> Run<'a> {
 
     /// The loss to differentiate. The ranks' gradients are averaged by their examples, so this makes
     /// up for a share in which more or fewer labels count than in the others.
-    fn weigh_share(&self, batch: BatchLoss) -> Result<Tensor> {
+    fn weigh_share(&self, batch: &BatchLoss) -> Result<Tensor> {
         let world = &self.settings.world;
         if world.size() == 1 {
-            return Ok(batch.mean);
+            return Ok(batch.mean.clone());
         }
         let [own, all] = world.counts();
         let own_weight = if own == 0 { 0.0 } else { f64::from(batch.weight.item()?) };
         let [all_weight] = world.sum([own_weight])?;
         let factor = (own_weight * all as f64) / (all_weight * own as f64);
-        Ok(if factor.is_finite() && factor != 1.0 {
-            batch.mean * factor as f32
-        } else {
-            batch.mean
-        })
+        // It is 0/0 for an empty share, and for a batch with no label.
+        Ok(&batch.mean * if factor.is_finite() { factor as f32 } else { 1.0 })
     }
 
     fn expect_finite(&self, what: &'static str, value: f32) -> Result<f32> {
@@ -279,7 +277,10 @@ impl<'a> Run<'a> {
 
     /// After a signal, saves the run and gives `Error::Interrupted`. The other ranks follow rank 0.
     pub fn stop_if_asked(&mut self) -> Result<()> {
-        let (true, Some(folder)) = (self.is_interrupted(), &self.folder) else { return Ok(()) };
+        if !self.is_interrupted() {
+            return Ok(());
+        }
+        let Some(folder) = &self.folder else { return Ok(()) };
         let checkpoint = folder.checkpoint.clone();
         self.mean_loss()?;
         self.save()?;

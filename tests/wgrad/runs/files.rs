@@ -158,3 +158,18 @@ fn a_tensor_that_is_too_large_to_save_is_named_with_its_file() {
         assert!(!error.contains(".rs"), "{error}");
     }
 }
+
+#[test]
+fn a_tensor_that_is_too_large_to_load_is_named_with_its_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("big");
+    let mut model = Masked::new(&cpu());
+    model.mask = Buffer::new(&Tensor::zeros([100_000], &model.device()));
+    save_weights(&model, &path).unwrap();
+    for device in backends() {
+        device.set_memory_budget(Some(100_000));
+        let error = read_weights(&path, &device).unwrap_err().to_string();
+        assert_mentions(&error, &["big: tensor mask: out of memory"]);
+        assert!(!error.contains(".rs"), "{error}");
+    }
+}
