@@ -40,26 +40,29 @@ fn {{ b }}_set_four(i: u32, v: vec4u) { {% for lane in "xyzw" %}{{ b }}[i + {{ l
 {% endfor %}
 
 {% if fault == "Raised" %}
-struct Fault { site: atomic<u32>, claims: atomic<u32>, value: u32 }
-@group(0) @binding({{ buffers | length }}) var<storage, read_write> fault: Fault;
+struct Fault { claims: atomic<u32>, site: u32, value: u32 }
+struct Faults { raised: atomic<u32>, slots: array<Fault> }
+@group(0) @binding({{ buffers | length }}) var<storage, read_write> faults: Faults;
 
-fn faulted() -> bool { return atomicLoad(&fault.site) != 0u; }
+fn faulted() -> bool { return atomicLoad(&faults.raised) != 0u; }
 
-// The first thread to meet an invalid value records it.
+// The first thread to meet an invalid value records it in its site's slot.
 fn trap(site: u32, invalid: Mask, value: U) {
-    if any(invalid) && atomicOr(&fault.claims, 1u) == 0u {
-        atomicStore(&fault.site, site);
+    let slot = site % {{ fault_slots }}u;
+    if any(invalid) && atomicOr(&faults.slots[slot].claims, 1u) == 0u {
+        atomicStore(&faults.raised, 1u);
+        faults.slots[slot].site = site;
         {% if lanes == 4 %}
-        fault.value = select(select(select(value.w, value.z, invalid.z), value.y, invalid.y), value.x, invalid.x);
+        faults.slots[slot].value = select(select(select(value.w, value.z, invalid.z), value.y, invalid.y), value.x, invalid.x);
         {% else %}
-        fault.value = value;
+        faults.slots[slot].value = value;
         {% endif %}
     }
 }
 {% elif fault == "Read" %}
-@group(0) @binding({{ buffers | length }}) var<storage, read> fault_site: u32;
+@group(0) @binding({{ buffers | length }}) var<storage, read> fault_raised: u32;
 
-fn faulted() -> bool { return fault_site != 0u; }
+fn faulted() -> bool { return fault_raised != 0u; }
 {% endif %}
 
 // One axis of a dispatch holds too few workgroups, so long ones are folded into two.

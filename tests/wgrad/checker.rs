@@ -55,8 +55,8 @@ impl Backend for Saboteur {
         self.inner.read(memory, kind, count)
     }
 
-    fn take_fault(&mut self) -> Result<Option<Fault>> {
-        self.inner.take_fault()
+    fn take_faults(&mut self) -> Result<Vec<Fault>> {
+        self.inner.take_faults()
     }
 
     fn counters(&self) -> Counters {

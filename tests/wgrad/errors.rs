@@ -123,3 +123,68 @@ fn stopping_at_nan_does_not_disturb_a_healthy_run() {
         assert_close(&watched, &values(&plain), 1e-5);
     }
 }
+
+#[test]
+#[rustfmt::skip]
+fn masks_and_settings_that_pytorch_refuses_are_refused() {
+    for device in backends() {
+        let (query, key) = (Tensor::zeros([1, 1], &device), Tensor::zeros([3, 1], &device));
+        let value = vector(&[1.0, 2.0, 100.0], &device).unsqueeze(1);
+        let (tokens, options) = (labels(&[1, 1, 0], &device), AttentionOptions::default);
+        let attended = scaled_dot_product_attention(&query, &key, &value, options().mask(&tokens.ne(0)));
+        assert_eq!(values(&attended), [1.5]);
+        refused!(scaled_dot_product_attention(&query, &key, &value, options().mask(&tokens)), "i32", "bool", "mask.ne(0)");
+        refused!(scaled_dot_product_attention(&query, &key, &value, options().mask(&tokens.cast(DType::U8))), "u8", "bool");
+        refused!(scaled_dot_product_attention(&query, &key, &value, options().mask(&Tensor::zeros([2, 3], &device))), "[2, 3]", "[1, 3]");
+        refused!(scaled_dot_product_attention(&query, &key, &value, options().mask(&Tensor::zeros([1, 1, 3], &device))), "[1, 1, 3]", "[1, 3]");
+        refused!(scaled_dot_product_attention(&query, &key, &value, options().dropout(-0.5)), "dropout", "-0.5");
+        let (layer, x) = (MultiheadAttention::new(2, 1, &device), Tensor::zeros([3, 1, 2], &device));
+        refused!(layer.attend(&x, &x, &x, AttentionMasks::default().key_padding_mask(&tokens.unsqueeze(0))), "i32", "bool", "mask.eq(0)");
+    }
+    refused!(LinearLR::new(5).start_factor(0.0), "start factor", "above 0");
+    refused!(ReduceLROnPlateau::new().factor(1.0), "factor", "below 1");
+}
+
+#[test]
+fn an_integer_that_f32_cannot_hold_is_no_item() {
+    for device in backends() {
+        let item = |integer: i32| Tensor::scalar(integer, &device).item();
+        assert_eq!(
+            [item(1 << 24), item(i32::MIN)].map(Result::unwrap),
+            [16_777_216.0, i32::MIN as f32]
+        );
+        for integer in [16_777_217, -16_777_217, i32::MAX] {
+            assert_mentions(item(integer).unwrap_err(), &[&integer.to_string(), "to_vec::<i32>"]);
+        }
+    }
+}
+
+#[test]
+fn what_does_not_fit_is_named_with_the_users_line() {
+    for device in backends() {
+        let layers: [Box<dyn Module>; 5] = [
+            Box::new(Linear::new(1 << 16, 1 << 16, &device)),
+            Box::new(Conv2d::new(1 << 16, 1 << 16, 1, &device)),
+            Box::new(Embedding::new(1 << 16, 1 << 16, &device)),
+            Box::new(LSTM::new(1 << 16, 1 << 16, &device)),
+            Box::new(MultiheadAttention::new(1 << 16, 1, &device)),
+        ];
+        let lines = [6, 5, 4, 3, 2].map(|lines_up| here(lines_up));
+        for (layer, line) in layers.into_iter().zip(lines) {
+            let error = layer.parameters()[0].value().realize().unwrap_err();
+            assert_mentions(error, &["weight of", &line, "at most"]);
+        }
+        let spec = r#"[{"op": "relu"}, {"op": "linear", "out": 65536}]"#;
+        let built = serde_json::from_str::<ModelSpec>(spec).unwrap().build(&[1 << 16], &device);
+        assert_mentions(
+            built.unwrap_err(),
+            &["parameter 1.weight, of shape [65536, 65536], needs"],
+        );
+
+        let x = Tensor::ones([1000, 1], &device);
+        device.set_memory_budget(Some(1 << 20));
+        let error = x.matmul(&x.t()).realize().unwrap_err();
+        assert_mentions(&error, &["out of memory", "by matmul", &here(1)]);
+        assert_eq!(format!("{error:?}"), error.to_string(), "which is how `main` prints it");
+    }
+}

@@ -19,4 +19,5 @@ mod programs;
 mod random;
 mod regularizers;
 mod runs;
+mod steps;
 mod training;

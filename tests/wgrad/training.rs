@@ -153,19 +153,14 @@ fn a_fault_arrives_within_three_steps_when_nothing_is_uploaded_or_read() {
 }
 
 #[test]
-fn a_fault_in_the_last_gradient_stops_every_write_and_survives_printing() {
+fn a_fault_in_the_last_gradient_stops_every_write() {
     for device in devices() {
         let params = [(); 2].map(|()| Param::new(&Tensor::ones([4], &device)));
         let (mut sgd, bad) = (SGD::new(&params, 1.0), || labels(&[7], &device).one_hot(4));
         let gradients =
             (params[0].value().sum(..) + (params[1].value() * bad()).sum(..)).backward();
         assert!(sgd.step(gradients).and_then(|()| device.synchronize()).is_err());
-        assert!(!bad().to_string().is_empty());
-        assert!(
-            sgd.step((params[0].value() * params[1].value()).sum(..).backward())
-                .and_then(|()| device.synchronize())
-                .is_err()
-        );
+        assert_mentions(bad(), &["index 7"]);
         assert!(params.iter().all(|param| values(&param.value()) == [1.0; 4]), "on {device}");
     }
 }

@@ -64,6 +64,12 @@ pub fn attributed(operation: &'static str, location: &'static Location<'static>)
     enter(|context| context.origin = Some(Origin { operation, location, backward: false }))
 }
 
+/// [`attributed`] to the line that the user called, through any number of the library's constructors.
+#[track_caller]
+pub fn named(operation: &'static str) -> Scope {
+    attributed(operation, current().origin.map_or(Location::caller(), |outer| outer.location))
+}
+
 /// Runs `f` with the tape off on this thread: its results have no gradients and keep no inputs.
 ///
 /// ```

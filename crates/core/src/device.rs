@@ -93,7 +93,7 @@ impl Device {
         f()
     }
 
-    /// Waits for all started work, and reports any fault in it.
+    /// Waits for all started work, and reports any error in this thread's that it has not heard of.
     pub fn synchronize(&self) -> Result<()> {
         self.engine().synchronize()
     }

@@ -27,7 +27,7 @@ impl fmt::Display for Origin {
 }
 
 /// A failure that the program's text alone does not decide. Misuse, such as a wrong shape, panics.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what its fields are")]
 pub enum Error {
@@ -35,10 +35,11 @@ pub enum Error {
     UnknownDevice { name: String },
     #[error("no GPU: {reason}")]
     NoAdapter { reason: String },
-    #[error("out of memory: {requested} bytes were asked for{}{}",
+    #[error("out of memory: {requested} bytes were asked for{}{}{}",
+        origin.map(|origin| format!(" by {origin}")).unwrap_or_default(),
         if *in_use > 0 || budget.is_some() { format!(", with {in_use} in use") } else { String::new() },
         budget.map(|bytes| format!(" and a budget of {bytes}")).unwrap_or_default())]
-    OutOfMemory { requested: usize, in_use: usize, budget: Option<usize> },
+    OutOfMemory { requested: usize, in_use: usize, budget: Option<usize>, origin: Option<Origin> },
     #[error("{origin} needs a tensor of {bytes} bytes, but this device allows at most {limit}")]
     TooLarge { origin: Origin, bytes: usize, limit: usize },
     #[error("the device was lost: {reason}")]
@@ -70,7 +71,22 @@ if name.is_empty() { "the parameter".into() } else { format!("parameter {name}")
     Invalid { message: String },
 }
 
+/// The message, since this is what a `main` that returns the error prints.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
 impl Error {
+    /// Names the operation in a lack of memory that names none.
+    pub(crate) fn needed_by(mut self, needer: Origin) -> Self {
+        if let Self::OutOfMemory { origin, .. } = &mut self {
+            origin.get_or_insert(needer);
+        }
+        self
+    }
+
     /// An [`Error::File`], for a reader of your own.
     pub fn file(path: &Path, problem: impl fmt::Display) -> Self {
         Self::File { path: path.to_owned(), problem: problem.to_string() }

@@ -13,7 +13,12 @@ pub fn vec_with_room<T>(count: usize) -> Vec<T> {
 pub fn try_vec_with_room<T>(count: usize) -> Result<Vec<T>> {
     let (mut vector, requested) = (Vec::new(), count.saturating_mul(size_of::<T>()));
     let reserved = vector.try_reserve_exact(count);
-    reserved.map_err(|_| Error::OutOfMemory { requested, in_use: 0, budget: None })?;
+    reserved.map_err(|_| Error::OutOfMemory {
+        requested,
+        in_use: 0,
+        budget: None,
+        origin: None,
+    })?;
     Ok(with_huge_pages(vector))
 }
 

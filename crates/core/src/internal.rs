@@ -1,12 +1,15 @@
 //! What the other crates of wgrad need, and its users do not. `wgrad` exports none of it.
 
-pub use crate::context::attributed;
+pub use crate::autograd::GradientsInternals;
+pub use crate::context::{attributed, named};
 pub use crate::host_memory::{large_vec, try_large_vec, try_vec_with_room, vec_with_room};
 pub use crate::plan::MAX_ELEMENTS;
+pub use crate::runtime::Outcome;
 pub use crate::shape::{MAX_RANK, count};
-pub use crate::state::StateInternals;
+pub use crate::state::{StateInternals, StepHook, Transaction};
 
 use crate::dtype::DType;
+use crate::error::Result;
 use crate::tensor::Tensor;
 
 /// Steering when a tensor runs, and checking its type.
@@ -15,8 +18,14 @@ pub trait TensorInternals {
     /// error comes again when it is used.
     fn start(&self);
 
-    /// Has the device's next run store this tensor, if it is still held then.
+    /// Has this thread's next run store this tensor, if it is still held then.
     fn join_next_run(&self);
+
+    /// Waits until every check of an index or a label on its device has passed or failed.
+    fn wait_for_checks(&self) -> Result<()>;
+
+    /// The value of an i32 scalar. Any error stays for a caller that can return it.
+    fn peek_int(&self) -> Option<i32>;
 
     /// Panics unless the elements are f32.
     #[track_caller]
@@ -36,6 +45,14 @@ impl TensorInternals for Tensor {
 
     fn join_next_run(&self) {
         self.device().engine().join_next_run(self);
+    }
+
+    fn wait_for_checks(&self) -> Result<()> {
+        self.device().engine().wait_for_checks()
+    }
+
+    fn peek_int(&self) -> Option<i32> {
+        Some(self.read(false).ok()?[0].cast_signed())
     }
 
     fn expect_float(&self, operation: &str) {

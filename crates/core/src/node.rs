@@ -15,9 +15,11 @@ use crate::dtype::{DType, Kind};
 use crate::error::{Error, Origin};
 use crate::operation::{Operation, Word};
 use crate::plan::Pattern;
+use crate::runtime::Doubt;
 use crate::runtime::pending::{self, NOTHING_PENDING};
 use crate::runtime::pool::Allocation;
 use crate::shape::{MAX_RANK, Shape, count};
+use crate::state::provisional::{self, Provisional};
 use crate::tensor::Tensor;
 
 /// A computed value.
@@ -28,6 +30,14 @@ pub(crate) struct Storage {
     pub kind: Kind,
     /// From each element's row-major index to its address.
     pub layout: Arc<Pattern>,
+    pub doubt: Option<Doubt>,
+}
+
+impl Storage {
+    /// Why the value means nothing, if a check behind it is known to have failed.
+    pub fn error(&self) -> Option<&Error> {
+        self.doubt.as_ref()?.error()
+    }
 }
 
 /// What only a few kinds of node carry.
@@ -65,6 +75,8 @@ pub(crate) struct Node {
     pub leaf: Option<LeafId>,
     /// The `backward` that freed the tape behind this node.
     pub freed_at: OnceLock<&'static Location<'static>>,
+    /// The writes to buffers that came just before this taped operation.
+    pub provisional: Option<Box<[Provisional]>>,
 }
 
 impl Drop for Node {
@@ -238,6 +250,7 @@ impl Record {
             taped: AtomicBool::new(taped || leaf.is_some()),
             leaf,
             freed_at: freed_at.map_or_else(OnceLock::new, |&location| location.into()),
+            provisional: if taped { provisional::claim() } else { None },
         }));
         if is_watched {
             device.watch(&tensor);

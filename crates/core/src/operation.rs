@@ -53,6 +53,15 @@ pub enum Reads {
     Both,
 }
 
+/// How an operation of `[new, fallback]` writes a parameter or a buffer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Write {
+    /// By itself. Only checks that come before it can call it off.
+    Single,
+    /// With the rest of a step, after every check of the run. Until then its readers see `new`.
+    OfStep,
+}
+
 /// One kind of operation. Each is a `static`, and its address identifies it in the plan cache.
 pub struct Operation {
     pub(crate) name: &'static str,
@@ -61,11 +70,12 @@ pub struct Operation {
     pub(crate) reads: Reads,
     /// Costs nothing to repeat, so holding its result is no reason to store it.
     pub(crate) is_view: bool,
+    pub(crate) write: Option<Write>,
 }
 
 impl Operation {
     const fn new(name: &'static str, lowering: Lowering) -> Self {
-        Self { name, lowering, rule: None, reads: Reads::Nothing, is_view: false }
+        Self { name, lowering, rule: None, reads: Reads::Nothing, is_view: false, write: None }
     }
 
     /// An operation that is recorded as one node, and expanded by `expand` when a plan is built.

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Acquire;
 use crate::autograd::LeafId;
 use crate::device::Device;
 use crate::dtype::{DType, Element};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::node::{Extra, Node, Record, Storage};
 use crate::operation::{Operation, Reads};
 use crate::plan::Pattern;
@@ -69,7 +69,7 @@ impl Tensor {
             Ok(allocation) => record.finish(
                 device,
                 from,
-                Some(Storage { allocation, kind, layout: layout.into() }),
+                Some(Storage { allocation, kind, layout: layout.into(), doubt: None }),
             ),
             Err(error) => Self::failed(record, error, device, from),
         }
@@ -77,7 +77,7 @@ impl Tensor {
 
     /// A tensor whose every use gives `error`. It stays on the tape, so its gradient fails alike.
     #[track_caller]
-    fn failed(record: Record, error: crate::Error, device: &Device, from: &[&Self]) -> Self {
+    fn failed(record: Record, error: Error, device: &Device, from: &[&Self]) -> Self {
         record.extra(Extra::Failure(error)).finish(device, from, None)
     }
 
@@ -186,7 +186,7 @@ impl Tensor {
         crate::host_memory::elements_of(self.read(true)?)
     }
 
-    /// The only element, as an `f32`.
+    /// The only element, as an `f32`. An integer that f32 cannot hold is an error.
     #[track_caller]
     pub fn item(&self) -> Result<f32> {
         assert!(
@@ -196,23 +196,32 @@ impl Tensor {
         );
         crate::trace::note_read(self);
         let word = self.read(true)?[0];
-        Ok(if self.dtype() == DType::F32 {
-            f32::from_bits(word)
-        } else {
-            word.cast_signed() as f32
-        })
+        if self.dtype() == DType::F32 {
+            return Ok(f32::from_bits(word));
+        }
+        let integer = word.cast_signed();
+        if f64::from(integer as f32) != f64::from(integer) {
+            return Err(Error::invalid(format!(
+                "item at {}: f32 cannot hold the integer {integer}: read it with `to_vec::<i32>()`",
+                std::panic::Location::caller()
+            )));
+        }
+        Ok(integer as f32)
     }
 
-    /// Unless it `reports_fault`, a fault stays for a caller that can return it.
-    pub(crate) fn read(&self, reports_fault: bool) -> Result<Vec<u32>> {
+    /// Unless it `reports`, an error that called off a write stays for a caller that can return it.
+    pub(crate) fn read(&self, reports: bool) -> Result<Vec<u32>> {
         let mut engine = self.device().engine();
-        engine.run(&[self])?;
-        let storage = self.0.storage.get().expect("a run stores its roots");
-        let words = engine.read(storage, self.numel())?;
-        if reports_fault {
-            engine.report_fault()?;
+        let stored = || self.0.storage.get().expect("a run stores its roots");
+        let words = engine.run(&[self]).and_then(|()| engine.read(stored(), self.numel()));
+        if reports {
+            engine.report_on(&[self])?;
         }
         drop(engine);
+        let (words, storage) = (words?, stored());
+        if let Some(error) = storage.error() {
+            return Err(error.clone());
+        }
         if storage.layout.is_identity() {
             return Ok(words);
         }
@@ -247,6 +256,6 @@ pub fn realize(tensors: &[&Tensor]) -> Result<()> {
         return realize(&here).and(realize(&elsewhere));
     }
     let mut engine = first.device().engine();
-    engine.run(tensors)?;
-    engine.report_fault()
+    let started = engine.run(tensors);
+    engine.report_on(tensors).and(started)
 }

@@ -13,7 +13,8 @@ pub struct AttentionOptions {
 }
 
 impl AttentionOptions {
-    /// Booleans that are true where a query may look, or floats to add to the scores.
+    /// Booleans that are true where a query may look, or floats to add to the scores. Integers are
+    /// refused. Its shape must broadcast to that of the scores.
     pub fn mask(self, mask: &Tensor) -> Self {
         Self { mask: Some(mask.clone()), ..self }
     }
@@ -34,6 +35,17 @@ impl AttentionOptions {
     }
 }
 
+/// Integers of 0 and 1 would be added to the scores, and hide nothing. So would their cast to f32.
+#[track_caller]
+pub(crate) fn expect_mask_type(operation: &str, mask: &Tensor, from_tokenizer: &str) {
+    assert!(
+        matches!(mask.dtype(), DType::Bool | DType::F32),
+        "{operation}: the mask of shape {:?} holds {}, but must hold bool: for a tokenizer's mask of 1 and 0, use {from_tokenizer}",
+        mask.shape(),
+        mask.dtype()
+    );
+}
+
 /// `softmax(query keyᵀ · scale) value`, over the last two axes. A query that sees no key gives zeros.
 #[track_caller]
 pub fn scaled_dot_product_attention(
@@ -44,6 +56,25 @@ pub fn scaled_dot_product_attention(
 ) -> Tensor {
     let scale = options.scale.unwrap_or(1.0 / (query.size(-1) as f32).sqrt());
     let mut scores = query.matmul(&key.transpose(-2, -1)) * scale;
+    assert!(
+        (0.0..=1.0).contains(&options.dropout),
+        "scaled_dot_product_attention: the dropout is {}, but must be from 0 to 1",
+        options.dropout
+    );
+    if let Some(mask) = &options.mask {
+        expect_mask_type(
+            "scaled_dot_product_attention",
+            mask,
+            "`mask.ne(0)`, which is true where a query may look",
+        );
+        let mut extents = mask.shape().iter().rev().zip(scores.shape().iter().rev());
+        assert!(
+            mask.ndim() <= scores.ndim() && extents.all(|(&own, &all)| own == all || own == 1),
+            "scaled_dot_product_attention: a mask of shape {:?} must broadcast to the scores' shape, {:?}",
+            mask.shape(),
+            scores.shape()
+        );
+    }
     if options.causal {
         let visible =
             Tensor::full([scores.size(-2), scores.size(-1)], true, query.device()).tril(0);

@@ -116,7 +116,7 @@ impl<'a> Run<'a> {
             scheduler: settings
                 .schedule
                 .as_ref()
-                .map(|make| Scheduler::new(make(total.max(1)), optimizer)),
+                .map(|make| Scheduler::restart(make(total.max(1)), optimizer)),
             scaler: settings.mixed_precision.then(|| GradScaler::new(&device)),
             stopping: tracks_best.then(|| EarlyStopping::new(model, patience)),
             progress: Progress::new(train, batch_size),

@@ -241,8 +241,12 @@ impl Backend for Gpu {
         self.queue.finish()
     }
 
-    fn take_fault(&mut self) -> Result<Option<Fault>> {
-        self.queue.take_fault()
+    fn take_faults(&mut self) -> Result<Vec<Fault>> {
+        self.queue.take_faults()
+    }
+
+    fn fault_delay(&self) -> u64 {
+        wgrad_core::backend::FAULT_DELAY
     }
 
     fn counters(&self) -> Counters {

@@ -107,7 +107,9 @@ impl Context {
             mapped_at_creation: false,
         });
         match pollster::block_on(scope.pop()) {
-            Some(_) => Err(Error::OutOfMemory { requested: bytes, in_use: 0, budget: None }),
+            Some(_) => {
+                Err(Error::OutOfMemory { requested: bytes, in_use: 0, budget: None, origin: None })
+            }
             None => self.check().map(|()| buffer),
         }
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use wgpu::BufferUsages as Usage;
 use wgrad_core::Result;
-use wgrad_core::backend::Fault;
+use wgrad_core::backend::{FAULT_DELAY, FAULT_SLOTS, Fault};
 use wgrad_core::internal::try_vec_with_room;
 
 use crate::context::Context;
@@ -16,14 +16,15 @@ use crate::receipts::{Receipt, Receipts};
 
 /// More would only pin memory and delay errors.
 pub(crate) const MAX_IN_FLIGHT: usize = 3;
-/// The most runs after its own that a fault may go unseen.
-const FAULT_DELAY: u64 = 3;
 /// The estimated seconds of work below which a submit waits for the next run.
 const SHORTEST_BATCH: f64 = 2e-4;
 /// Those above which a run takes another submit, far below what makes a driver's watchdog bite.
 const LONGEST_BATCH: f64 = 1e-2;
 /// Transfers go in pieces, since running out of staging memory loses the device.
 const TRANSFER_BYTES: usize = 32 << 20;
+/// The fault record is a flag, and then each slot's claim, site and value. See `common.wgsl`.
+const FAULT_WORDS: usize = 1 + 3 * FAULT_SLOTS;
+/// The start of the record, which is all that is fetched until the flag is up.
 const FAULT_BYTES: usize = 16;
 
 struct Submit {
@@ -53,7 +54,7 @@ pub(crate) struct Queue {
     spare_fault_copies: Vec<wgpu::Buffer>,
     /// The staging buffer of the last read.
     spare_staging: Option<wgpu::Buffer>,
-    fault: Option<Fault>,
+    has_fault: bool,
     receipts: Option<Receipts>,
     /// For tests: the next batch is thrown away, as if the driver had killed it.
     pub drops_batch: Arc<AtomicBool>,
@@ -65,14 +66,14 @@ impl Queue {
         let copy = |_| context.create_buffer(FAULT_BYTES, Usage::MAP_READ | Usage::COPY_DST);
         Ok(Self {
             context,
-            fault_record: Self::storage(context, FAULT_BYTES)?,
+            fault_record: Self::storage(context, 4 * FAULT_WORDS)?,
             batch: None,
             in_flight: VecDeque::new(),
             runs: 0,
             staged_bytes: 0,
             spare_fault_copies: (0..MAX_IN_FLIGHT).map(copy).collect::<Result<_>>()?,
             spare_staging: None,
-            fault: None,
+            has_fault: false,
             receipts,
             drops_batch: Arc::default(),
             waited: Duration::ZERO,
@@ -187,21 +188,22 @@ impl Queue {
             if let Some((_, copy)) = submit.fault {
                 let mut record = Vec::new();
                 self.spare_fault_copies.push(copy.finish(self.context, &mut record)?);
-                self.fault = self
-                    .fault
-                    .or((record[0] != 0).then_some(Fault { site: record[0], value: record[2] }));
+                self.has_fault |= record[0] != 0;
             }
         }
         Ok(())
     }
 
-    pub fn take_fault(&mut self) -> Result<Option<Fault>> {
-        if self.fault.is_some() {
-            // Work in flight must still see the record, and skip its writes.
-            self.finish()?;
-            self.context.queue.write_buffer(&self.fault_record, 0, &[0; FAULT_BYTES]);
+    pub fn take_faults(&mut self) -> Result<Vec<Fault>> {
+        if !self.has_fault {
+            return self.context.check().map(|()| Vec::new());
         }
-        self.context.check().map(|()| self.fault.take())
+        // This waits for the work in flight, which must still see the flag and skip its writes.
+        let record = self.read(&self.fault_record.clone(), FAULT_WORDS)?;
+        self.context.queue.write_buffer(&self.fault_record, 0, &[0; 4 * FAULT_WORDS]);
+        self.has_fault = false;
+        let claimed = record[1..].chunks(3).filter(|slot| slot[0] != 0);
+        Ok(claimed.map(|slot| Fault { site: slot[1], value: slot[2] }).collect())
     }
 
     pub fn write(&mut self, buffer: &wgpu::Buffer, bytes: &[u8]) -> Result<()> {

@@ -166,6 +166,7 @@ impl Shader {
             buffers => Serde(&buffers),
             params => names,
             fault => Serde(self.fault),
+            fault_slots => wgrad_core::backend::FAULT_SLOTS,
             grid_width => GRID_WIDTH,
             mix_shifts => MIX_SHIFTS.to_vec(),
             mix_factors => MIX_FACTORS.to_vec(),

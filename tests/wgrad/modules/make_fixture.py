@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Callable
+from functools import partial
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
@@ -113,15 +115,21 @@ def functions() -> Json:
     return results
 
 
-def rates(make: Callable[[optim.Optimizer], Any]) -> list[list[float]]:
-    """For each of 20 steps, the rates of two groups and the momentum."""
+def rates(make: Callable[[optim.Optimizer], Any], set_at: int = -1) -> list[list[float]]:
+    """For each of 20 steps, the rates of two groups and the momentum, under one or more schedules.
+
+    Before step `set_at` the rates are set by hand.
+    """
     groups = [{"params": [torch.zeros(1)], "lr": lr} for lr in [0.5, 0.125]]
     optimizer = optim.SGD(groups, momentum=0.5)
-    schedule, (first, second), rows = make(optimizer), optimizer.param_groups, []
-    for loss in PLATEAU_LOSSES:
+    made, (first, second), rows = make(optimizer), optimizer.param_groups, []
+    for step, loss in enumerate(PLATEAU_LOSSES):
+        if step == set_at:
+            first["lr"], second["lr"] = 0.75, 0.1875
         rows.append([first["lr"], second["lr"], first["momentum"]])
         optimizer.step()
-        schedule.step(*([loss] if isinstance(schedule, schedules.ReduceLROnPlateau) else []))
+        for schedule in made if isinstance(made, list) else [made]:
+            schedule.step(*([loss] if isinstance(schedule, schedules.ReduceLROnPlateau) else []))
     return rows
 
 
@@ -145,6 +153,33 @@ def all_rates() -> Json:
         "linear_cycle": rates(linear_cycle),
         "plateau": rates(lambda o: schedules.ReduceLROnPlateau(o, **plateau)),
     }
+
+
+def composed_rates() -> Json:
+    """Each schedule under a rate that is set by hand, and each pair of them as two schedulers."""
+
+    def ramp_then(o: optim.Optimizer, make: Callable[[optim.Optimizer], Any]) -> Any:
+        return schedules.SequentialLR(o, [schedules.LinearLR(o, 0.25, 0.5, 4), make(o)], [4])
+
+    makers: dict[str, Callable[[optim.Optimizer], Any]] = {
+        "step": lambda o: schedules.StepLR(o, 6, 0.5),
+        "cosine": lambda o: schedules.CosineAnnealingLR(o, 12, 0.01),
+        "linear": lambda o: schedules.LinearLR(o, total_iters=7),
+        "lambda": lambda o: schedules.LambdaLR(o, lambda step: 1 / (2 + min(step, 9))),
+        "plateau": lambda o: schedules.ReduceLROnPlateau(o, factor=0.25, patience=1, min_lr=0.001),
+    }
+    singles = dict(makers)
+    for name in ["step", "cosine", "linear", "lambda"]:
+        singles[f"ramp then {name}"] = partial(ramp_then, make=makers[name])
+    cases = {name: rates(make, set_at=2) for name, make in singles.items()}
+    for first, second in permutations(makers, 2):
+        pair = [makers[first], makers[second]]
+        cases[f"{first} and {second}"] = rates(partial(make_all, pair))
+    return {name: [float(f"{row[1]:.8g}") for row in rows] for name, rows in cases.items()}
+
+
+def make_all(makers: list[Callable[[optim.Optimizer], Any]], optimizer: optim.Optimizer) -> Any:
+    return [make(optimizer) for make in makers]
 
 
 def training() -> Json:
@@ -193,6 +228,7 @@ def main() -> None:
         "functions": functions(),
         "plateau_losses": PLATEAU_LOSSES,
         "rates": all_rates(),
+        "composed_rates": composed_rates(),
         "training": training(),
         "rosenbrock": rosenbrock([-1.2, 1.0], 1, **search),
         "rosenbrock_10": rosenbrock(

@@ -85,3 +85,69 @@ fn a_function_of_the_step_is_a_schedule() {
     (0..2).for_each(|_| scheduler.step(&mut sgd));
     assert_eq!(sgd.lr(), 0.125);
 }
+
+/// The schedule of this name among the fixture's `composed_rates`.
+fn named(name: &str) -> Box<dyn Schedule> {
+    if let Some(next) = name.strip_prefix("ramp then ") {
+        return LinearLR::new(4).start_factor(0.25).end_factor(0.5).then(named(next));
+    }
+    match name {
+        "step" => Box::new(StepLR::new(6).gamma(0.5)),
+        "cosine" => Box::new(CosineAnnealingLR::new(12).eta_min(0.01)),
+        "linear" => Box::new(LinearLR::new(7)),
+        "lambda" => Box::new(LambdaLR::new(|step| 1.0 / (2 + step.min(9)) as f64)),
+        _ => Box::new(ReduceLROnPlateau::new().factor(0.25).patience(1).min_lr(0.001)),
+    }
+}
+
+#[test]
+fn schedules_compose_as_pytorchs_do_though_made_after_loading() {
+    let cases = PYTORCH["composed_rates"].as_object().unwrap();
+    assert_eq!(cases.len(), 29);
+    for (name, expected) in cases {
+        let make = |sgd: &mut SGD| -> Vec<_> {
+            name.split(" and ").map(|part| Scheduler::new(named(part), sgd)).collect()
+        };
+        let mut sgd = two_groups();
+        let mut schedulers = make(&mut sgd);
+        let losses = floats(&PYTORCH["plateau_losses"]);
+        for (step, (loss, expected)) in losses.into_iter().zip(floats(expected)).enumerate() {
+            if step == 2 && schedulers.len() == 1 {
+                sgd.set_lr(0.75);
+            }
+            let rate = sgd.groups()[1].lr;
+            let agrees = (rate - expected).abs() <= 2e-6 * expected.abs();
+            assert!(agrees, "{name} gives {rate} at step {step}, not {expected}");
+            for scheduler in &mut schedulers {
+                scheduler.step(&mut sgd);
+                scheduler.end_epoch(&mut sgd, loss);
+            }
+
+            let saved = sgd.state_dict();
+            let positions: Vec<_> = schedulers.iter().map(Scheduler::state_dict).collect();
+            sgd = two_groups();
+            sgd.load_state_dict(&saved).unwrap();
+            schedulers = make(&mut sgd);
+            for (scheduler, position) in schedulers.iter_mut().zip(&positions) {
+                scheduler.load_state_dict(position).unwrap();
+            }
+            assert_eq!(exact(&sgd.state_dict()), exact(&saved), "{name} at step {step}");
+        }
+    }
+}
+
+#[test]
+fn a_new_schedule_starts_from_the_current_rate_and_a_restart_from_the_initial_one() {
+    let mut trained = two_groups();
+    trained.set_lr(2.0);
+    let mut scheduler = Scheduler::new(StepLR::new(1).gamma(0.5), &mut trained);
+    scheduler.step(&mut trained);
+    let mut sgd = two_groups();
+    sgd.load_state_dict(&trained.state_dict()).unwrap();
+    Scheduler::new(CosineAnnealingLR::new(4), &mut sgd);
+    assert_eq!(sgd.lr(), 1.0);
+    Scheduler::new(LinearLR::new(4).start_factor(0.25), &mut sgd);
+    assert_eq!(sgd.lr(), 0.25);
+    Scheduler::restart(CosineAnnealingLR::new(4), &mut sgd);
+    assert_eq!(sgd.lr(), 2.0);
+}

@@ -8,6 +8,7 @@ use super::transforms::pull_back;
 use crate::context;
 use crate::error::Origin;
 use crate::node::Record;
+use crate::state::provisional;
 use crate::tensor::Tensor;
 
 /// Where a replayed operation finds an input.
@@ -61,6 +62,8 @@ pub fn checkpoint(input: &Tensor, f: impl FnOnce(&Tensor) -> Tensor) -> Tensor {
                 inputs.iter().map(|x| sources[&x.address()]).collect(),
             ));
         } else if is_inside(&tensor) {
+            // The result stands for this node on the tape.
+            provisional::pass_on(&tensor, start);
             stack.push((tensor, true));
             stack.extend(inputs.into_iter().rev().map(|input| (input, false)));
         } else {

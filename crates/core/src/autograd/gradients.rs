@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::{Add, AddAssign};
 use std::panic::Location;
+use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -12,7 +13,7 @@ use crate::context::untaped;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::internal::TensorInternals;
-use crate::state::Param;
+use crate::state::{AwaitedStep, Param, StepHook, Transaction};
 use crate::tensor::{Tensor, realize};
 
 /// What a gradient belongs to: a [`Param`], or a tensor that [`Tensor::requires_grad`] returned.
@@ -34,33 +35,85 @@ impl Leaf for Tensor {
 }
 
 /// The gradient of a loss for each leaf that it depends on. They are plain tensors, off the tape.
-#[derive(Clone, Default)]
+#[derive(Default)]
 #[must_use = "gradients do nothing until an optimizer steps with them"]
 pub struct Gradients {
     by_leaf: FxHashMap<LeafId, Tensor>,
     skip_if: Option<Tensor>,
+    /// Last, since a gradient that is still held when its step starts would be stored.
+    step: AwaitedStep,
+}
+
+impl Clone for Gradients {
+    fn clone(&self) -> Self {
+        Self {
+            by_leaf: self.by_leaf.clone(),
+            skip_if: self.skip_if.clone(),
+            step: self.step.fork(),
+        }
+    }
+}
+
+/// What optimizers and the loss scaler need of [`Gradients`].
+pub trait GradientsInternals {
+    /// The step that uses these gradients. Reading them afterwards begins no other.
+    fn begin_step(&mut self) -> Transaction;
+
+    /// [`Gradients::get`], for one who is no optimizer of the user's.
+    fn peek(&self, param: &Param) -> Option<&Tensor>;
+
+    /// [`Gradients::remove`], likewise.
+    fn take(&mut self, param: &Param) -> Option<Tensor>;
+
+    /// Has `hook` join the step, once.
+    fn add_hook(&mut self, hook: Arc<dyn StepHook>);
+}
+
+impl GradientsInternals for Gradients {
+    fn begin_step(&mut self) -> Transaction {
+        self.step.take()
+    }
+
+    fn peek(&self, param: &Param) -> Option<&Tensor> {
+        self.by_leaf.get(&param.leaf())
+    }
+
+    fn take(&mut self, param: &Param) -> Option<Tensor> {
+        self.by_leaf.remove(&param.leaf())
+    }
+
+    fn add_hook(&mut self, hook: Arc<dyn StepHook>) {
+        self.step.lock().obligations.add_hook(hook);
+    }
 }
 
 /// The shapes. It reads nothing.
 impl fmt::Debug for Gradients {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "Gradients({:?})", Vec::from_iter(self.iter().map(Tensor::shape)))
+        write!(f, "Gradients({:?})", Vec::from_iter(self.in_order().map(Tensor::shape)))
     }
 }
 
 impl Gradients {
     /// The gradient of `leaf`, if the loss depends on it.
     pub fn get(&self, leaf: &impl Leaf) -> Option<&Tensor> {
+        self.step.look();
         self.by_leaf.get(&leaf.leaf_id()?)
     }
 
     /// Takes out the gradient of `leaf`.
     pub fn remove(&mut self, leaf: &impl Leaf) -> Option<Tensor> {
+        self.step.look();
         self.by_leaf.remove(&leaf.leaf_id()?)
     }
 
     /// Every gradient, in the order in which their leaves were made.
     pub fn iter(&self) -> impl Iterator<Item = &Tensor> {
+        self.step.look();
+        self.in_order()
+    }
+
+    fn in_order(&self) -> impl Iterator<Item = &Tensor> {
         in_order(&self.by_leaf, |leaf| **leaf).map(|(_, gradient)| gradient)
     }
 
@@ -105,7 +158,7 @@ impl Gradients {
     #[track_caller]
     pub fn clip_norm(mut self, params: &[Param], max_norm: f32) -> Self {
         assert!(max_norm >= 0.0, "clip_norm: the limit is {max_norm}, but must be at least 0");
-        if params.iter().all(|param| self.get(param).is_none()) {
+        if params.iter().all(|param| self.peek(param).is_none()) {
             return self;
         }
         let _scope = untaped();
@@ -124,7 +177,9 @@ impl Gradients {
         self.map(|gradient| gradient.clamp(-limit, limit))
     }
 
-    /// Has the optimizer skip its step if the bool scalar `condition` is true. It reads nothing back.
+    /// Has the step skipped if the bool scalar `condition` is true. It reads nothing back.
+    ///
+    /// That also undoes what the forward passes wrote to buffers, such as running statistics.
     #[track_caller]
     pub fn skip_if(mut self, condition: &Tensor) -> Self {
         assert!(
@@ -133,21 +188,33 @@ impl Gradients {
             condition.shape(),
             condition.dtype()
         );
-        let _scope = untaped();
-        let earlier = self.skip_if.iter();
-        self.skip_if = Some(earlier.fold(condition.clone(), |skip, other| skip.logical_or(other)));
+        self.add_skip(condition);
         self
     }
 
-    /// What [`Self::skip_if`] or a `GradScaler` has set. An optimizer of your own must heed it.
+    #[track_caller]
+    fn add_skip(&mut self, condition: &Tensor) {
+        let _scope = untaped();
+        self.skip_if = Some(match &self.skip_if {
+            Some(earlier) => condition.logical_or(earlier),
+            None => condition.clone(),
+        });
+        self.step.lock().obligations.skip = self.skip_if.clone();
+    }
+
+    /// What [`Self::skip_if`] or a `GradScaler` has set.
+    ///
+    /// Writes to parameters and buffers heed it by themselves. An optimizer of your own needs it
+    /// for what it keeps or computes on the host.
     pub fn skip_condition(&self) -> Option<&Tensor> {
+        self.step.heed();
         self.skip_if.as_ref()
     }
 
     /// Adds a micro-batch's gradients and starts the work, which frees its activations. It does not wait.
     pub fn accumulate(&mut self, other: Self) -> Result<()> {
         *self += other;
-        realize(&self.iter().chain(&self.skip_if).collect::<Vec<_>>())
+        realize(&self.in_order().chain(&self.skip_if).collect::<Vec<_>>())
     }
 
     /// Sets the gradient of `param`, which must have its shape.
@@ -159,6 +226,7 @@ impl Gradients {
             "insert: a gradient of shape {shape:?} does not fit a parameter of shape {:?}",
             value.shape()
         );
+        self.step.make_current();
         self.by_leaf.insert(param.leaf(), gradient.detach());
     }
 }
@@ -186,8 +254,10 @@ impl AddAssign for Gradients {
         for (leaf, gradient) in in_order(other.by_leaf, |leaf| *leaf) {
             self.by_leaf.entry(leaf).and_modify(|sum| *sum += &gradient).or_insert(gradient);
         }
-        let skips = self.skip_if.take().into_iter().chain(other.skip_if);
-        self.skip_if = skips.reduce(|first, second| first.logical_or(&second));
+        if let Some(condition) = &other.skip_if {
+            self.add_skip(condition);
+        }
+        self.step.merge(other.step);
     }
 }
 
@@ -225,6 +295,7 @@ impl Tensor {
             !tape.links.is_empty(),
             "backward: the loss is not on the tape: it depends on no trainable `Param` or `requires_grad` tensor, or was computed under `no_grad`"
         );
+        let step = AwaitedStep::after_backward(tape.provisional_writes());
         self.join_next_run();
         let mut gradients = FxHashMap::with_capacity_and_hasher(16, Default::default());
         tape.propagate(self.ones_like(), Some(Location::caller()), |leaf, gradient| {
@@ -235,6 +306,6 @@ impl Tensor {
                 .map_or_else(|| gradient.clone(), |earlier| earlier + &gradient);
             gradients.insert(id, sum);
         });
-        Gradients { by_leaf: gradients, skip_if: None }
+        Gradients { by_leaf: gradients, skip_if: None, step }
     }
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub use checkpoint::checkpoint;
-pub use gradients::{Gradients, Leaf};
+pub use gradients::{Gradients, GradientsInternals, Leaf};
 pub use transforms::{grad, grad_or_zeros, hvp, jacobian, jvp, vjp};
 
 use crate::node::{Extra, Record};

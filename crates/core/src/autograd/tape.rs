@@ -12,6 +12,7 @@ use crate::context;
 use crate::error::Origin;
 use crate::node::{Extra, Inputs};
 use crate::operation::{Backward, Call};
+use crate::state::provisional::{self, Provisional};
 use crate::tensor::Tensor;
 
 pub(super) struct Link {
@@ -83,6 +84,19 @@ impl Tape {
             }
         }
         Self { links }
+    }
+
+    /// The writes to buffers that were made during this pass.
+    pub fn provisional_writes(&self) -> Vec<Provisional> {
+        let nodes = || self.links.iter().map(|link| &link.tensor.0);
+        let operations = nodes().filter(|node| node.leaf.is_none());
+        let mut writes: Vec<_> = provisional::claim_updates().collect();
+        writes.extend(nodes().flat_map(|node| node.provisional.iter().flatten().cloned()));
+        if !writes.is_empty() {
+            let first = operations.map(|node| node.serial).min().unwrap_or(0);
+            writes.retain(|write| write.lies_after(first));
+        }
+        writes
     }
 
     /// Sends `seed` down from the result, and hands each target's gradient to `found`.

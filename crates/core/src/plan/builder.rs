@@ -4,8 +4,8 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{
-    Binary, Check, Id, Limits, Lines, Opaque, Operand, Pattern, Primitive, Product, Scalar, Site,
-    Value,
+    Binary, Check, CheckSet, Id, Limits, Lines, Opaque, Operand, Pattern, Primitive, Product,
+    Scalar, Site, Value, check_set,
 };
 use crate::dtype::Kind;
 use crate::operation::Word;
@@ -43,6 +43,8 @@ pub struct Builder {
     sizes: FxHashMap<u32, usize>,
     pub(super) sites: Vec<Site>,
     traps: FxHashMap<(Id, Id, Check), usize>,
+    /// If there is a write, the checks that come before the last one.
+    pub(super) guards: Option<CheckSet>,
     pub(super) origin: usize,
     pub(super) replayed: bool,
 }
@@ -66,7 +68,7 @@ impl Builder {
     ) -> Array {
         let count = shape::count(shape);
         let anchored = match &primitive {
-            Primitive::Fill(_) | Primitive::Iota | Primitive::Faulted => 0,
+            Primitive::Fill(_) | Primitive::Iota | Primitive::Faulted(_) => 0,
             Primitive::View(pattern) => self.values[inputs[0]].anchored.min(pattern.distinct()),
             Primitive::Unary(_) | Primitive::Binary(_) | Primitive::Select | Primitive::Trap(_) => {
                 inputs.iter().map(|&input| self.values[input].anchored).max().unwrap_or(0)
@@ -198,6 +200,19 @@ impl Builder {
         });
         let operands = [value.clone(), safe.clone()];
         self.map(Primitive::Trap(word), &operands, &value.shape, self.kind(value))
+    }
+
+    /// `new`, or `fallback` if any check so far has failed, in this run or an unsettled one.
+    pub(crate) fn unless_faulted(&mut self, new: &Array, fallback: &Array) -> Array {
+        self.guards = Some(
+            self.sites
+                .len()
+                .checked_sub(1)
+                .map_or(0, |last| check_set(last) | (check_set(last) - 1)),
+        );
+        let faulted = self.add(Primitive::Faulted(self.sites.len()), &[], &[], Kind::Int);
+        let operands = [faulted, fallback.clone(), new.clone()];
+        self.map(Primitive::Select, &operands, &new.shape, self.kind(new))
     }
 
     /// Folds the axes in `mask`, which remain with extent 1.

@@ -11,6 +11,10 @@ use super::{
 
 /// Longer programs spill registers and compile slowly.
 const MAX_INSTRUCTIONS: usize = 192;
+/// A write of up to this many elements costs less than its launch.
+const SMALL_WRITE: usize = 4096;
+/// How far back such a write looks for a kernel to share.
+const RECENT_WRITES: usize = 64;
 
 /// A kernel that may still grow. Until the end, its stores list every root that it computes.
 struct Group {
@@ -33,6 +37,8 @@ struct Fuser<'a> {
     /// The last group to load a value in this way.
     loaded_by: FxHashMap<(Id, Pattern), usize>,
     trapping: Vec<usize>,
+    /// The groups that look at the fault record, the latest last.
+    guarded: Vec<usize>,
     clock: usize,
 }
 
@@ -57,6 +63,7 @@ pub(super) fn fuse(
         outside_readers: vec![0; values.len()],
         loaded_by: FxHashMap::default(),
         trapping: Vec::new(),
+        guarded: Vec::new(),
         clock: 0,
     };
     for source in singles.iter().flat_map(Kernel::sources).chain(outputs.iter().copied()) {
@@ -104,9 +111,19 @@ impl Fuser<'_> {
         candidates.extend(loads.iter().filter_map(|load| self.loaded_by.get(load)));
         candidates.sort_by_key(|&group| std::cmp::Reverse(self.groups[group].time));
         candidates.dedup();
-        // A guarded write must see every fault that the run has raised.
+        // A write must see the faults of the traps before it, and of no others.
         if single.reads_fault() {
             needed.extend(&self.trapping);
+            // Small writes, such as running statistics, need no kernel of their own.
+            let count = single.count(Level::Element);
+            let has_count = |&&group: &&usize| {
+                let kernel = &self.groups[group].kernel;
+                [Level::Element, Level::Line].iter().any(|&level| kernel.count(level) == count)
+            };
+            let recent = self.guarded.iter().rev().take(RECENT_WRITES).filter(has_count);
+            candidates.extend(recent.filter(|_| count <= SMALL_WRITE));
+        } else if single.traps() {
+            needed.extend(&self.guarded);
         }
         let latest = needed.iter().map(|&group| self.groups[group].time).max().unwrap_or(0);
         let joined = candidates.into_iter().find_map(|index| {
@@ -118,6 +135,9 @@ impl Fuser<'_> {
         let (index, kernel) = joined.unwrap_or((self.groups.len(), single));
         if kernel.traps() && !self.trapping.contains(&index) {
             self.trapping.push(index);
+        }
+        if kernel.reads_fault() && self.guarded.last() != Some(&index) {
+            self.guarded.push(index);
         }
         match self.groups.get_mut(index) {
             Some(group) if group.time >= latest => group.kernel = kernel,

@@ -88,8 +88,8 @@ pub enum Primitive {
     Take,
     /// Of `[value, safe]`: gives `safe`. Where the two are unequal, raises the fault named by this word.
     Trap(usize),
-    /// Whether a fault has been raised and not yet reported.
-    Faulted,
+    /// Whether a fault has been raised and not yet taken, after this many of the run's traps.
+    Faulted(usize),
     /// Folds each line with `Add`, `Max` or `Min`.
     Reduce(Binary, Lines),
     /// See [`Product`].

@@ -122,7 +122,7 @@ impl Inliner<'_> {
         let mut input = |number: usize| self.read(inputs[number], at);
         let code = match primitive {
             Primitive::Fill(scalar) => Code::Scalar(*scalar),
-            Primitive::Faulted => Code::Faulted,
+            Primitive::Faulted(_) => Code::Faulted,
             Primitive::Copy { .. } => return input(0),
             Primitive::Unary(op) => Code::Unary(*op, input(0)),
             Primitive::Binary(op) => Code::Binary(*op, input(0), input(1)),

@@ -87,7 +87,8 @@ impl Builder {
 
     /// `x`, with a fault raised at any NaN, which is not equal to itself.
     pub(super) fn trap_nan(&mut self, node: &Node, x: Array) -> Array {
-        if node.dtype != DType::F32 || node.operation.is_view || shape::count(&x.shape) == 0 {
+        let computes = !node.operation.is_view && node.operation.write.is_none();
+        if node.dtype != DType::F32 || !computes || shape::count(&x.shape) == 0 {
             return x;
         }
         self.trap(&x, &x, Check::Nan)

@@ -1,6 +1,7 @@
 //! The planner, which serves every backend: operations → primitives → kernels → slots.
 
 pub(crate) mod builder;
+mod checks;
 mod fuse;
 mod graph;
 mod inline;
@@ -17,6 +18,7 @@ mod winograd;
 
 use std::sync::Arc;
 
+pub(crate) use checks::{Check, CheckSet, Site, check_set};
 pub use graph::{Id, Lines, Opaque, Primitive, Scalar, Value};
 pub use kernel::{Kernel, MAX_ROW_LENGTH, Store, Work};
 pub use pattern::{Dim, Pattern, Shift};
@@ -27,7 +29,7 @@ pub use winograd::{TILE_SIDE, TILE_STEP, TileRole, TileTransform, WinogradFrom};
 
 use crate::error::{Error, Result};
 use crate::node::Extra;
-use crate::operation::Word;
+use crate::operation::{Word, Write};
 use crate::runtime::walk::Walk;
 use builder::{Array, Builder};
 
@@ -68,23 +70,8 @@ pub struct Output {
     /// What is stored, unless the tensor is empty.
     pub value: Option<Id>,
     pub(crate) layout: Arc<Pattern>,
-}
-
-/// What a trap tests.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Check {
-    IndexBelow(usize),
-    Nan,
-    /// That an integer sum fits an i32.
-    Overflow,
-}
-
-/// A trap, whose word each run sets to a number that stands for the user's line.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Site {
-    pub word: usize,
-    pub origin: usize,
-    pub check: Check,
+    /// The checks that it rests on.
+    pub(crate) checks: CheckSet,
 }
 
 /// Everything needed to run any pending graph of one structure. It prints as a listing.
@@ -103,16 +90,18 @@ pub struct Plan {
     /// The words that follow the recorded ones.
     pub(crate) own_words: Vec<u32>,
     pub(crate) sites: Vec<Site>,
+    /// If it has writes, the checks that come before one of them.
+    pub(crate) guards: Option<CheckSet>,
+    /// Whether some of its writes are a step's.
+    pub(crate) has_step: bool,
 }
 
 impl Plan {
     pub(crate) fn new(walk: &Walk, limits: &Limits, trap_nan: bool) -> Result<Self> {
         let mut builder = Builder::new(*limits, walk.words.len());
         let mut arrays: Vec<Option<Array>> = vec![None; walk.entries.len()];
-        // The order of recording is the order of a good schedule: a layer's gradients lie together.
-        let mut order: Vec<_> = (0..walk.entries.len()).collect();
-        order.sort_by_key(|&number| walk.entries[number].tensor.0.serial);
-        for number in order {
+        let mut step_writes = Vec::new();
+        for number in checks::lowering_order(walk) {
             let (entry, node) = (&walk.entries[number], &*walk.entries[number].tensor.0);
             if let Some(Extra::Failure(error)) = node.extra.as_deref() {
                 return Err(error.clone());
@@ -133,9 +122,20 @@ impl Plan {
                 let inputs: Vec<_> = edges.filter_map(|&input| arrays[input].clone()).collect();
                 let words: Vec<_> =
                     (entry.first_word as u32..).take(node.words.len()).map(Word::Slot).collect();
-                let array = builder.lower(node, &tensors, &inputs, &words);
-                if trap_nan { builder.trap_nan(node, array) } else { array }
+                if node.operation.write == Some(Write::OfStep) {
+                    let unguarded = inputs[0].clone();
+                    step_writes.push((number, inputs));
+                    unguarded
+                } else {
+                    let array = builder.lower(node, &tensors, &inputs, &words);
+                    if trap_nan { builder.trap_nan(node, array) } else { array }
+                }
             });
+        }
+        let has_step = !step_writes.is_empty();
+        for (number, inputs) in step_writes {
+            (builder.origin, builder.replayed) = (number, false);
+            arrays[number] = Some(builder.lower(&walk.entries[number].tensor.0, &[], &inputs, &[]));
         }
         let mut outputs = Vec::new();
         for (node, array) in
@@ -144,10 +144,19 @@ impl Plan {
             (builder.origin, builder.replayed) = (node, false);
             let stored = (!array.shape.contains(&0)).then(|| builder.output(array));
             let (value, layout) = stored.unzip();
-            outputs.push(Output { node, value, layout: Arc::new(layout.unwrap_or_default()) });
+            outputs.push(Output {
+                node,
+                value,
+                layout: Arc::new(layout.unwrap_or_default()),
+                checks: 0,
+            });
         }
 
-        let Builder { values, mut words, sites, .. } = builder;
+        let Builder { values, mut words, sites, guards, .. } = builder;
+        let checks = checks::behind_values(&values, &sites);
+        for output in &mut outputs {
+            output.checks = output.value.map_or(0, |value| checks[value]);
+        }
         for value in &values {
             check_size(walk, value.origin, value.count.saturating_mul(4), 4 * MAX_ELEMENTS)?;
         }
@@ -162,7 +171,14 @@ impl Plan {
         let overwritable: Vec<_> = walk.entries.iter().map(|entry| entry.overwritable).collect();
         let (slots, slot_of) = memory::assign(&values, &kernels, &kept, &overwritable);
         let own_words = words.split_off(walk.words.len());
-        Ok(Self { values, kernels, slots, slot_of, outputs, own_words, sites })
+        Ok(Self { values, kernels, slots, slot_of, outputs, own_words, sites, guards, has_step })
+    }
+
+    /// The recorded operation that makes the largest value in `slot`, or in any if none is there.
+    pub(crate) fn owner_of(&self, slot: usize) -> usize {
+        let stored = self.kernels.iter().flat_map(|kernel| &kernel.stores).map(|store| store.value);
+        let owner = stored.max_by_key(|&id| (self.slot_of[id] == slot, self.values[id].bytes()));
+        owner.map_or(0, |id| self.values[id].origin)
     }
 
     /// The bytes that `kernel` must read and write, counting each value once.

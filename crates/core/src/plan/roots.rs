@@ -116,7 +116,7 @@ impl Chooser<'_> {
         match &value.primitive {
             Primitive::Fill(Scalar::Word(word)) => sum.words.push(*word),
             Primitive::Trap(word) => (sum.words, sum.traps) = ([*word][..].into(), true),
-            Primitive::Faulted => sum.reads_fault = true,
+            Primitive::Faulted(_) => sum.reads_fault = true,
             Primitive::View(pattern) => {
                 sum.words.extend(pattern.shifts.iter().map(|shift| shift.word));
                 // Views that did not fold into one cost divisions.

@@ -39,13 +39,30 @@ pub struct Launch<'a> {
     pub timed: bool,
 }
 
-/// The first trap that fired.
+/// The most runs after its own that a fault may go unseen.
+pub const FAULT_DELAY: u64 = 3;
+/// The checks of one run that are told apart. Any further ones share the last one's slot.
+pub const CHECKS_PER_RUN: usize = 64;
+/// The slots of a backend's fault record.
+pub const FAULT_SLOTS: usize = CHECKS_PER_RUN * (FAULT_DELAY as usize + 1);
+
+/// The first trap that fired among those of one slot, which is its word modulo [`FAULT_SLOTS`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fault {
     /// The trap's word, which is never 0.
     pub site: u32,
     /// The bits of the value that it refused.
     pub value: u32,
+}
+
+impl Fault {
+    /// Adds it to a record on the host, unless its slot is taken.
+    pub fn record(self, record: &mut Vec<Self>) {
+        let slot = |fault: &Self| fault.site as usize % FAULT_SLOTS;
+        if record.iter().all(|earlier| slot(earlier) != slot(&self)) {
+            record.push(self);
+        }
+    }
 }
 
 /// A backend's own counters.
@@ -97,9 +114,15 @@ pub trait Backend: Send {
         Ok(())
     }
 
-    /// Clears and returns the fault, if one has been seen: at the latest three runs after its own,
-    /// and always after a read or a wait.
-    fn take_fault(&mut self) -> Result<Option<Fault>>;
+    /// Once a fault has been seen: waits for all work, clears the record, and returns all its faults.
+    ///
+    /// A fault is seen after a read or a wait, and at the latest [`Self::fault_delay`] runs after its own.
+    fn take_faults(&mut self) -> Result<Vec<Fault>>;
+
+    /// At most [`FAULT_DELAY`], and 0 if a run has ended when [`Self::run`] returns.
+    fn fault_delay(&self) -> u64 {
+        0
+    }
 
     /// Its counters.
     fn counters(&self) -> Counters;

@@ -1,39 +1,33 @@
 //! A device's mutable half. One thread at a time runs plans through it.
+//!
+//! A run that cannot start leaves its work pending, to be tried again. Writes are the exception:
+//! they are called off, since otherwise the state would be as unreadable as the step.
 
-use std::borrow::Cow;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Instant;
 
-use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
-
-use super::backend::{Backend, Launch, Memory, failure};
-use super::cache::{Cached, PlanCache};
-use super::pending::{BYTES_PER_TICK, NOTHING_PENDING};
+use super::backend::Backend;
+use super::cache::PlanCache;
 use super::pool::{Allocation, Pool};
+use super::stream::{Streams, call_off};
 use super::walk::Walk;
-use super::{Profile, Stats};
+use super::{Outcome, Profile, Stats};
+use crate::context;
 use crate::dtype::Kind;
 use crate::error::{Error, Origin, Result};
-use crate::node::{Node, Storage};
-use crate::plan::{Check, Limits, Plan, Slot};
-use crate::state::call_off_write;
+use crate::node::Storage;
+use crate::operation::Write;
+use crate::plan::{Limits, Plan};
 use crate::tensor::Tensor;
 
 pub(crate) struct Engine {
-    backend: Box<dyn Backend>,
-    limits: Limits,
+    pub(super) backend: Box<dyn Backend>,
+    pub(super) limits: Limits,
     pub pool: Pool,
-    cache: PlanCache,
+    pub(super) cache: PlanCache,
     walk: Walk,
-    /// Values that the next run stores if they are still alive, though nothing in it needs them.
-    joiners: Vec<Weak<Node>>,
-    /// The number that stands for each trap in a fault.
-    sites: FxHashMap<(Origin, Check), u32>,
-    writes_called_off: usize,
-    unreported: Option<Error>,
-    stats: Stats,
+    pub(super) streams: Streams,
+    pub(super) stats: Stats,
     pub trap_nan: bool,
     pub last_plan: Option<Arc<Plan>>,
     pub profile: Option<Profile>,
@@ -47,10 +41,7 @@ impl Engine {
             pool: Pool::default(),
             cache: PlanCache::default(),
             walk: Walk::default(),
-            joiners: Vec::new(),
-            sites: FxHashMap::default(),
-            writes_called_off: 0,
-            unreported: None,
+            streams: Streams::default(),
             stats: Stats::default(),
             trap_nan: false,
             last_plan: None,
@@ -70,106 +61,191 @@ impl Engine {
     }
 
     pub fn join_next_run(&mut self, tensor: &Tensor) {
-        if self.joiners.len() == self.joiners.capacity() {
-            self.joiners.retain(|node| node.strong_count() > 0);
+        self.streams.enter();
+        self.streams.current.join(tensor);
+    }
+
+    /// Has a step's writes join this thread's next run, and reports on them to `outcome`.
+    pub fn join_step<'a>(&mut self, writes: impl Iterator<Item = &'a Tensor>, outcome: &Outcome) {
+        self.streams.enter();
+        let stream = &mut self.streams.current;
+        writes.for_each(|write| stream.join(write));
+        if !stream.steps.last().is_some_and(|step| step.is_of(outcome)) {
+            stream.steps.push(outcome.reporter());
         }
-        self.joiners.push(Arc::downgrade(&tensor.0));
     }
 
     #[track_caller]
     pub fn upload(&mut self, kind: Kind, bytes: &[u8]) -> Result<Option<Arc<Allocation>>> {
+        let location = std::panic::Location::caller();
+        let own = Origin { operation: "upload", location, backward: false };
+        let origin = context::current().origin.unwrap_or(own);
         let limit = self.limits.buffer_bytes;
         if bytes.len() > limit {
-            let origin = Origin {
-                operation: "upload",
-                location: std::panic::Location::caller(),
-                backward: false,
-            };
             return Err(Error::TooLarge { origin, bytes: bytes.len(), limit });
         }
         if bytes.is_empty() {
             return Ok(None);
         }
-        let allocation = self.pool.take(&mut *self.backend, bytes.len(), limit)?;
+        let allocation = self.pool.take(&mut *self.backend, bytes.len(), limit);
+        let allocation = allocation.map_err(|error| error.needed_by(origin))?;
         self.backend.write(allocation.memory(), kind, bytes)?;
         Ok(Some(Arc::new(allocation)))
     }
 
+    /// Waits, and returns the words in `storage`, whether or not they mean anything.
     pub fn read(&mut self, storage: &Storage, count: usize) -> Result<Vec<u32>> {
+        let Some(allocation) = &storage.allocation else { return self.wait().map(|()| Vec::new()) };
         let start = Instant::now();
-        let words = match &storage.allocation {
-            Some(allocation) => self.backend.read(allocation.memory(), storage.kind, count)?,
-            None => self.backend.synchronize().map(|()| Vec::new())?,
-        };
-        self.profile.iter_mut().for_each(|profile| profile.add_wait(start));
-        Ok(words)
+        let words = self.backend.read(allocation.memory(), storage.kind, count)?;
+        self.settle(start).map(|()| words)
+    }
+
+    /// Waits for all started work.
+    fn wait(&mut self) -> Result<()> {
+        let start = Instant::now();
+        self.backend.synchronize()?;
+        self.settle(start)
+    }
+
+    /// Settles every check, after a wait that began at `start`.
+    fn settle(&mut self, start: Instant) -> Result<()> {
+        if let Some(profile) = &mut self.profile {
+            profile.add_wait(start);
+        }
+        let faults = self.backend.take_faults()?;
+        let stream = self.streams.busy();
+        if faults.is_empty() {
+            stream.pass(u64::MAX)
+        } else {
+            stream.fail(&faults)
+        }
+        Ok(())
+    }
+
+    /// Waits, if that is what it takes to know the result of every check.
+    pub fn wait_for_checks(&mut self) -> Result<()> {
+        if self.streams.busy().unsettled.is_empty() { Ok(()) } else { self.wait() }
     }
 
     pub fn synchronize(&mut self) -> Result<()> {
-        let start = Instant::now();
-        self.backend.synchronize()?;
-        self.profile.iter_mut().for_each(|profile| profile.add_wait(start));
-        self.report_fault()
+        self.wait()?;
+        self.report()?;
+        self.streams.current.unheard.take().map_or(Ok(()), Err)
     }
 
-    pub fn report_fault(&mut self) -> Result<()> {
-        self.unreported.take().map_or(Ok(()), Err)?;
-        let Some(fault) = self.backend.take_fault()? else { return Ok(()) };
-        Err(match self.sites.iter().find(|(_, site)| **site == fault.site) {
-            Some((&(origin, Check::IndexBelow(size)), _)) => {
-                Error::IndexOutOfRange { origin, index: fault.value.cast_signed(), size }
-            }
-            Some((&(origin, Check::Nan), _)) => Error::NotANumber { origin },
-            Some((&(origin, Check::Overflow), _)) => Error::Overflow { origin },
-            None => failure(format!("the device reported an unknown fault, {fault:?}")),
-        })
+    /// Whether nothing that this thread has started can call off a write that it makes now.
+    pub fn is_settled(&mut self) -> bool {
+        self.streams.enter();
+        self.streams.current.halted.is_none() && self.streams.busy().unsettled.is_empty()
     }
 
-    /// Starts the work that stores `roots`.
-    ///
-    /// After an error that work is still pending, except that writes to parameters and buffers
-    /// among it are called off: otherwise the state would be as unreadable as the step.
+    /// Tells this thread of an error that has called off its writes. Later ones take effect again.
+    pub fn report(&mut self) -> Result<()> {
+        self.streams.enter();
+        let stream = &mut self.streams.current;
+        let Some(error) = stream.halted.take() else { return Ok(()) };
+        stream.call_off_pending_writes();
+        stream.unheard = None;
+        Err(error)
+    }
+
+    /// [`Self::report`], and then the error of any of these stored values that means nothing.
+    pub fn report_on(&mut self, tensors: &[&Tensor]) -> Result<()> {
+        self.report()?;
+        let Some(error) = tensors.iter().find_map(|x| x.0.storage.get()?.error()) else {
+            return Ok(());
+        };
+        self.streams.current.unheard = None;
+        Err(error.clone())
+    }
+
+    pub fn call_off_pending_writes(&mut self) {
+        self.streams.enter();
+        self.streams.current.call_off_pending_writes();
+    }
+
+    /// Starts the work that stores `roots`, along with this thread's joiners.
     pub fn run(&mut self, roots: &[&Tensor]) -> Result<()> {
         if roots.iter().all(|root| root.0.storage.get().is_some()) {
             return Ok(());
         }
-        let joiners: SmallVec<[_; 4]> =
-            self.joiners.drain(..).filter_map(|node| node.upgrade().map(Tensor)).collect();
-        if !joiners.is_empty() && self.attempt(roots.iter().copied().chain(&joiners), false).is_ok()
-        {
-            return Ok(());
-        }
-        // Neither side may take the other down with it.
-        let own = self.attempt(roots.iter().copied(), true);
-        joiners
-            .iter()
-            .for_each(|joiner| self.unheard(|engine| engine.attempt([joiner].into_iter(), true)));
-        if own.is_err() {
-            self.unreported = None;
-        }
-        own
+        self.enter(roots);
+        self.run_stream(roots)
     }
 
     /// [`Self::run`] for callers that cannot fail. The error comes again when the value is used.
     pub fn start(&mut self, roots: &[&Tensor]) {
-        self.unheard(|engine| engine.run(roots));
+        let _ = self.run(roots);
     }
 
-    /// A write that was called off leaves no value to fail again, so its error is kept instead.
-    fn unheard(&mut self, run: impl FnOnce(&mut Self) -> Result<()>) {
-        let before = self.writes_called_off;
-        if let Err(error) = run(self)
-            && self.writes_called_off > before
-        {
-            self.unreported = Some(error);
+    /// Starts this thread's joiners. If a write among them fails, [`Self::report`] says so.
+    pub fn run_joiners(&mut self) {
+        self.enter(&[]);
+        let _ = self.run_stream(&[]);
+    }
+
+    /// Turns to this thread. Another's writes that it needs run first, as that thread's own work.
+    fn enter(&mut self, roots: &[&Tensor]) {
+        self.streams.enter();
+        for other in 0..self.streams.others.len() {
+            roots.iter().for_each(|root| self.walk.add(root));
+            self.streams.current.joiners().for_each(|joiner| self.walk.add(&joiner));
+            let is_needed = self.streams.others[other]
+                .joiners()
+                .any(|joiner| joiner.0.operation.write.is_some() && self.walk.contains(&joiner));
+            self.walk.clear();
+            if is_needed {
+                std::mem::swap(&mut self.streams.current, &mut self.streams.others[other]);
+                let _ = self.run_stream(&[]);
+                std::mem::swap(&mut self.streams.current, &mut self.streams.others[other]);
+            }
         }
     }
 
-    fn attempt<'a>(
-        &mut self,
-        roots: impl Iterator<Item = &'a Tensor>,
-        is_last_try: bool,
-    ) -> Result<()> {
+    fn run_stream(&mut self, roots: &[&Tensor]) -> Result<()> {
+        if self.streams.current.halted.is_some() {
+            self.streams.current.call_off_pending_writes();
+        }
+        let joiners = self.streams.current.take_joiners();
+        let together = self.attempt(roots.iter().copied().chain(&joiners));
+        let result = if together.is_ok() || joiners.is_empty() {
+            together
+        } else {
+            // Neither side may take the other down with it.
+            self.run_apart(&joiners);
+            self.attempt(roots.iter().copied())
+        };
+        // A step that is left has written nothing that is still alive.
+        self.streams.current.steps.drain(..).for_each(|step| step.report(false));
+        result
+    }
+
+    /// Runs each joiner by itself, except that a step's writes stay together.
+    fn run_apart(&mut self, joiners: &[Tensor]) {
+        let is_of_step = |joiner: &Tensor| joiner.0.operation.write == Some(Write::OfStep);
+        let step_start = joiners.iter().position(is_of_step).unwrap_or(joiners.len());
+        let (single, step) = joiners.split_at(step_start);
+        for group in single.chunks(1).chain([step]) {
+            let has_write = group.iter().any(|joiner| joiner.0.operation.write.is_some());
+            if self.streams.current.halted.is_none()
+                && let Err(error) = self.attempt(group.iter())
+                && has_write
+            {
+                self.streams.current.halted = Some(error);
+            }
+            if self.streams.current.halted.is_some() {
+                group.iter().for_each(call_off);
+                self.streams.current.call_off_pending_writes();
+            }
+        }
+    }
+
+    fn attempt<'a>(&mut self, roots: impl Iterator<Item = &'a Tensor>) -> Result<()> {
+        // The device has one fault record, so another thread's checks must be known first.
+        if self.streams.others.iter().any(|stream| !stream.unsettled.is_empty()) {
+            self.wait()?;
+        }
         let mut walk = std::mem::take(&mut self.walk);
         roots.filter(|root| root.0.storage.get().is_none()).for_each(|root| walk.add(root));
         let mut result = Ok(());
@@ -179,106 +255,8 @@ impl Engine {
             walk.key.push(usize::from(self.trap_nan));
             result = self.execute(&mut walk);
         }
-        if result.is_err() && is_last_try {
-            self.writes_called_off +=
-                walk.entries.iter().filter(|entry| call_off_write(&entry.tensor)).count();
-        }
         walk.clear();
         self.walk = walk;
         result
-    }
-
-    fn execute(&mut self, walk: &mut Walk) -> Result<()> {
-        let start = self.profile.is_some().then(Instant::now);
-        let cached = match self.cache.get(&walk.key) {
-            Some(cached) => cached,
-            None => {
-                if let Some(profile) = &mut self.profile {
-                    profile.misses.push(walk.explain_miss(self.cache.longest_match(&walk.key)));
-                }
-                let plan = Arc::new(Plan::new(walk, &self.limits, self.trap_nan)?);
-                let compiled = self.backend.compile(&plan)?;
-                let bytes_moved = plan.kernels.iter().map(|kernel| plan.bytes_moved(kernel)).sum();
-                self.stats.plans_built += 1;
-                self.cache.insert(&walk.key, Cached { plan, compiled, bytes_moved, used_at: 0 })
-            }
-        };
-        cached.used_at = self.stats.runs;
-        let (plan, scratch_bytes) = (&*cached.plan, cached.compiled.scratch_bytes);
-        walk.words.extend(&plan.own_words);
-        for site in &plan.sites {
-            let next = self.sites.len() as u32 + 1;
-            walk.words[site.word] = *self
-                .sites
-                .entry((walk.entries[site.origin].tensor.0.origin, site.check))
-                .or_insert(next);
-        }
-
-        let given =
-            |slot: &Slot| walk.entries[slot.input?].tensor.0.storage.get()?.allocation.as_ref();
-        let mut take = |bytes| {
-            let taken = self.pool.take(&mut *self.backend, bytes, self.limits.buffer_bytes);
-            taken.map(|allocation| Cow::Owned(Arc::new(allocation)))
-        };
-        let mut allocations = SmallVec::<[_; 64]>::with_capacity(plan.slots.len() + 1);
-        for slot in &plan.slots {
-            allocations
-                .push(given(slot).map_or_else(|| take(slot.bytes), |own| Ok(Cow::Borrowed(own)))?);
-        }
-        if scratch_bytes > 0 {
-            allocations.push(take(scratch_bytes)?);
-        }
-        let buffers: SmallVec<[&Memory; 64]> =
-            allocations.iter().map(|allocation| allocation.memory()).collect();
-        let origin = |number: usize| walk.entries[number].tensor.0.origin;
-        let kernels = 0..plan.kernels.len();
-        let launch = Launch {
-            plan,
-            kernels,
-            buffers: &buffers,
-            words: &walk.words,
-            origin: &origin,
-            timed: start.is_some(),
-        };
-        let seconds = self.backend.run(&mut *cached.compiled.program, &launch)?;
-        if let Some((profile, start)) = self.profile.as_mut().zip(start) {
-            profile.add_run(start, &launch, &seconds);
-        }
-
-        for output in &plan.outputs {
-            let tensor = &walk.entries[output.node].tensor;
-            let allocation =
-                output.value.map(|value| Arc::clone(&allocations[plan.slot_of[value]]));
-            let kind =
-                output.value.map_or(Kind::of(tensor.dtype()), |value| plan.values[value].kind);
-            let new_slot = output
-                .value
-                .map(|value| plan.slots[plan.slot_of[value]])
-                .filter(|slot| slot.input.is_none());
-            // What the tape keeps goes with the step.
-            let outlasts_step = !tensor.is_taped() || tensor.0.leaf.is_some();
-            if let Some(ticks @ 1..) =
-                new_slot.filter(|_| outlasts_step).map(|slot| slot.bytes / BYTES_PER_TICK)
-            {
-                tensor.device().tick(ticks as u64);
-            }
-            let _ =
-                tensor.0.storage.set(Storage { allocation, kind, layout: output.layout.clone() });
-            // Under the lock, so that a `backward` on another thread sees the node stored or not.
-            let mut inputs = tensor.0.inputs.lock();
-            if !tensor.is_taped() || tensor.0.leaf.is_some() {
-                inputs.clear();
-            }
-        }
-        walk.entries
-            .iter()
-            .for_each(|entry| entry.tensor.0.pending_since.store(NOTHING_PENDING, Relaxed));
-        self.stats.runs += 1;
-        self.stats.dispatches += cached.compiled.dispatches as u64;
-        self.stats.bytes_moved += cached.bytes_moved as u64;
-        self.stats.peak_bytes =
-            scratch_bytes + plan.slots.iter().map(|slot| slot.bytes).sum::<usize>();
-        self.last_plan = Some(cached.plan.clone());
-        Ok(())
     }
 }

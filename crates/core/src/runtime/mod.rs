@@ -2,14 +2,20 @@
 
 pub mod backend;
 mod cache;
+mod doubt;
 pub(crate) mod engine;
+mod launch;
+mod outcome;
 pub(crate) mod pending;
 pub(crate) mod pool;
 mod profile;
+mod stream;
 pub(crate) mod walk;
 
 use std::time::Duration;
 
+pub(crate) use doubt::Doubt;
+pub use outcome::Outcome;
 pub use profile::{KernelTime, Profile};
 
 /// A device's counters. Those of work only grow, so subtract two readings to measure a step.

@@ -86,7 +86,7 @@ impl Pool {
         let mut shelves = self.0.lock();
         let (in_use, budget) = (shelves.live_bytes, shelves.budget);
         if budget.is_some_and(|budget| in_use + bytes > budget) {
-            return Err(Error::OutOfMemory { requested: bytes, in_use, budget });
+            return Err(Error::OutOfMemory { requested: bytes, in_use, budget, origin: None });
         }
         let oldest = shelves.free.range((bytes, 0)..(bytes + 1, 0)).next().map(|(key, _)| *key);
         let block = match oldest.and_then(|key| shelves.free.remove(&key)) {
@@ -115,7 +115,7 @@ impl Shelves {
         });
         let memory = memory.map_err(|error| match error {
             Error::OutOfMemory { .. } => {
-                Error::OutOfMemory { requested: bytes, in_use, budget: self.budget }
+                Error::OutOfMemory { requested: bytes, in_use, budget: self.budget, origin: None }
             }
             other => other,
         })?;

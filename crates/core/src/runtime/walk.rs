@@ -48,6 +48,11 @@ impl Walk {
         &self.edges[entry.edges.clone()]
     }
 
+    pub fn contains(&self, tensor: &Tensor) -> bool {
+        let entry = self.entries.get(tensor.0.number.load(Relaxed));
+        entry.is_some_and(|entry| entry.tensor.address() == tensor.address())
+    }
+
     /// Lets go of the nodes, users first, so that those that die are dropped one at a time.
     pub fn clear(&mut self) {
         while let Some(entry) = self.entries.pop() {
@@ -81,10 +86,8 @@ impl Walk {
 
     /// Numbers `tensor` at once if it can, and otherwise puts it on the stack and returns false.
     fn visit(&mut self, tensor: &Tensor) -> bool {
-        let number = tensor.0.number.load(Relaxed);
-        if self.entries.get(number).is_some_and(|entry| entry.tensor.address() == tensor.address())
-        {
-            self.finished.push(number);
+        if self.contains(tensor) {
+            self.finished.push(tensor.0.number.load(Relaxed));
         } else if tensor.0.storage.get().is_some()
             || matches!(tensor.0.extra.as_deref(), Some(Extra::Failure(_)))
         {

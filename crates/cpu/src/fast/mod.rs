@@ -2,6 +2,7 @@
 
 mod block;
 mod elementwise;
+mod faults;
 mod fold;
 mod loads;
 mod loops;
@@ -25,6 +26,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use faults::Faults;
 use fearless_simd::Level;
 use memory::{Buffer, Pointer};
 use simd::Registers;
@@ -44,8 +46,7 @@ struct Context<'a> {
     /// The plan's slots, and then scratch memory.
     buffers: &'a [Pointer],
     words: &'a [u32],
-    /// The site in the high half and the value in the low half, or 0.
-    fault: &'a AtomicU64,
+    faults: &'a Faults,
     /// Differs for every kernel of every launch, so that a thread knows when its workspace is stale.
     launch: u64,
 }
@@ -80,7 +81,7 @@ impl Runnable for Guarded {
     }
 
     unsafe fn run(&self, context: &Context) {
-        let form = if context.fault.load(Relaxed) == 0 { &self.usual } else { &self.faulted };
+        let form = if context.faults.is_raised() { &self.faulted } else { &self.usual };
         // SAFETY: by the caller's promise.
         unsafe { form.run(context) }
     }
@@ -131,7 +132,7 @@ pub struct Options {
 pub struct Cpu {
     level: Level,
     threads: &'static Threads,
-    fault: AtomicU64,
+    faults: Faults,
     time: Duration,
 }
 
@@ -156,7 +157,7 @@ impl Cpu {
         Ok(Self {
             level,
             threads: Threads::shared(threads),
-            fault: AtomicU64::new(0),
+            faults: Faults::new(),
             time: Duration::ZERO,
         })
     }
@@ -190,6 +191,7 @@ impl Backend for Cpu {
             requested: bytes,
             in_use: 0,
             budget: None,
+            origin: None,
         })?;
         Ok(Box::new(buffer))
     }
@@ -230,13 +232,13 @@ impl Backend for Cpu {
         let (start, first, mut seconds) =
             (Instant::now(), LAUNCHES.fetch_add(kernels.len() as u64, Relaxed), Vec::new());
         for number in launch.kernels.clone() {
-            let (level, threads, fault) = (self.level, self.threads, &self.fault);
+            let (level, threads, faults) = (self.level, self.threads, &self.faults);
             let context = Context {
                 level,
                 threads,
                 buffers: &buffers,
                 words: launch.words,
-                fault,
+                faults,
                 launch: first + number as u64,
             };
             let began = launch.timed.then(Instant::now);
@@ -249,9 +251,8 @@ impl Backend for Cpu {
         Ok(seconds)
     }
 
-    fn take_fault(&mut self) -> Result<Option<Fault>> {
-        let record = std::mem::take(self.fault.get_mut());
-        Ok((record != 0).then_some(Fault { site: (record >> 32) as u32, value: record as u32 }))
+    fn take_faults(&mut self) -> Result<Vec<Fault>> {
+        Ok(self.faults.take())
     }
 
     fn counters(&self) -> Counters {

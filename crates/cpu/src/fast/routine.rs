@@ -1,7 +1,5 @@
 //! Runs a routine's steps on one block of elements.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use fearless_simd::prelude::*;
 use wgrad_core::plan::Scalar;
 
@@ -236,7 +234,7 @@ unsafe fn execute<S: Simd>(
                 }
                 Action::Load(ref load) => return load.runs(simd, context, first, runs, out),
                 Action::Scalar(_) | Action::Given(_) => unreachable!("these are done in line"),
-                Action::Faulted => *out = f32::from_bits((context.fault.load(Relaxed) != 0).into()),
+                Action::Faulted => *out = f32::from_bits(context.faults.is_raised().into()),
                 Action::Pick => return operands[if (*first.at).to_bits() != 0 { 1 } else { 2 }],
                 Action::Gather { slot, bytes, count: size } => {
                     gather(simd, context.buffers[slot].0, bytes, size, first, out, count)
@@ -255,9 +253,7 @@ unsafe fn execute<S: Simd>(
                         }
                         let lane = unequal.to_bitmask().trailing_zeros() as usize;
                         if lane < lanes::<S>().min(count - at) {
-                            let record =
-                                u64::from(context.words[word]) << 32 | u64::from(a[lane].to_bits());
-                            let _ = context.fault.compare_exchange(0, record, Relaxed, Relaxed);
+                            context.faults.raise(context.words[word], a[lane].to_bits());
                         }
                     }
                     return safe;

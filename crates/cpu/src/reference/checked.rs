@@ -15,8 +15,8 @@ use super::rounding::{Bounded, bounded};
 /// A backend whose every stored value is compared with the reference.
 pub struct Checked {
     inner: Box<dyn Backend>,
-    /// The fault as the reference sees it.
-    fault: Option<Fault>,
+    /// The faults as the reference sees them.
+    faults: Vec<Fault>,
     /// The first difference. After it nothing on the device can be trusted.
     failure: Option<Error>,
 }
@@ -27,7 +27,7 @@ type Snapshots = HashMap<Id, Bounded>;
 impl Checked {
     /// Checks `inner`.
     pub fn new(inner: Box<dyn Backend>) -> Self {
-        Self { inner, fault: None, failure: None }
+        Self { inner, faults: Vec::new(), failure: None }
     }
 
     fn trusted(&mut self) -> Result<&mut dyn Backend> {
@@ -56,7 +56,7 @@ impl Checked {
                 program,
                 &Launch { kernels: number..number + 1, timed: false, ..launch.clone() },
             )?;
-            let mut evaluator = Evaluator { plan, words: launch.words, fault: &mut self.fault };
+            let mut evaluator = Evaluator { plan, words: launch.words, faults: &mut self.faults };
             let mut expected = Snapshots::new();
             for id in plan.members(kernel) {
                 let inputs = plan.values[id]
@@ -156,9 +156,11 @@ impl Backend for Checked {
         self.trusted()?.synchronize()
     }
 
-    fn take_fault(&mut self) -> Result<Option<Fault>> {
-        self.fault = None;
-        self.trusted()?.take_fault()
+    fn take_faults(&mut self) -> Result<Vec<Fault>> {
+        self.faults.clear();
+        let inner = self.trusted()?;
+        inner.synchronize()?;
+        inner.take_faults()
     }
 
     fn counters(&self) -> Counters {

@@ -199,7 +199,7 @@ fn opaque(work: &Opaque, kind: Kind, count: usize, inputs: &[&[f64]]) -> Result<
 pub(super) struct Evaluator<'a> {
     pub plan: &'a Plan,
     pub words: &'a [u32],
-    pub fault: &'a mut Option<Fault>,
+    pub faults: &'a mut Vec<Fault>,
 }
 
 impl Evaluator<'_> {
@@ -226,12 +226,13 @@ impl Evaluator<'_> {
             Primitive::Select => each(&|i| inputs[if inputs[0][i] != 0.0 { 1 } else { 2 }][i]),
             Primitive::Take => each(&|i| inputs[0][inputs[1][i] as usize]),
             Primitive::Trap(word) => {
-                let first_invalid = (0..count).find(|&i| inputs[0][i] != inputs[1][i]);
-                *self.fault = self.fault.or(first_invalid
-                    .map(|i| Fault { site: self.words[*word], value: encode(inputs[0][i], kind) }));
+                if let Some(i) = (0..count).find(|&i| inputs[0][i] != inputs[1][i]) {
+                    let value = encode(inputs[0][i], kind);
+                    Fault { site: self.words[*word], value }.record(self.faults);
+                }
                 each(&|i| inputs[1][i])
             }
-            Primitive::Faulted => filled(self.fault.is_some().into(), count),
+            Primitive::Faulted(_) => filled((!self.faults.is_empty()).into(), count),
             Primitive::Reduce(op, lines) => each(&|number| {
                 line(*lines, number)
                     .map(|i| inputs[0][i])

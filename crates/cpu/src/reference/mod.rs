@@ -26,7 +26,7 @@ fn cells(memory: &Memory) -> &Cells {
 /// The `reference` device.
 #[derive(Default)]
 pub struct Reference {
-    fault: Option<Fault>,
+    faults: Vec<Fault>,
     time: Duration,
 }
 
@@ -74,7 +74,7 @@ impl Backend for Reference {
                 value.inputs.iter().for_each(|&input| _ = last_use[input].get_or_insert(id));
             }
         }
-        let mut evaluator = Evaluator { plan, words: launch.words, fault: &mut self.fault };
+        let mut evaluator = Evaluator { plan, words: launch.words, faults: &mut self.faults };
         let mut known = vec![Arc::default(); plan.values.len()];
         for (id, value) in plan.values.iter().enumerate().filter(|(id, _)| last_use[*id].is_some())
         {
@@ -97,8 +97,8 @@ impl Backend for Reference {
         Ok(Vec::new())
     }
 
-    fn take_fault(&mut self) -> Result<Option<Fault>> {
-        Ok(self.fault.take())
+    fn take_faults(&mut self) -> Result<Vec<Fault>> {
+        Ok(std::mem::take(&mut self.faults))
     }
 
     fn counters(&self) -> Counters {

@@ -1,15 +1,23 @@
 //! Batch normalisation with running statistics.
 
-use wgrad_core::composite::untaped;
+use wgrad_core::composite::{Operation, Record, untaped};
+use wgrad_core::internal::StateInternals;
 use wgrad_core::{Buffer, Device, Param, Tensor};
 
 use crate::nn::{Layer, Mode, Module, NormOptions};
 use crate::norm::{batch_norm_eval, batch_statistics, per_channel};
-use crate::optim::blend;
+
+/// Of `[running, batch, the batch's variance]`. Words: the weights of the first two, and the
+/// correction for bias. The variance is finite only if the mean is too.
+static RUNNING_AVERAGE: Operation = Operation::composite("batch_norm", |c| {
+    let next = &c.inputs[0] * c.float(0) + &c.inputs[1] * c.float(1);
+    (&c.inputs[2] * c.float(2)).isfinite().if_else(next, &c.inputs[0])
+});
 
 /// Standardises each channel (axis 1) over the batch and all other axes, then scales and shifts it.
 ///
-/// In evaluation it uses running statistics, which training keeps with an unbiased variance.
+/// In evaluation it uses running statistics, which training keeps with an unbiased variance. A
+/// channel keeps its old ones if a batch's are not finite.
 #[derive(Debug, Module)]
 pub struct BatchNorm {
     /// The scale, which starts at 1.
@@ -73,21 +81,22 @@ impl Layer for BatchNorm {
         let (weight, bias) =
             (per_channel("batch_norm", x, &weight), per_channel("batch_norm", x, &bias));
         let statistics = batch_statistics(x, self.options);
-        let y = statistics.standardize(x, &weight) + bias;
-        let (_scope, count, kept) =
-            (untaped(), (x.numel() / x.size(1).max(1)) as f32, 1.0 - self.momentum);
-        let updates = [
-            (&self.running_mean, &statistics.mean, 1.0),
-            (&self.running_var, &statistics.variance, count / (count - 1.0)),
-        ];
-        for (running, batch, correction) in updates {
-            running.set(&blend(
-                &running.value(),
-                kept,
-                &batch.flatten(0),
-                self.momentum * correction,
-            ));
-        }
-        y
+        let count = (x.numel() / x.size(1).max(1)) as f32;
+        let correction = count / (count - 1.0);
+        let scope = untaped();
+        let variance = statistics.variance.flatten(0);
+        let average = |factor: f32| {
+            let words = [1.0 - self.momentum, self.momentum * factor, correction];
+            Record::new(&RUNNING_AVERAGE, variance.shape()).words(words)
+        };
+        let mean = statistics.mean.flatten(0);
+        let next_mean = average(1.0).of(&[&self.running_mean.value(), &mean, &variance]);
+        let next_variance =
+            average(correction).of(&[&self.running_var.value(), &variance, &variance]);
+        drop(scope);
+        // Before the result is recorded, which is how they come to belong to its pass.
+        self.running_mean.update_in_pass(&next_mean);
+        self.running_var.update_in_pass(&next_variance);
+        statistics.standardize(x, &weight) + bias
     }
 }

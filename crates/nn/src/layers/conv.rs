@@ -1,5 +1,6 @@
 //! The convolutional layers.
 
+use wgrad_core::internal::named;
 use wgrad_core::{ConvOptions, Device, Pair, Param, Tensor};
 
 use super::initial;
@@ -8,6 +9,7 @@ use crate::nn::{Layer, Module};
 /// A weight of shape `[channels, kernel]` and a bias, drawn as PyTorch's are.
 #[track_caller]
 fn draw(channels: [usize; 2], kernel: &[usize], outputs: usize, device: &Device) -> [Param; 2] {
+    let _name = named("the weight of a convolution");
     let fan_in = kernel.iter().fold(channels[1], |count, &taps| count.saturating_mul(taps));
     // Channels-last, as the kernels read it and its gradient arrives.
     let stored = initial(&[&channels[..1], kernel, &channels[1..]].concat(), fan_in, device);

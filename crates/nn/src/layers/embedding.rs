@@ -1,6 +1,6 @@
 //! The table of learnt vectors.
 
-use wgrad_core::internal::TensorInternals;
+use wgrad_core::internal::{TensorInternals, named};
 use wgrad_core::{Device, Param, Tensor};
 
 use crate::nn::{Layer, Module, init};
@@ -17,6 +17,7 @@ impl Embedding {
     /// A table of `count` standard normal vectors.
     #[track_caller]
     pub fn new(count: usize, width: usize, device: &Device) -> Self {
+        let _name = named("the weight of Embedding");
         Self { weight: Param::new(&Tensor::randn([count, width], device)), padding_idx: None }
     }
 

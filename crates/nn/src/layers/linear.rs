@@ -1,5 +1,6 @@
 //! The dense layer.
 
+use wgrad_core::internal::named;
 use wgrad_core::{Device, Param, Tensor};
 
 use super::initial;
@@ -27,6 +28,7 @@ impl Linear {
     /// A layer with a bias, initialised as PyTorch's is.
     #[track_caller]
     pub fn new(inputs: usize, outputs: usize, device: &Device) -> Self {
+        let _name = named("the weight of Linear");
         let weight = Param::new(&initial(&[outputs, inputs], inputs, device));
         Self { weight, bias: Some(Param::new(&initial(&[outputs], inputs, device))) }
     }

@@ -1,6 +1,6 @@
 //! The locally connected layer.
 
-use wgrad_core::internal::{TensorInternals, count};
+use wgrad_core::internal::{TensorInternals, count, named};
 use wgrad_core::{Device, Pair, Param, Tensor};
 
 use super::initial;
@@ -135,6 +135,7 @@ impl LocallyConnected2d {
             "LocallyConnected2d: the {} channels, kernel {kernel:?} and stride {stride:?} must be positive",
             input[0]
         );
+        let _name = named("the weight of LocallyConnected2d");
         let (output, taps) = (geometry.output(), geometry.taps());
         let weight = initial(&[count(&output), input[0], kernel[0], kernel[1]], taps, device);
         let bias = initial(&output, taps, device);

@@ -1,9 +1,10 @@
 //! Multi-head attention.
 
-use wgrad_core::internal::TensorInternals;
+use wgrad_core::internal::named;
 use wgrad_core::{DType, Device, Param, Tensor};
 
 use super::Linear;
+use crate::attention::expect_mask_type;
 use crate::nn::{AttentionOptions, Layer, Mode, Module, init, scaled_dot_product_attention};
 
 /// The masks of [`MultiheadAttention::attend`]: floats to add to the scores, or booleans.
@@ -59,12 +60,12 @@ impl AttentionMasks {
 
 #[track_caller]
 fn additive(mask: &Tensor) -> Tensor {
-    if mask.dtype() == DType::Bool {
-        return mask.if_else(f32::NEG_INFINITY, 0.0);
-    }
-    // Integers of 0 and 1 would be added, and hide nothing.
-    mask.expect_float("MultiheadAttention's mask");
-    mask.clone()
+    expect_mask_type(
+        "MultiheadAttention",
+        mask,
+        "`mask.eq(0)`, which is true where a key is hidden",
+    );
+    if mask.dtype() == DType::Bool { mask.if_else(f32::NEG_INFINITY, 0.0) } else { mask.clone() }
 }
 
 /// Attention in several heads over `[length, batch, width]`. As a [`Layer`] it is self-attention.
@@ -95,6 +96,7 @@ impl MultiheadAttention {
     /// A layer with biases, initialised as PyTorch's is.
     #[track_caller]
     pub fn new(width: usize, heads: usize, device: &Device) -> Self {
+        let _name = named("the weight of MultiheadAttention");
         assert!(
             heads > 0 && width > 0 && width.is_multiple_of(heads),
             "MultiheadAttention: a width of {width} does not divide into {heads} heads"

@@ -1,5 +1,6 @@
 //! The LSTM and the GRU.
 
+use wgrad_core::internal::named;
 use wgrad_core::internal::{TensorInternals, attributed};
 use wgrad_core::{Device, Param, Result, Tensor};
 
@@ -67,6 +68,7 @@ impl Stack {
     fn draw(settings: Settings, dropout: Dropout, device: &Device) -> Self {
         let Settings { name, gates, inputs, hidden, layers, directions, .. } = settings;
         assert!(hidden > 0 && layers > 0, "{name}: it needs a layer and a hidden unit");
+        let _name = named("the weight of a recurrent layer");
         let draw = |number: usize| {
             let (rows, inputs) =
                 (gates * hidden, if number < directions { inputs } else { directions * hidden });

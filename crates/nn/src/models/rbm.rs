@@ -1,5 +1,6 @@
 //! The restricted Boltzmann machine.
 
+use wgrad_core::internal::named;
 use wgrad_core::{Device, Param, Tensor, no_grad};
 
 use crate::nn::{Dropout, Layer, Module};
@@ -23,6 +24,7 @@ impl RBM {
     /// A machine with normal weights of deviation 0.01, and zero biases.
     #[track_caller]
     pub fn new(visible: usize, hidden: usize, device: &Device) -> Self {
+        let _name = named("the weight of RBM");
         Self {
             weight: Param::new(&(Tensor::randn([hidden, visible], device) * 0.01)),
             hidden_bias: Param::new(&Tensor::zeros([hidden], device)),

@@ -1,5 +1,6 @@
 //! Residual networks for images.
 
+use wgrad_core::internal::named;
 use wgrad_core::{Device, PoolOptions, Tensor};
 
 use crate::init::{self, Fan, gain};
@@ -77,6 +78,7 @@ impl ResNet {
     /// ResNet-18, initialised as torchvision's is.
     #[track_caller]
     pub fn resnet18(classes: usize, device: &Device) -> Self {
+        let _name = named("ResNet");
         let stage = |inputs, outputs| {
             Sequential::new()
                 .append(BasicBlock::new(inputs, outputs, device))
@@ -146,6 +148,7 @@ impl ResNet9 {
 
     #[track_caller]
     fn build(in_channels: usize, width: usize, classes: usize, device: &Device) -> Self {
+        let _name = named("ResNet9");
         let unit = |layers: Sequential, inputs, outputs| {
             layers
                 .append(Conv2d::new(inputs, outputs, 3, device).padding(1))

@@ -1,10 +1,11 @@
 //! Models as data: the JSON list of layers that model files and benchmark workloads use.
 
 use serde::{Deserialize, Serialize};
-use wgrad_core::internal::count;
+use wgrad_core::internal::{count, named};
 use wgrad_core::{Device, Error, Result};
 
 use crate::layers::*;
+use crate::nn::Module;
 
 /// The largest size, kernel, stride or padding in a model.
 const MAX_SETTING: usize = 1 << 24;
@@ -205,7 +206,7 @@ impl LayerSpec {
             Self::AvgPool { k } => model.append(AvgPool2d::new(k)),
             Self::Dropout { p } => model.append(Dropout::new(p)),
             Self::Residual { ref layers } => {
-                model.append(Residual::new(layers.build(input, device)?))
+                model.append(Residual::new(layers.assemble(input, device)?))
             }
             Self::BatchNorm {} => model.append(BatchNorm::new(input[0], device)),
             Self::LayerNorm {} => model.append(LayerNorm::new(input, device)),
@@ -245,8 +246,34 @@ impl ModelSpec {
     }
 
     /// A fresh model for examples of shape `input`, which leaves out the batch axis.
+    ///
+    /// A weight that does not fit the device is an error that names it.
+    #[track_caller]
     pub fn build(&self, input: &[usize], device: &Device) -> Result<Sequential> {
         self.output_shape(input)?;
+        let _name = named("ModelSpec");
+        let model = self.assemble(input, device)?;
+        for (name, param) in model.named_parameters() {
+            let value = param.value();
+            let problem = match value.realize() {
+                Err(Error::TooLarge { bytes, limit, .. }) => {
+                    format!("needs {bytes} bytes, but this device allows at most {limit}")
+                }
+                Err(Error::OutOfMemory { requested, in_use, .. }) => {
+                    format!("needs {requested} bytes beside {in_use} in use: out of memory")
+                }
+                other => {
+                    other?;
+                    continue;
+                }
+            };
+            let shape = value.shape();
+            return Err(Error::invalid(format!("parameter {name}, of shape {shape:?}, {problem}")));
+        }
+        Ok(model)
+    }
+
+    fn assemble(&self, input: &[usize], device: &Device) -> Result<Sequential> {
         let (mut model, mut shape) = (Sequential::new(), input.to_vec());
         for layer in &self.layers {
             (model, shape) = (layer.append_to(model, &shape, device)?, layer.output_shape(&shape)?);

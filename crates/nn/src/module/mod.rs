@@ -9,6 +9,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use wgrad_core::internal::StateInternals;
 use wgrad_core::{Buffer, Error, Param, Result, Tensor};
 
 use crate::module::copy::{Copier, CopyUnsized};
@@ -72,6 +73,23 @@ impl Visitor<'_> {
 
 fn walk(module: &(impl Module + ?Sized), mut found: impl FnMut(&str, Item)) {
     module.visit(&mut Visitor { path: String::new(), found: &mut found });
+}
+
+/// Every optimizer starts from here, so this is also where buffers learn that they are a model's.
+fn each_parameter(module: &(impl Module + ?Sized), mut found: impl FnMut(&str, &Param)) {
+    let mut buffers = Vec::new();
+    let mut has_parameters = false;
+    walk(module, |name, item| match item {
+        Item::Param(param) => {
+            has_parameters = true;
+            found(name, param);
+        }
+        Item::Buffer(buffer) => buffers.push(buffer.clone()),
+        Item::Mode(_) => {}
+    });
+    if has_parameters {
+        buffers.iter().for_each(Buffer::mark_in_model);
+    }
 }
 
 fn each_mode(module: &(impl Module + ?Sized), mut found: impl FnMut(&Mode)) {
@@ -142,20 +160,17 @@ pub trait Module: CopyUnsized {
     /// Every parameter with its dotted name. A tied one appears under each of its names.
     fn named_parameters(&self) -> Vec<(String, Param)> {
         let mut all = Vec::new();
-        walk(self, |name, item| {
-            if let Item::Param(param) = item {
-                all.push((name.to_owned(), param.clone()));
-            }
-        });
+        each_parameter(self, |name, param| all.push((name.to_owned(), param.clone())));
         all
     }
 
     /// Every parameter, once.
     fn parameters(&self) -> Vec<Param> {
         let (mut all, mut seen) = (Vec::new(), HashSet::new());
-        walk(self, |_, item| match item {
-            Item::Param(param) if seen.insert(param.id()) => all.push(param.clone()),
-            _ => {}
+        each_parameter(self, |_, param| {
+            if seen.insert(param.id()) {
+                all.push(param.clone());
+            }
         });
         all
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, btree_map};
 use std::fmt;
 
-use wgrad_core::internal::StateInternals;
+use wgrad_core::internal::{StateInternals, TensorInternals};
 use wgrad_core::{Error, Result, Tensor, realize};
 
 use crate::nn::Module;
@@ -230,7 +230,8 @@ impl fmt::Display for Mismatch {
 /// # Ok::<(), wgrad::Error>(())
 /// ```
 pub trait Stateful {
-    /// All that is needed to go on as if nothing had stopped. It does not wait for the device.
+    /// All that is needed to go on as if nothing had stopped. An optimizer or an average may wait for
+    /// the device, to learn which of its last steps took effect.
     fn state_dict(&self) -> StateDict;
 
     /// Takes the values of `state`, from any device. It is strict: a missing, extra or misshapen
@@ -290,8 +291,12 @@ pub(crate) fn load_module(
         .collect();
     // Whatever can fail comes before the first write.
     let values = params.iter().map(|(x, _)| x).chain(buffers.iter().map(|(x, _)| x));
-    realize(&values.collect::<Vec<_>>())?;
-    params.iter().for_each(|(value, param)| param.set(value));
-    buffers.iter().for_each(|(value, buffer)| buffer.set(value));
+    let values: Vec<_> = values.collect();
+    realize(&values)?;
+    // A bad label in an earlier step is heard of now, and cannot call these writes off.
+    values.iter().try_for_each(|value| value.wait_for_checks())?;
+    realize(&values)?;
+    params.iter().for_each(|(value, param)| param.load(value));
+    buffers.iter().for_each(|(value, buffer)| buffer.load(value));
     Ok(mismatch)
 }

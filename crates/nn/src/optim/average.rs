@@ -3,8 +3,11 @@
 use std::collections::HashSet;
 
 use wgrad_core::composite::{Operation, Record, untaped};
+use wgrad_core::internal::{Outcome, StateInternals, TensorInternals};
 use wgrad_core::{Buffer, DType, Param, Result, Tensor};
 
+use super::count::StepCount;
+use super::unless_skipped;
 use crate::module::copy::{Copier, copy_to_box};
 use crate::module::state_dict::load_module;
 use crate::nn::{Module, StateDict, Stateful};
@@ -23,7 +26,9 @@ pub struct AveragedModel<M: ?Sized> {
     buffers: Vec<(Buffer, Buffer)>,
     decay: f32,
     use_buffers: bool,
-    updates: usize,
+    updates: StepCount,
+    /// How many of them followed a skipped step, if any could have.
+    skipped: Option<Buffer>,
 }
 
 impl<M: Module + ?Sized> AveragedModel<M> {
@@ -44,7 +49,15 @@ impl<M: Module + ?Sized> AveragedModel<M> {
         let mut seen = HashSet::new();
         let buffers = module.named_buffers().into_iter().filter(|(_, x)| seen.insert(x.id()));
         let buffers = buffers.map(|(_, x)| (copier.buffer(&x), x)).collect();
-        Self { module: copy, params, buffers, decay, use_buffers: false, updates: 0 }
+        Self {
+            module: copy,
+            params,
+            buffers,
+            decay,
+            use_buffers: false,
+            updates: StepCount::default(),
+            skipped: None,
+        }
     }
 
     /// Whether f32 buffers, such as running statistics, are averaged too. Default: they are copied.
@@ -57,24 +70,54 @@ impl<M: Module + ?Sized> AveragedModel<M> {
         &self.module
     }
 
-    /// Call this after each step. The first update copies. The work joins the device's next run.
+    /// Call this after each step. The first update copies. The work joins the next run.
+    ///
+    /// After a step that was skipped or called off, it does nothing.
     #[track_caller]
     pub fn update(&mut self) {
         let _scope = untaped();
-        let next = |average: Tensor, value: Tensor| {
-            if self.updates == 0 || value.dtype() != DType::F32 {
-                return value;
+        let originals = self.params.iter().map(|(_, original)| original);
+        let mut trained = originals.filter(|original| !original.is_frozen());
+        let step = trained.find_map(Param::last_step);
+        let step = step.as_ref();
+        if step.and_then(Outcome::called_off) == Some(true) {
+            return;
+        }
+        let updates = self.updates.get();
+        // Only the device knows whether all the updates so far were skipped.
+        let is_first = self.skipped.as_ref().map(|skipped| skipped.value().eq(updates as i32));
+        let next = |average: Tensor, value: Tensor, is_averaged: bool| {
+            let mut new = value.clone();
+            if is_averaged && updates > 0 && value.dtype() == DType::F32 {
+                let record = Record::new(&APPROACH, value.shape()).words([1.0 - self.decay]);
+                new = record.of(&[&average, &value]);
+                if let Some(is_first) = &is_first {
+                    new = is_first.to(value.device()).if_else(value, new);
+                }
             }
-            Record::new(&APPROACH, value.shape()).words([1.0 - self.decay]).of(&[&average, &value])
+            unless_skipped(step, &average, new)
         };
         for (average, original) in &self.params {
-            average.set(&next(average.value(), original.value()));
+            average.set(&next(average.value(), original.value(), true));
         }
         for (average, original) in &self.buffers {
-            let value = original.value();
-            average.set(&if self.use_buffers { next(average.value(), value) } else { value });
+            average.set(&next(average.value(), original.value(), self.use_buffers));
         }
-        self.updates += 1;
+        if let Some(skip) = step.and_then(Outcome::skip_condition) {
+            let zero = || Buffer::new(&Tensor::from_slice(&[0], [], skip.device()));
+            let skipped = self.skipped.get_or_insert_with(zero);
+            skipped.set(&(skipped.value() + skip.to(skipped.value().device())));
+        }
+        self.updates.add(step);
+    }
+
+    /// The updates that took effect. It waits for the device, whose loss the weights would show.
+    fn averaged(&self) -> usize {
+        if let Some((average, _)) = self.params.first().filter(|_| !self.updates.is_settled()) {
+            let _ = average.value().wait_for_checks();
+        }
+        let skipped = self.skipped.as_ref().and_then(|skipped| skipped.value().peek_int());
+        self.updates.get().saturating_sub(skipped.unwrap_or(0) as usize)
     }
 }
 
@@ -82,7 +125,7 @@ impl<M: Module + ?Sized> AveragedModel<M> {
 impl<M: Module + ?Sized> Stateful for AveragedModel<M> {
     fn state_dict(&self) -> StateDict {
         let mut state = StateDict::new();
-        state.insert("n_averaged", self.updates as i64);
+        state.insert("n_averaged", self.averaged() as i64);
         state.insert_nested("module", self.module.state_dict());
         state
     }
@@ -91,7 +134,8 @@ impl<M: Module + ?Sized> Stateful for AveragedModel<M> {
         state.expect_like(&self.state_dict())?;
         let updates = state.count("n_averaged")?;
         load_module(&self.module, &state.nested("module"), true)?;
-        self.updates = updates;
+        self.updates = StepCount::new(updates);
+        self.skipped = None;
         Ok(())
     }
 }
@@ -100,7 +144,7 @@ impl<M: ?Sized> std::fmt::Debug for AveragedModel<M> {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.debug_struct("AveragedModel")
             .field("decay", &self.decay)
-            .field("updates", &self.updates)
+            .field("updates", &self.updates.get())
             .finish_non_exhaustive()
     }
 }

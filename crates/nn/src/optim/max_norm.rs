@@ -1,10 +1,11 @@
 //! Bounds on the length of weight vectors.
 
 use wgrad_core::composite::untaped;
+use wgrad_core::internal::StateInternals;
 use wgrad_core::{Gradients, Param, Result, Tensor, keepdim};
 
 use crate::nn::{Module, StateDict, Stateful};
-use crate::optim::{Optimizer, ParamGroup, Rule, RuleOptimizer};
+use crate::optim::{Optimizer, ParamGroup, Resumption, Rule, RuleOptimizer, unless_skipped};
 
 #[track_caller]
 fn expect_limit(operation: &str, limit: f32) {
@@ -66,7 +67,10 @@ impl<O: Optimizer> Optimizer for MaxTotalNorm<O> {
         let squares = trained().map(|param| param.value().square().sum(..));
         if let Some(total) = squares.reduce(|total, squares| total + squares) {
             let factor = shrinkage(&total, self.limit);
-            trained().for_each(|param| param.set(&(param.value() * &factor)));
+            for param in trained() {
+                let scaled = param.value() * &factor;
+                param.set(&unless_skipped(param.last_step().as_ref(), &param.value(), scaled));
+            }
         }
         Ok(())
     }
@@ -81,6 +85,10 @@ impl<O: Optimizer> Optimizer for MaxTotalNorm<O> {
 
     fn momentum_mut(&mut self) -> Option<&mut f32> {
         self.optimizer.momentum_mut()
+    }
+
+    fn resumption(&self) -> Option<Resumption> {
+        self.optimizer.resumption()
     }
 }
 

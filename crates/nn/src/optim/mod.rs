@@ -1,6 +1,7 @@
 //! Optimizers. A step is one run: the forward pass, the backward pass and the update, fused.
 
 mod average;
+mod count;
 mod differences;
 mod diffusion;
 mod full_batch;
@@ -9,6 +10,9 @@ mod rule;
 mod scaler;
 mod schedule;
 mod selection;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 pub use average::AveragedModel;
 pub use differences::FiniteDifference;
@@ -20,6 +24,7 @@ pub use scaler::GradScaler;
 pub use schedule::*;
 pub use selection::{best_of_restarts, grow_while_improving};
 use wgrad_core::composite::{Operation, Record};
+use wgrad_core::internal::Outcome;
 use wgrad_core::{Gradients, Result, Tensor};
 
 use crate::nn::Stateful;
@@ -44,8 +49,8 @@ pub trait Optimizer: Stateful {
     /// Updates every parameter that is not frozen, and starts all pending work behind the update.
     ///
     /// It does not wait for the device. If a label or an index was out of range, that step and any
-    /// after it change no parameter, and the error comes from one of the next three steps or a read.
-    /// A step that cannot run, say for lack of memory, leaves everything as it was.
+    /// after it change nothing, and the error comes from one of the next three steps or a read.
+    /// A step that cannot run, say for lack of memory, leaves everything as it was too.
     #[track_caller]
     fn step(&mut self, gradients: Gradients) -> Result<()>;
 
@@ -57,6 +62,12 @@ pub trait Optimizer: Stateful {
 
     /// The momentum, or Adam's first beta, for a schedule to cycle.
     fn momentum_mut(&mut self) -> Option<&mut f32> {
+        None
+    }
+
+    /// If it has just been loaded: the means for a scheduler to give it back the loaded rates.
+    #[doc(hidden)]
+    fn resumption(&self) -> Option<Resumption> {
         None
     }
 
@@ -77,6 +88,9 @@ pub trait Optimizer: Stateful {
     }
 }
 
+/// Set when a scheduler turns out to resume the run that its optimizer was loaded from.
+type Resumption = Arc<AtomicBool>;
+
 /// The settings of some of an optimizer's parameters.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
@@ -84,17 +98,20 @@ pub trait Optimizer: Stateful {
 pub struct ParamGroup {
     /// The learning rate of the next step.
     pub lr: f32,
-    /// The rate that it was made with, from which schedules start.
+    /// The rate from which schedules start: the one that it had when it got its first scheduler.
     pub initial_lr: f32,
     /// The weight decay. None means that of the first group.
     pub weight_decay: Option<f32>,
+    /// Whether `initial_lr` is fixed, by a scheduler or by loading.
+    is_scheduled: bool,
 }
 
 impl ParamGroup {
     /// A group with this learning rate and the optimizer's weight decay.
     #[track_caller]
     pub fn new(lr: f32) -> Self {
-        Self { lr: at_least_zero("learning rate", lr), initial_lr: lr, weight_decay: None }
+        at_least_zero("learning rate", lr);
+        Self { lr, initial_lr: lr, weight_decay: None, is_scheduled: false }
     }
 
     /// Gives it a weight decay of its own.
@@ -110,13 +127,22 @@ static ADD_SCALED: Operation =
     Operation::composite("update", |c| &c.inputs[0] + &c.inputs[1] * c.float(0));
 /// `a · a_weight + b · b_weight`, off the tape.
 #[track_caller]
-pub(crate) fn blend(a: &Tensor, a_weight: f32, b: &Tensor, b_weight: f32) -> Tensor {
+fn blend(a: &Tensor, a_weight: f32, b: &Tensor, b_weight: f32) -> Tensor {
     Record::new(&BLEND, a.shape()).words([a_weight, b_weight]).of(&[a, b])
 }
 
 #[track_caller]
 fn add_scaled(a: &Tensor, b: &Tensor, scale: f32) -> Tensor {
     Record::new(&ADD_SCALED, a.shape()).words([scale]).of(&[a, b])
+}
+
+/// For a write that follows `step`: `new`, or `old` if the step was skipped.
+#[track_caller]
+fn unless_skipped(step: Option<&Outcome>, old: &Tensor, new: Tensor) -> Tensor {
+    match step.and_then(Outcome::skip_condition) {
+        Some(skip) => skip.to(old.device()).if_else(old, new),
+        None => new,
+    }
 }
 
 #[track_caller]

@@ -1,4 +1,4 @@
-//! The step that all optimizers share: groups, decay, constraints and guarded writes around a rule.
+//! The step that all optimizers share: groups, decay, constraints and writes around a rule.
 
 mod adam;
 mod rmsprop;
@@ -12,10 +12,11 @@ pub use adam::{Adam, AdamW};
 pub use rmsprop::RMSprop;
 pub use sgd::SGD;
 use wgrad_core::composite::{Operation, Record, untaped};
-use wgrad_core::internal::StateInternals;
-use wgrad_core::{Buffer, Error, Gradients, Param, Result, Tensor, realize};
+use wgrad_core::internal::{GradientsInternals, StateInternals};
+use wgrad_core::{Buffer, Error, Gradients, Param, Result, Tensor};
 
-use super::{Optimizer, ParamGroup, add_scaled};
+use super::count::StepCount;
+use super::{Optimizer, ParamGroup, Resumption, add_scaled};
 use crate::module::distinct_parameters;
 use crate::nn::Module;
 
@@ -91,7 +92,7 @@ type Constraint = Arc<dyn Fn(&Tensor) -> Tensor + Send + Sync>;
 /// What an optimizer remembers of a parameter. It holds no memory before the first step.
 #[derive(Default)]
 struct Memory {
-    pub steps: usize,
+    pub steps: StepCount,
     pub state: Vec<Buffer>,
     pub skipped: Option<Buffer>,
 }
@@ -110,6 +111,7 @@ pub struct RuleOptimizer<R> {
     slots: Vec<Slot>,
     groups: Vec<ParamGroup>,
     missing: MissingGradient,
+    loaded: Option<state::Loaded>,
 }
 
 impl<R: Rule> RuleOptimizer<R> {
@@ -124,7 +126,8 @@ impl<R: Rule> RuleOptimizer<R> {
             constraints: Vec::new(),
         };
         let slots = distinct_parameters(module).map(slot).collect();
-        Self { rule, slots, groups: vec![ParamGroup::new(lr)], missing: MissingGradient::Refuse }
+        let groups = vec![ParamGroup::new(lr)];
+        Self { rule, slots, groups, missing: MissingGradient::Refuse, loaded: None }
     }
 
     /// Adds `weight_decay` times each weight to its gradient (for `AdamW`, shrinks the weight
@@ -185,13 +188,14 @@ impl Slot {
         &mut self,
         rule: &impl Rule,
         groups: &[ParamGroup],
-        gradients: &mut Gradients,
+        gradient: Option<Tensor>,
+        may_skip: bool,
         state: &mut Vec<Tensor>,
     ) -> Tensor {
         let ParamGroup { lr, weight_decay, .. } = groups[self.group];
         let decay = weight_decay.or(groups[0].weight_decay).unwrap_or(0.0);
         let mut value = self.param.value();
-        let mut gradient = gradients.remove(&self.param).unwrap_or_else(|| value.zeros_like());
+        let mut gradient = gradient.unwrap_or_else(|| value.zeros_like());
         if decay != 0.0 && rule.decouples_decay() {
             value = add_scaled(&value, &value, -lr * decay);
         } else if decay != 0.0 {
@@ -206,9 +210,9 @@ impl Slot {
             gradient,
             state: &mut state[first..],
             lr,
-            steps: memory.steps + 1,
+            steps: memory.steps.get() + 1,
             skipped: &mut memory.skipped,
-            may_skip: gradients.skip_condition().is_some(),
+            may_skip,
         });
         self.constraints.iter().fold(next, |next, constraint| constraint(&next))
     }
@@ -216,9 +220,12 @@ impl Slot {
 
 impl<R: Rule> Optimizer for RuleOptimizer<R> {
     fn step(&mut self, mut gradients: Gradients) -> Result<()> {
+        self.resume_rates();
+        self.loaded = None;
+        let mut step = gradients.begin_step();
         let mut slots: Vec<_> =
             self.slots.iter_mut().filter(|slot| !slot.param.is_frozen()).collect();
-        let has_gradient = |slot: &&mut Slot| gradients.get(&slot.param).is_some();
+        let has_gradient = |slot: &&mut Slot| gradients.peek(&slot.param).is_some();
         match (self.missing, slots.iter().find(|slot| !has_gradient(slot))) {
             (MissingGradient::Refuse, Some(slot)) => {
                 return Err(Error::MissingGradient { name: slot.name.clone() });
@@ -227,55 +234,54 @@ impl<R: Rule> Optimizer for RuleOptimizer<R> {
             _ => {}
         }
         let _scope = untaped();
+        let skip = step.skip_condition().cloned();
         let mut values = Vec::with_capacity(slots.len());
         let mut states = Vec::with_capacity(2 * slots.len());
         for slot in &mut slots {
-            values.push(slot.next(&self.rule, &self.groups, &mut gradients, &mut states));
+            let gradient = gradients.take(&slot.param);
+            values.push(slot.next(&self.rule, &self.groups, gradient, skip.is_some(), &mut states));
         }
-        // The writes come last, so that each sees a fault in any part of the step.
-        let mut writes = Vec::with_capacity(values.len() + states.len());
-        let unless_skipped = |new: Tensor, old: &dyn Fn() -> Tensor| {
-            gradients
-                .skip_condition()
-                .iter()
-                .fold(new, |new, skip| skip.to(new.device()).if_else(old(), new))
-        };
         let mut states = states.into_iter();
         for (slot, value) in slots.iter().zip(values) {
             for (buffer, value) in slot.memory.state.iter().zip(&mut states) {
-                writes.push(buffer.update(&unless_skipped(value, &|| buffer.value())));
+                step.write(buffer, &value);
             }
-            writes.push(slot.param.update(&unless_skipped(value, &|| slot.param.value())));
-            if let (Some(skipped), Some(skip)) = (&slot.memory.skipped, gradients.skip_condition())
-            {
-                writes.push(
-                    skipped.update(&(skipped.value() + skip.to(slot.param.value().device()))),
-                );
+            step.write(&slot.param, &value);
+            if let (Some(skipped), Some(skip)) = (&slot.memory.skipped, &skip) {
+                let count = skipped.value();
+                step.write_even_if_skipped(skipped, &(&count + skip.to(count.device())));
             }
         }
         // A gradient that is still held would be stored.
         drop(gradients);
-        let outcome = realize(&writes.iter().collect::<Vec<_>>());
+        let outcome = step.commit();
         for Slot { memory, .. } in slots {
-            memory.steps += usize::from(outcome.is_ok());
-            if memory.steps == 0 {
+            match &outcome {
+                Ok(outcome) => memory.steps.add(Some(outcome)),
                 // The zeros themselves may be what did not fit.
-                *memory = Memory::default();
+                Err(_) if memory.steps.get() == 0 => *memory = Memory::default(),
+                Err(_) => {}
             }
         }
-        outcome
+        outcome.map(drop)
     }
 
     fn groups(&self) -> &[ParamGroup] {
-        &self.groups
+        self.resumed().map_or(&self.groups, |loaded| &loaded.groups)
     }
 
     fn groups_mut(&mut self) -> &mut [ParamGroup] {
+        self.resume_rates();
         &mut self.groups
     }
 
     fn momentum_mut(&mut self) -> Option<&mut f32> {
+        self.resume_rates();
         self.rule.momentum_mut()
+    }
+
+    fn resumption(&self) -> Option<Resumption> {
+        self.loaded.as_ref().map(|loaded| loaded.resumption.clone())
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::f64::consts::PI;
 
-use super::{Adapted, Position, Schedule};
+use super::warm_up::WarmUp;
+use super::{Position, Schedule, ScheduleMove};
 
 #[track_caller]
 fn positive(what: &str, length: usize) -> usize {
@@ -46,6 +47,10 @@ impl Schedule for StepLR {
     fn lr(&self, initial: f64, at: Position) -> f64 {
         initial * self.gamma.powf((at.steps / self.step_size) as f64)
     }
+
+    fn next_lr(&self, change: ScheduleMove) -> f64 {
+        change.scaled(self)
+    }
 }
 
 /// Multiplies the rate by what a function gives for the number of steps so far.
@@ -63,6 +68,10 @@ impl<F: Fn(usize) -> f64 + Send + Sync> LambdaLR<F> {
 impl<F: Fn(usize) -> f64 + Send + Sync> Schedule for LambdaLR<F> {
     fn lr(&self, initial: f64, at: Position) -> f64 {
         initial * self.0(at.steps)
+    }
+
+    fn next_lr(&self, change: ScheduleMove) -> f64 {
+        change.anew(self)
     }
 }
 
@@ -91,6 +100,17 @@ impl Schedule for CosineAnnealingLR {
     fn lr(&self, initial: f64, at: Position) -> f64 {
         anneal(initial, self.eta_min, at.steps as f64 / self.t_max as f64)
     }
+
+    fn next_lr(&self, change: ScheduleMove) -> f64 {
+        let (current, floor) = (change.current, self.eta_min);
+        let left = |at: Position| anneal(1.0, 0.0, at.steps as f64 / self.t_max as f64);
+        change.chained(self, |old, new| match change.from {
+            None => current,
+            // At the bottom there is no height left to scale.
+            Some(from) if from.steps % (2 * self.t_max) == self.t_max => current + new - old,
+            Some(from) => floor + (current - floor) * left(change.to) / left(from),
+        })
+    }
 }
 
 /// Moves the rate in a straight line, and then holds it: by default a warm-up.
@@ -111,6 +131,10 @@ impl LinearLR {
     /// The share of the rate at the first step. Default: a third.
     #[track_caller]
     pub fn start_factor(self, factor: f64) -> Self {
+        assert!(
+            factor != 0.0,
+            "LinearLR: the start factor must be above 0, since later rates are multiples of the first: try 1e-8"
+        );
         Self { start_factor: share("LinearLR: the start factor", factor), ..self }
     }
 
@@ -120,11 +144,9 @@ impl LinearLR {
         Self { end_factor: share("LinearLR: the end factor", factor), ..self }
     }
 
-    /// This ramp, as a warm-up to the first rate of `next`, whose steps count from the ramp's end.
+    /// This ramp, and then `next` from its own start, as with PyTorch's `SequentialLR`.
     pub fn then(self, next: impl Schedule + 'static) -> Box<dyn Schedule> {
-        let position =
-            move |at: Position| Position { steps: at.steps.saturating_sub(self.total_iters), ..at };
-        Box::new(Adapted { inner: Box::new(next), position, factor: move |at| self.lr(1.0, at) })
+        Box::new(WarmUp { ramp: self, length: self.total_iters, next: Box::new(next) })
     }
 }
 
@@ -134,9 +156,13 @@ impl Schedule for LinearLR {
             self.total_iters.saturating_sub(at.steps) as f64 / self.total_iters.max(1) as f64;
         initial * (self.end_factor + (self.start_factor - self.end_factor) * left)
     }
+
+    fn next_lr(&self, change: ScheduleMove) -> f64 {
+        change.scaled(self)
+    }
 }
 
-/// Raises each group's rate to the one that it was made with, then lowers it to almost nothing,
+/// Raises each group's rate to its initial one, then lowers it to almost nothing,
 /// while the momentum does the opposite. Past its end it holds the last rate.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
@@ -212,6 +238,14 @@ impl Schedule for OneCycleLR {
     fn lr(&self, peak: f64, at: Position) -> f64 {
         let first = peak / self.div_factor;
         self.between([first, peak, first / self.final_div_factor], at)
+    }
+
+    fn next_lr(&self, change: ScheduleMove) -> f64 {
+        change.anew(self)
+    }
+
+    fn warm_lr(&self, peak: f64) -> f64 {
+        peak / self.div_factor
     }
 
     fn momentum(&self, at: Position) -> Option<f64> {

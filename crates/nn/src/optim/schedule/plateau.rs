@@ -3,8 +3,11 @@
 use wgrad_core::Result;
 
 use super::curves::share;
-use super::{Position, Schedule};
+use super::{Position, Schedule, ScheduleMove};
 use crate::nn::StateDict;
+
+/// PyTorch's `eps`: a smaller drop is not made.
+const LEAST_DROP: f64 = 1e-8;
 
 /// Lowers the rate when the loss given to [`Scheduler::end_epoch`](super::Scheduler::end_epoch)
 /// stops falling. To follow a score that should rise, give its negative.
@@ -20,6 +23,8 @@ pub struct ReduceLROnPlateau {
     bad_epochs: usize,
     cooldown_left: usize,
     reductions: usize,
+    /// Whether the last loss brought a drop.
+    has_dropped: bool,
 }
 
 impl Default for ReduceLROnPlateau {
@@ -34,6 +39,7 @@ impl Default for ReduceLROnPlateau {
             bad_epochs: 0,
             cooldown_left: 0,
             reductions: 0,
+            has_dropped: false,
         }
     }
 }
@@ -47,6 +53,7 @@ impl ReduceLROnPlateau {
     /// The factor of each drop. Default: 0.1.
     #[track_caller]
     pub fn factor(self, factor: f64) -> Self {
+        assert!(factor != 1.0, "ReduceLROnPlateau: the factor must be below 1");
         Self { factor: share("ReduceLROnPlateau: the factor", factor), ..self }
     }
 
@@ -77,6 +84,12 @@ impl Schedule for ReduceLROnPlateau {
         (initial * self.factor.powf(self.reductions as f64)).max(self.min_lr.min(initial))
     }
 
+    fn next_lr(&self, change: ScheduleMove) -> f64 {
+        let lower = (change.current * self.factor).max(self.min_lr);
+        let drops = change.has_loss && self.has_dropped && change.current - lower > LEAST_DROP;
+        if drops { lower } else { change.current }
+    }
+
     fn observe(&mut self, loss: f32) {
         self.bad_epochs += 1;
         if f64::from(loss) < self.best * (1.0 - self.threshold.copysign(self.best)) {
@@ -86,7 +99,8 @@ impl Schedule for ReduceLROnPlateau {
             self.cooldown_left -= 1;
             self.bad_epochs = 0;
         }
-        if self.bad_epochs > self.patience {
+        self.has_dropped = self.bad_epochs > self.patience;
+        if self.has_dropped {
             self.reductions += 1;
             (self.cooldown_left, self.bad_epochs) = (self.cooldown, 0);
         }
