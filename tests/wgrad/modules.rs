@@ -177,7 +177,7 @@ fn a_file_that_does_not_fit_changes_nothing() {
         std::fs::write(&path, &bytes[..length]).unwrap();
         assert_mentions(
             load_weights(&model, &path).unwrap_err(),
-            &["not a whole safetensors file"],
+            &[if length == 0 { "empty" } else { "not a whole safetensors file" }],
         );
     }
     assert_eq!(weight_bits(&model), before);

@@ -1,5 +1,6 @@
 //! The mean of a loss over batches, in some of which few labels count, or none.
 
+use wgrad_core::composite::untaped;
 use wgrad_core::{Buffer, Device, Result, Tensor};
 use wgrad_nn::internal::with_divisors;
 use wgrad_nn::nn::{Module, StateDict, Stateful};
@@ -55,6 +56,8 @@ impl LossSum {
 
     /// Adds a batch, or a rank's share that stands for a batch `scale` times its size.
     pub fn add(&self, batch: &BatchLoss, scale: f32) {
+        // As the library's own writes, these stand if the step is skipped, and so show a NaN.
+        let _scope = untaped();
         self.total.set(&(self.total.value() + batch.total() * scale));
         self.weight.set(&(self.weight.value() + &batch.weight * scale));
     }

@@ -84,6 +84,10 @@ impl<M: Module + ?Sized> AveragedModel<M> {
             return;
         }
         let updates = self.updates.get();
+        let skip = step.and_then(Outcome::skip_condition);
+        if let Some(skip) = skip.filter(|_| self.skipped.is_none()) {
+            self.skipped = Some(Buffer::new(&Tensor::from_slice(&[0], [], skip.device())));
+        }
         // Only the device knows whether all the updates so far were skipped.
         let is_first = self.skipped.as_ref().map(|skipped| skipped.value().eq(updates as i32));
         let next = |average: Tensor, value: Tensor, is_averaged: bool| {
@@ -103,9 +107,7 @@ impl<M: Module + ?Sized> AveragedModel<M> {
         for (average, original) in &self.buffers {
             average.set(&next(average.value(), original.value(), self.use_buffers));
         }
-        if let Some(skip) = step.and_then(Outcome::skip_condition) {
-            let zero = || Buffer::new(&Tensor::from_slice(&[0], [], skip.device()));
-            let skipped = self.skipped.get_or_insert_with(zero);
+        if let Some((skipped, skip)) = self.skipped.as_ref().zip(skip) {
             skipped.set(&(skipped.value() + skip.to(skipped.value().device())));
         }
         self.updates.add(step);
