@@ -1,7 +1,9 @@
 //! Data sets, loaders and readers. `data/fixtures/write.py` wrote the files that they read.
 
 mod arrays;
+mod assumptions;
 mod damage;
+mod dates;
 mod dialects;
 mod idx;
 mod images;
@@ -59,6 +61,13 @@ fn prepared(data: &Loaded, path: impl AsRef<Path>) -> Tensor {
 fn prepare_text(data: &Loaded, text: &str) -> wgrad::Result<Tensor> {
     let files = folder(&[("new.csv", text)]);
     Ok(data.preparation.inputs(files.path().join("new.csv"), &cpu())?.inputs)
+}
+
+/// The notes on new input.
+#[track_caller]
+fn notes_on(data: &Loaded, text: &str) -> String {
+    let files = folder(&[("new.csv", text)]);
+    data.preparation.inputs(files.path().join("new.csv"), &cpu()).unwrap().notes.join("\n")
 }
 
 fn sizes(data: &Loaded) -> [usize; 3] {

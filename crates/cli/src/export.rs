@@ -8,6 +8,7 @@ use wgrad::datasets::Preparation;
 use wgrad::prelude::*;
 
 use crate::Common;
+use crate::predict::from_origins;
 use crate::run::Description;
 
 #[derive(clap::Args)]
@@ -18,7 +19,7 @@ pub struct Args {
     file: PathBuf,
 }
 
-/// A run's model, from and to the data's own units.
+/// A run's model, from and to the data's own units, less any origins.
 #[derive(Module)]
 struct Deployed {
     #[module(rename = "")]
@@ -29,7 +30,7 @@ struct Deployed {
 
 impl Layer for Deployed {
     fn forward(&self, x: &Tensor) -> Tensor {
-        self.preparation.unscale(&self.model.forward(&self.preparation.standardize(x)))
+        from_origins(&self.preparation, &self.model.forward(&self.preparation.standardize(x)))
     }
 }
 
@@ -60,6 +61,21 @@ pub fn run(common: &Common, args: &Args) -> Result<()> {
         Some(classes) => format!("\noutputs: the logits of {classes:?}"),
         None => format!("\noutputs: {}", preparation.target_name()),
     };
-    let row = json!({"file": args.file.to_string_lossy(), "input": shape, "features": features, "classes": classes});
+    let (input_origins, target_origins) =
+        (preparation.input_origins(), preparation.target_origins());
+    if !input_origins.is_empty() {
+        text += &format!("\nsubtract from the input's channels first: {input_origins:?}");
+    }
+    if !target_origins.is_empty() {
+        text += &format!("\nadd to the outputs, in f64: {target_origins:?}");
+    }
+    let row = json!({
+        "file": args.file.to_string_lossy(),
+        "input": shape,
+        "features": features,
+        "classes": classes,
+        "input_origins": input_origins,
+        "target_origins": target_origins,
+    });
     Ok(common.print(row, text)?)
 }

@@ -29,6 +29,8 @@ pub struct Args {
 enum Cell<'a> {
     Text(&'a str),
     Number(f32),
+    /// A number that f32 is too coarse for.
+    Wide(f64),
 }
 
 /// Prints rows as CSV, or as JSON objects.
@@ -52,6 +54,7 @@ impl Output {
                 let texts = cells.map(|cell| match cell {
                     Cell::Text(text) => formats::as_text(text),
                     Cell::Number(x) => x.to_string(),
+                    Cell::Wide(x) => x.to_string(),
                 });
                 csv.write_record(texts).map_err(|error| match error.into_kind() {
                     csv::ErrorKind::Io(error) => error,
@@ -63,6 +66,7 @@ impl Output {
                     Cell::Text(text) => text.into(),
                     // The shortest decimal that gives back the f32, not that of its f64 widening.
                     Cell::Number(x) => x.to_string().parse().unwrap_or(Value::Null),
+                    Cell::Wide(x) => x.into(),
                 });
                 writeln!(out, "{}", Value::Object(header.iter().cloned().zip(values).collect()))
             }
@@ -93,22 +97,35 @@ fn header(preparation: &Preparation, has_files: bool, probabilities: bool) -> Ve
     names
 }
 
+/// A regression's `outputs` in the target's own units, less its origins if it has any.
+pub fn from_origins(preparation: &Preparation, outputs: &Tensor) -> Tensor {
+    match preparation.target_scale() {
+        Some(scale) if !preparation.target_origins().is_empty() => {
+            outputs * Tensor::from_slice(&scale.std, [scale.std.len()], outputs.device())
+        }
+        _ => preparation.unscale(outputs),
+    }
+}
+
 pub fn run(common: &Common, args: &Args) -> Result<()> {
     let description = Description::of_run(&args.run)?;
     let (preparation, device) = (&description.preparation, wgrad::device(common.device_name())?);
     let model = description.trained_model(&args.run, &device)?;
-    let prepared = preparation.inputs(&args.input, &device)?;
+    let prepared = preparation.input_batches(&args.input, &device)?;
     prepared.notes.iter().for_each(|line| note!("{line}"));
-    let (rows, outputs) = (prepared.inputs.size(0), preparation.outputs());
+    let (rows, outputs) = (prepared.rows(), preparation.outputs());
     let example: usize = preparation.input_shape().iter().product();
     let batch_size = (BATCH_VALUES / example).clamp(1, MOST_ROWS);
     let header = header(preparation, !prepared.files.is_empty(), args.probabilities);
     let mut output = Output::new(common.json, header)?;
     for start in (0..rows).step_by(batch_size) {
-        let x = prepared.inputs.narrow(0, start, batch_size.min(rows - start));
+        let x = prepared.inputs(start..rows.min(start + batch_size));
         let y = no_grad(|| model.forward(&x));
-        let y =
-            if preparation.classes().is_some() { y.softmax(1) } else { preparation.unscale(&y) };
+        let y = if preparation.classes().is_some() {
+            y.softmax(1)
+        } else {
+            from_origins(preparation, &y)
+        };
         for (row, values) in (start..).zip(y.to_vec::<f32>()?.chunks(outputs)) {
             anyhow::ensure!(
                 values.iter().all(|x| x.is_finite()),
@@ -124,7 +141,13 @@ pub fn run(common: &Common, args: &Args) -> Result<()> {
                 cells.extend([Cell::Text(&classes[best]), Cell::Number(values[best])]);
             }
             let lists_all = args.probabilities || preparation.classes().is_none();
-            cells.extend(values.iter().filter(|_| lists_all).map(|&x| Cell::Number(x)));
+            if lists_all {
+                let cell = |(at, &x): (usize, &f32)| match preparation.target_origins().get(at) {
+                    Some(origin) => Cell::Wide(origin + f64::from(x)),
+                    None => Cell::Number(x),
+                };
+                cells.extend(values.iter().enumerate().map(cell));
+            }
             output.row(cells.into_iter())?;
         }
     }

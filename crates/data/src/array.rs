@@ -5,8 +5,8 @@ use std::any::Any;
 use half::{bf16, f16};
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
-use wgrad_core::internal::{MAX_ELEMENTS, MAX_RANK, large_vec};
-use wgrad_core::{DType, Device, Element, Tensor};
+use wgrad_core::internal::{MAX_ELEMENTS, MAX_RANK, try_vec_with_room};
+use wgrad_core::{DType, Device, Element, Error, Tensor};
 
 /// Elements in row-major order.
 #[derive(Clone, Debug, PartialEq)]
@@ -15,6 +15,9 @@ pub(crate) enum Values {
     I32(Vec<i32>),
     U8(Vec<u8>),
     Bool(Vec<bool>),
+    /// Only within the readers, which narrow it once they have taken off a large offset.
+    #[cfg_attr(not(feature = "readers"), expect(dead_code))]
+    F64(Vec<f64>),
 }
 
 /// Runs `$body` on the vector in a [`Values`], whatever its element type.
@@ -25,11 +28,15 @@ macro_rules! with_values {
             $crate::array::Values::I32($vector) => $body,
             $crate::array::Values::U8($vector) => $body,
             $crate::array::Values::Bool($vector) => $body,
+            $crate::array::Values::F64($vector) => $body,
         }
     };
 }
 #[cfg(feature = "readers")]
 pub(crate) use with_values;
+
+/// [`Array::decode`], or another conversion of stored numbers.
+pub(crate) type Decoder = fn(Dtype, &[usize], &[u8]) -> Result<Array, String>;
 
 /// Values and their shape in the host's memory, which any thread can make without a device.
 #[derive(Clone, Debug, PartialEq)]
@@ -74,7 +81,7 @@ impl Array {
     /// The type of the elements.
     pub fn dtype(&self) -> DType {
         match self.values {
-            Values::F32(_) => DType::F32,
+            Values::F32(_) | Values::F64(_) => DType::F32,
             Values::I32(_) => DType::I32,
             Values::U8(_) => DType::U8,
             Values::Bool(_) => DType::Bool,
@@ -105,7 +112,13 @@ impl Array {
     /// A copy on `device`.
     #[track_caller]
     pub fn to_tensor(&self, device: &Device) -> Tensor {
-        with_values!(&self.values, vector => Tensor::from_slice(vector, &self.shape, device))
+        match &self.values {
+            Values::F32(vector) => Tensor::from_slice(vector, &self.shape, device),
+            Values::I32(vector) => Tensor::from_slice(vector, &self.shape, device),
+            Values::U8(vector) => Tensor::from_slice(vector, &self.shape, device),
+            Values::Bool(vector) => Tensor::from_slice(vector, &self.shape, device),
+            Values::F64(_) => unreachable!("the readers narrow what they upload"),
+        }
     }
 
     /// The same values as the only row of an array with one more axis.
@@ -126,7 +139,7 @@ impl Array {
         }
         let shape = [&[self.shape[0] + other.shape[0]], own_row].concat();
         element_count(&shape).map_err(|problem| format!("with the others {problem}"))?;
-        with_values!(&mut self.values, vector => vector.extend_from_slice(other.values()));
+        with_values!(&mut self.values, vector => extend(vector, other))?;
         self.shape = shape;
         Ok(())
     }
@@ -135,12 +148,12 @@ impl Array {
     pub(crate) fn decode(dtype: Dtype, shape: &[usize], bytes: &[u8]) -> Result<Self, String> {
         element_count(shape)?;
         let values = match dtype {
-            Dtype::BOOL => Values::Bool(bytes.iter().map(|&byte| byte != 0).collect()),
-            Dtype::U8 => Values::U8(large_vec(bytes.iter().copied())),
-            Dtype::F16 => floats(bytes, |word| f16::from_le_bytes(word).to_f32()),
-            Dtype::BF16 => floats(bytes, |word| bf16::from_le_bytes(word).to_f32()),
-            Dtype::F32 => floats(bytes, f32::from_le_bytes),
-            Dtype::F64 => floats(bytes, |word| f64::from_le_bytes(word) as f32),
+            Dtype::BOOL => Values::Bool(decoded(bytes, |[byte]| byte != 0)?),
+            Dtype::U8 => Values::U8(decoded(bytes, |[byte]| byte)?),
+            Dtype::F16 => Values::F32(decoded(bytes, |word| f16::from_le_bytes(word).to_f32())?),
+            Dtype::BF16 => Values::F32(decoded(bytes, |word| bf16::from_le_bytes(word).to_f32())?),
+            Dtype::F32 => Values::F32(decoded(bytes, f32::from_le_bytes)?),
+            Dtype::F64 => Values::F32(decoded(bytes, |word| f64::from_le_bytes(word) as f32)?),
             Dtype::I8 => integers(bytes, i8::from_le_bytes)?,
             Dtype::I16 => integers(bytes, i16::from_le_bytes)?,
             Dtype::U16 => integers(bytes, u16::from_le_bytes)?,
@@ -153,12 +166,13 @@ impl Array {
         Ok(Self { shape: shape.to_vec(), values })
     }
 
-    /// [`Self::decode`] for bytes in either order. It takes u8 without a copy.
+    /// `decode` for bytes in either order. It takes u8 without a copy.
     pub(crate) fn from_bytes(
         dtype: Dtype,
         shape: &[usize],
         mut bytes: Vec<u8>,
         is_big_endian: bool,
+        decode: Decoder,
     ) -> Result<Self, String> {
         if dtype == Dtype::U8 {
             return element_count(shape).map(|_| Self::new(bytes, shape));
@@ -166,7 +180,7 @@ impl Array {
         if is_big_endian {
             bytes.chunks_exact_mut(dtype.bitsize() / 8).for_each(<[u8]>::reverse);
         }
-        Self::decode(dtype, shape, &bytes)
+        decode(dtype, shape, &bytes)
     }
 }
 
@@ -185,19 +199,48 @@ pub(crate) fn element_count(shape: &[usize]) -> Result<usize, String> {
     Ok(shape.iter().product())
 }
 
-fn floats<const N: usize>(bytes: &[u8], read: impl Fn([u8; N]) -> f32) -> Values {
-    Values::F32(large_vec(bytes.as_chunks().0.iter().map(|&word| read(word))))
+/// An empty vector with room for `count` elements, or an error if memory has none.
+pub(crate) fn with_room<T>(count: usize) -> Result<Vec<T>, String> {
+    try_vec_with_room(count).map_err(|error| error.to_string())
+}
+
+/// Makes room for `more` elements in `vector`, or gives an error if memory has none.
+pub(crate) fn reserve<T>(vector: &mut Vec<T>, more: usize) -> Result<(), String> {
+    vector.try_reserve(more).map_err(|_| {
+        let requested = (vector.len() + more).saturating_mul(size_of::<T>());
+        Error::OutOfMemory { requested, in_use: 0, budget: None }.to_string()
+    })
+}
+
+fn extend<T: Copy + 'static>(vector: &mut Vec<T>, other: &Array) -> Result<(), String> {
+    let more: &dyn Any = with_values!(&other.values, more => more);
+    let more: &Vec<T> = more.downcast_ref().expect("the arrays have one type");
+    reserve(vector, more.len())?;
+    vector.extend_from_slice(more);
+    Ok(())
+}
+
+/// The elements that `read` makes of each `N` bytes.
+pub(crate) fn decoded<const N: usize, T>(
+    bytes: &[u8],
+    read: impl Fn([u8; N]) -> T,
+) -> Result<Vec<T>, String> {
+    let mut values = with_room(bytes.len() / N)?;
+    values.extend(bytes.as_chunks().0.iter().map(|&word| read(word)));
+    Ok(values)
 }
 
 fn integers<const N: usize, T>(bytes: &[u8], read: impl Fn([u8; N]) -> T) -> Result<Values, String>
 where
     T: TryInto<i32> + Copy + std::fmt::Display,
 {
-    let narrowed = bytes.as_chunks().0.iter().map(|&word| {
+    let mut values = with_room(bytes.len() / N)?;
+    for &word in bytes.as_chunks().0 {
         let value = read(word);
-        value.try_into().map_err(|_| format!("its value {value} does not fit in an i32"))
-    });
-    narrowed.collect::<Result<_, _>>().map(Values::I32)
+        let too_large = |_| format!("its value {value} does not fit in an i32");
+        values.push(value.try_into().map_err(too_large)?);
+    }
+    Ok(Values::I32(values))
 }
 
 /// Floats become f32 and integers i32; u8 and bool are kept. An error says "it" of the tensor.

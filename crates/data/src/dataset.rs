@@ -5,6 +5,7 @@ use wgrad_core::internal::TensorInternals;
 use wgrad_core::{DType, Device, Generator, Result, Tensor};
 
 use crate::batches::{BatchSource, Batches, EpochBatches};
+use crate::one_hot::OneHot;
 
 /// The mean and standard deviation of each channel, or of each feature of plain vectors.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -78,6 +79,8 @@ pub struct TensorDataset {
     targets: Tensor,
     /// The rows that belong to this set.
     rows: Tensor,
+    /// What spreads out the inputs, if some are stored as the codes of categories.
+    pub(crate) one_hot: Option<OneHot>,
     affine: Option<Affine>,
 }
 
@@ -95,6 +98,7 @@ impl TensorDataset {
             inputs: stored(inputs.detach()),
             targets: stored(targets.detach()),
             rows: stored(rows),
+            one_hot: None,
             affine: None,
         }
     }
@@ -111,7 +115,10 @@ impl TensorDataset {
 
     /// The shape of one example's input.
     pub fn input_shape(&self) -> &[usize] {
-        &self.inputs.shape()[1..]
+        match &self.one_hot {
+            Some(one_hot) => one_hot.shape(),
+            None => &self.inputs.shape()[1..],
+        }
     }
 
     /// The device that holds the examples.
@@ -158,7 +165,7 @@ impl TensorDataset {
 
     /// The statistics of these examples as they are stored.
     pub fn standardization(&self) -> Result<Standardization> {
-        let x = self.inputs.index_select(0, &self.rows).float().reshape([
+        let x = self.inputs_at(&self.rows).float().reshape([
             self.len(),
             self.channels(),
             self.input_shape().iter().skip(1).product(),
@@ -181,6 +188,14 @@ impl TensorDataset {
         }
     }
 
+    fn inputs_at(&self, rows: &Tensor) -> Tensor {
+        let inputs = self.inputs.index_select(0, rows);
+        match &self.one_hot {
+            Some(one_hot) => one_hot.expand(&inputs),
+            None => inputs,
+        }
+    }
+
     fn channels(&self) -> usize {
         self.input_shape().first().copied().unwrap_or(1)
     }
@@ -200,7 +215,7 @@ impl TensorDataset {
     /// The inputs and targets at these positions.
     pub(crate) fn batch(&self, positions: std::ops::Range<usize>) -> (Tensor, Tensor) {
         let rows = self.rows.narrow(0, positions.start, positions.len());
-        let inputs = model_inputs(self.inputs.index_select(0, &rows), self.affine.as_ref());
+        let inputs = model_inputs(self.inputs_at(&rows), self.affine.as_ref());
         (inputs, self.targets.index_select(0, &rows))
     }
 }

@@ -5,12 +5,12 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use safetensors::Dtype;
-use wgrad_core::internal::try_vec_with_room;
 use wgrad_core::{Error, Result};
 
-use crate::array::element_count;
+use crate::array::{element_count, with_room};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+const LFS_POINTER: &[u8] = b"version https://git-lfs";
 /// Packed data may grow to this size, or by `MAX_RATIO` if that is more.
 const FREE_BYTES: u64 = 256 << 20;
 const MAX_RATIO: u64 = 200;
@@ -52,8 +52,7 @@ impl<'a> Stream<'a> {
 
     /// The rest of the bytes, up to `most`. Memory grows with what is really there.
     pub fn rest(self, most: u64) -> Result<Vec<u8>, String> {
-        let mut bytes = try_vec_with_room(most.min(self.file_size) as usize)
-            .map_err(|error| error.to_string())?;
+        let mut bytes = with_room(most.min(self.file_size) as usize)?;
         self.take(most).read_to_end(&mut bytes).map(|_| bytes).map_err(describe)
     }
 
@@ -96,6 +95,11 @@ pub(crate) fn open(path: &Path) -> Result<Stream<'static>> {
             return Err(io::Error::other("it is not a regular file"));
         }
         let (mut file, file_size) = (BufReader::new(File::open(path)?), metadata.len());
+        if file.fill_buf()?.starts_with(LFS_POINTER) {
+            return Err(io::Error::other(
+                "it is a Git LFS pointer, not the data: fetch that with `git lfs pull`",
+            ));
+        }
         // Browsers unpack a download and keep its name, so the contents decide.
         if !file.fill_buf()?.starts_with(&GZIP_MAGIC) {
             return Ok(Stream::sized(file, file_size, file_size));

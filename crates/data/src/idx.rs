@@ -126,5 +126,5 @@ fn parse(mut stream: Stream) -> Result<Array, String> {
     let shape = (0..rank)
         .map(|_| Ok(u32::from_be_bytes(word()?) as usize))
         .collect::<Result<Vec<_>, String>>()?;
-    Array::from_bytes(dtype, &shape, stream.elements(dtype, &shape)?, true)
+    Array::from_bytes(dtype, &shape, stream.elements(dtype, &shape)?, true, Array::decode)
 }

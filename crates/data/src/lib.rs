@@ -13,6 +13,7 @@ mod files;
 mod idx;
 mod lazy;
 mod loader;
+mod one_hot;
 #[cfg(feature = "readers")]
 mod readers;
 
@@ -32,7 +33,7 @@ pub mod datasets {
     pub use crate::loader::DataLoader;
     #[cfg(feature = "readers")]
     pub use crate::readers::{
-        ImageFolder, LoadOptions, Loaded, Preparation, Prepared, Task, load, load_digits,
-        read_array, read_arrays,
+        ImageFolder, LoadOptions, Loaded, Preparation, Prepared, PreparedBatches, Task, load,
+        load_digits, read_array, read_arrays,
     };
 }

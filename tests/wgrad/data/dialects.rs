@@ -59,6 +59,7 @@ fn variants() -> Vec<(&'static str, String)> {
         ("final separators", each_line(&clean, |line| format!("{line},"))),
         ("final separators below the header", format!("{header}\n{}", body.replace('\n', ",\n"))),
         ("row numbers", format!(",{header}\n{}", each_line(body, |line| format!("7,{line}")))),
+        ("padding", clean.replace("Biscoe", "Biscoe\0\0")),
         ("other gaps", clean.replace("NA", "")),
         ("split accents", clean.replacen('é', "e\u{301}", 3)),
         ("wide digits", clean.replace("31.5", "３１．５")),
@@ -76,7 +77,8 @@ fn every_way_of_writing_a_table_gives_the_same_data() {
         assert!(contents(&data) == contents(&clean), "{name}");
         assert_eq!(data.preparation.classes(), clean.preparation.classes(), "{name}");
         let inputs = prepare_text(&clean, &text).unwrap_or_else(|e| panic!("{name}: {e}"));
-        assert!(bits(&inputs) == new, "{name}");
+        // In new input they are rows, so that predictions stay in line.
+        assert!(bits(&inputs) == new || name == "bare separators", "{name}");
     }
     let packed = load_text(gzip(birds().as_bytes()), LoadOptions::default()).unwrap();
     assert_eq!(packed.preparation, clean.preparation);

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::dialects::birds;
 use super::*;
 
-fn table(header: &str, rows: usize, row: impl Fn(usize) -> String) -> String {
+pub fn table(header: &str, rows: usize, row: impl Fn(usize) -> String) -> String {
     (0..rows).fold(format!("{header}\n"), |text, at| text + &row(at) + "\n")
 }
 
@@ -107,14 +107,14 @@ fn a_target_is_chosen_by_name_or_number() {
 }
 
 #[test]
-fn text_columns_take_few_inputs() {
+fn text_columns_take_an_input_for_each_value() {
     let text = table("name,town,doors,zip,y", 1000, |at| {
         let doors = ["2", "4.0", "4", "5more"][at % 4];
         format!("car {at},town {},{doors},{},{}", at % 200, 90 + at % 2, at % 2)
     });
     let data = load_text(&text, LoadOptions::default().categorical("zip")).unwrap();
     let names = data.preparation.feature_names();
-    assert_eq!(names[64..], ["doors=2", "doors=4", "doors=5more", "zip=90", "zip=91"]);
+    assert_eq!(names[200..], ["doors=2", "doors=4", "doors=5more", "zip=90", "zip=91"]);
     assert_mentions(data.notes.join("\n"), &["\"name\" is left out"]);
     let fewer = load_text(&text, LoadOptions::default().ignore("town").ignore("doors")).unwrap();
     assert_eq!(fewer.preparation.feature_names(), ["zip"]);
@@ -303,7 +303,8 @@ fn new_rows_are_all_read_and_what_is_unknown_is_said() {
         let new = data.preparation.inputs(files.path().join("new.csv"), &cpu()).unwrap();
         (new.inputs.size(0), new.notes.concat())
     };
-    assert_eq!(read("#N/A,1.5\n#f00,2.5\nblue,3.5\n"), (3, String::new()));
+    let gap = "these columns have empty cells, though training had none: \"colour\"";
+    assert_eq!(read("#N/A,1.5\n#f00,2.5\nblue,3.5\n"), (3, gap.into()));
     let (rows, notes) = read("#version,2\nmauve,1.5\nblue,2.5\nteal,3.5\n");
     assert_eq!(rows, 3);
     assert_mentions(notes, &["down to line 1", "\"colour\"", "\"mauve\"", "categories: 2"]);

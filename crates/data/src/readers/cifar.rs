@@ -2,11 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use wgrad_core::internal::vec_with_room;
 use wgrad_core::{Error, Result};
 
 use super::format::Parts;
-use crate::array::element_count;
+use crate::array::{element_count, with_room};
 use crate::files::{self, name, words};
 use crate::{Array, Example};
 
@@ -36,7 +35,7 @@ fn parse(bytes: &[u8], is_named_as_ten: bool) -> Result<Example, String> {
     };
     let records = bytes.chunks(IMAGE_BYTES + labels_each);
     let shape = [&[records.len()], &IMAGE[..]].concat();
-    let (mut pixels, mut labels) = (vec_with_room(element_count(&shape)?), Vec::new());
+    let (mut pixels, mut labels) = (with_room(element_count(&shape)?)?, Vec::new());
     for (number, record) in (1..).zip(records) {
         let label = record[labels_each - 1];
         if label >= classes {

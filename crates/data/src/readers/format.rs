@@ -5,7 +5,7 @@ use std::path::Path;
 
 use wgrad_core::{Error, Result};
 
-use super::npy;
+use super::{npy, signature};
 use crate::files::{self, describe, name, words};
 
 /// What a file holds.
@@ -41,19 +41,13 @@ impl Format {
     /// The format of the file at `path`: by its name, or else by its first bytes.
     pub fn of(path: &Path) -> Result<Self> {
         let mut start = Vec::new();
-        let read = files::open(path)?.take(512).read_to_end(&mut start);
+        let read = files::open(path)?.take(npy::MAGIC.len() as u64).read_to_end(&mut start);
         read.map_err(|error| Error::file(path, describe(error)))?;
-        let is_tar = start.get(257..262) == Some(b"ustar");
         match (Self::named(path), &start[..]) {
             (Some(format), _) => Ok(format),
             (_, [0, 0, ..]) => Ok(Self::Idx),
             _ if start.starts_with(npy::MAGIC) => Ok(Self::Npy),
-            _ if is_tar => Err(Error::file(path, "it is a tar archive: unpack it first")),
-            (_, [b'P', b'K', 3, 4, ..]) => Err(Error::file(
-                path,
-                "it is a zip archive, a workbook or a pickle: unpack it, or save it as CSV, .npz or safetensors",
-            )),
-            _ => Ok(Self::Table),
+            _ => signature::expect_delimited(path).map(|()| Self::Table),
         }
     }
 }
@@ -85,6 +79,10 @@ impl<T> Parts<T> {
         Some(Self { train: train?, others })
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        std::iter::once(&self.train).chain(self.others.iter().flatten())
+    }
+
     /// Has `append` add the other parts to the first, and tells the rows that each part gave.
     pub fn joined(
         self,
@@ -110,6 +108,11 @@ impl<T> Parts<T> {
     }
 }
 
+/// The part that a word in the name of `path` stands for.
+pub(super) fn part_named(path: &Path) -> Option<usize> {
+    words(&name(path)).iter().find_map(|word| part_of(word))
+}
+
 /// Sorts those of `paths` into parts that have a word for one in their names.
 pub(super) fn parts_by_name<'a>(
     folder: &Path,
@@ -117,7 +120,7 @@ pub(super) fn parts_by_name<'a>(
 ) -> Result<Option<Parts<&'a Path>>> {
     let mut parts = [None; 3];
     for path in paths {
-        let Some(part) = words(&name(path)).iter().find_map(|word| part_of(word)) else { continue };
+        let Some(part) = part_named(path) else { continue };
         if let Some(other) = parts[part].replace(path) {
             let (a, b, part) = (name(other), name(path), PART_WORDS[part][0]);
             return Err(Error::file(

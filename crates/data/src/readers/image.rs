@@ -1,5 +1,6 @@
 //! Decoding image files to arrays of one shape.
 
+use std::collections::BTreeMap;
 use std::io::Cursor;
 use std::path::{Path, PathBuf};
 
@@ -7,20 +8,66 @@ use image::error::ImageFormatHint;
 use image::imageops::FilterType;
 use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader};
-use wgrad_core::{Error, Result};
+use serde::{Deserialize, Serialize};
+use wgrad_core::{Element, Error, Result};
 
+use super::memory::expect_room;
 use super::threads::in_parallel;
+use super::transparency::flattened;
 use crate::Array;
-use crate::array::element_count;
-use crate::files::describe;
+use crate::array::{element_count, with_room};
+use crate::files::{self, name};
 use crate::loader::cores;
 
 const MAX_PIXELS: u64 = 1 << 27;
 /// Deflate shrinks by at most 1,032, and a pixel takes at least a bit. JPEG cannot pack as tightly.
 const MAX_PIXELS_PER_BYTE: u64 = 1032 * 8;
+/// One level of 8 bits is this many of 16.
+pub(super) const LEVELS_PER_BYTE: u16 = 257;
 
 /// `[channels, height, width]`.
 pub(super) type Shape = [usize; 3];
+
+/// What becomes of an image's levels.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Decoding {
+    /// Bytes, with alpha dropped, as a preparation of format 1 was fitted on.
+    #[default]
+    WithoutAlpha,
+    EightBits,
+    /// From 0 to 65,535, as f32.
+    SixteenBits,
+}
+
+impl Decoding {
+    /// Black and white.
+    pub fn range(self) -> [f32; 2] {
+        [0.0, if self == Self::SixteenBits { 65_535.0 } else { 255.0 }]
+    }
+}
+
+/// For each thing that was done to images, how many it was done to, and the name of the first.
+#[derive(Default)]
+pub(super) struct Changes(BTreeMap<&'static str, (usize, String)>);
+
+impl Changes {
+    fn add(&mut self, change: &'static str, file: &Path) {
+        self.0.entry(change).or_insert_with(|| (0, name(file))).0 += 1;
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        for (change, (count, first)) in other.0 {
+            self.0.entry(change).or_insert((0, first)).0 += count;
+        }
+    }
+
+    pub fn notes(self) -> impl Iterator<Item = String> {
+        let note =
+            |(change, (count, first))| format!("images {change}: {count}, such as {first:?}");
+        self.0.into_iter().map(note)
+    }
+}
 
 fn problem(error: ImageError) -> String {
     let text = error.to_string();
@@ -73,8 +120,32 @@ fn jpeg_has_end(bytes: &[u8]) -> bool {
 }
 
 fn with_bytes<T>(path: &Path, f: impl FnOnce(&[u8]) -> Result<T, String>) -> Result<T> {
-    let bytes = std::fs::read(path).map_err(describe);
+    let bytes = files::open(path)?.rest(u64::MAX);
     bytes.and_then(|bytes| f(&bytes)).map_err(|problem| Error::file(path, problem))
+}
+
+fn decoded(decoder: impl ImageDecoder) -> Result<DynamicImage, String> {
+    // The image, and the copies that converting and scaling it make.
+    expect_room(4 * decoder.total_bytes() as usize)?;
+    DynamicImage::from_decoder(decoder).map_err(problem)
+}
+
+/// Whether `image` has levels that lie between those of 8 bits.
+fn is_deep(image: &DynamicImage) -> bool {
+    let is_between = |level: &u16| !level.is_multiple_of(LEVELS_PER_BYTE);
+    match image.as_flat_samples_u16() {
+        Some(levels) => levels.samples.iter().any(is_between),
+        None => image.as_flat_samples_f32().is_some(),
+    }
+}
+
+/// Whether the image at `path` needs more than 8 bits.
+pub(super) fn needs_depth(path: &Path) -> Result<bool> {
+    with_bytes(path, |bytes| {
+        let decoder = decoder(bytes)?;
+        let colour = decoder.color_type();
+        Ok(colour.bytes_per_pixel() > colour.channel_count() && is_deep(&decoded(decoder)?))
+    })
 }
 
 /// The shape of the upright image: one channel if it is grey, and otherwise three.
@@ -93,20 +164,63 @@ pub(super) fn shape_of(path: &Path) -> Result<Shape> {
     })
 }
 
-/// The upright image as bytes of `shape`: its middle is cut to that aspect, and scaled.
-pub(super) fn read(path: &Path, shape: Shape) -> Result<Array> {
+/// The upright image in `shape`: its middle is cut to that aspect, and scaled.
+pub(super) fn read(
+    path: &Path,
+    shape: Shape,
+    decoding: Decoding,
+    changes: &mut Changes,
+) -> Result<Array> {
     let [channels, height, width] = shape;
+    let mut note = |is_so: bool, change| {
+        if is_so {
+            changes.add(change, path);
+        }
+    };
     with_bytes(path, |bytes| {
         element_count(&shape)?;
         let mut decoder = decoder(bytes)?;
         let orientation = decoder.orientation().map_err(problem)?;
-        let image = DynamicImage::from_decoder(decoder).map_err(problem)?;
-        let mut image: DynamicImage =
-            if channels == 1 { image.into_luma8().into() } else { image.into_rgb8().into() };
+        let mut image = decoded(decoder)?;
+        let keeps_depth = decoding == Decoding::SixteenBits;
+        note(!keeps_depth && is_deep(&image), "whose 16 bits become 8");
+        note(channels == 1 && image.color().has_color(), "in colour that become grey");
+        if decoding != Decoding::WithoutAlpha {
+            expect_unit_floats(&image)?;
+            if let Some(opaque) = flattened(&image) {
+                note(true, "with transparency, each laid on a ground that shows it");
+                image = opaque;
+            }
+        }
+        let mut image: DynamicImage = match (channels, keeps_depth) {
+            (1, false) => image.into_luma8().into(),
+            (1, true) => image.into_luma16().into(),
+            (_, false) => image.into_rgb8().into(),
+            (_, true) => image.into_rgb16().into(),
+        };
         image.apply_orientation(orientation);
-        let pixels = fitted(image, width as u32, height as u32).into_bytes();
-        Ok(Array::new(pixels, [height, width, channels]).permuted(&[2, 0, 1]))
+        let (own_width, own_height) = (image.width() as usize, image.height() as usize);
+        note(own_width * height != own_height * width, "of another aspect, cut to their middle");
+        note((own_width, own_height) != (width, height), "of another size that are scaled");
+        let image = fitted(image, width as u32, height as u32);
+        let stored = [height, width, channels];
+        let pixels = match image.as_flat_samples_u16() {
+            Some(levels) => {
+                Array::new(levels.samples.iter().map(|&level| f32::from(level)).collect(), stored)
+            }
+            None => Array::new(image.into_bytes(), stored),
+        };
+        pixels.permuted(&[2, 0, 1])
     })
+}
+
+/// An error if `image` has floats that converting it would clamp.
+fn expect_unit_floats(image: &DynamicImage) -> Result<(), String> {
+    let Some(levels) = image.as_flat_samples_f32() else { return Ok(()) };
+    match levels.samples.iter().find(|level| !(0.0..=1.0).contains(*level)) {
+        Some(level) => Err(format!("it has a level of {level}, not 0 to 1: save it as an array")),
+        None => Ok(()),
+    }
 }
 
 /// Crops before it scales: `resize_to_fill` would first blow up a long, thin image.
@@ -124,21 +238,44 @@ fn fitted(image: DynamicImage, width: u32, height: u32) -> DynamicImage {
 }
 
 /// Decodes `files`, which `folder` stands for, on all cores.
-pub(super) fn read_all(folder: &Path, files: &[PathBuf], shape: Shape) -> Result<Array> {
-    let all = [&[files.len()], &shape[..]].concat();
-    let count = element_count(&all).map_err(|problem| {
+pub(super) fn read_all(
+    folder: &Path,
+    files: &[PathBuf],
+    shape: Shape,
+    decoding: Decoding,
+) -> Result<(Array, Changes)> {
+    match decoding {
+        Decoding::SixteenBits => read_all_as::<f32>(folder, files, shape, decoding),
+        _ => read_all_as::<u8>(folder, files, shape, decoding),
+    }
+}
+
+fn read_all_as<T: Element + Default + Send>(
+    folder: &Path,
+    files: &[PathBuf],
+    shape: Shape,
+    decoding: Decoding,
+) -> Result<(Array, Changes)> {
+    let too_large = |problem| {
         Error::file(folder, format!("{problem}: choose a smaller image size, or use a DataLoader"))
-    })?;
-    let mut pixels = vec![0u8; count];
+    };
+    let all = [&[files.len()], &shape[..]].concat();
+    let count = element_count(&all).map_err(too_large)?;
+    let mut pixels = with_room(count).map_err(too_large)?;
+    pixels.resize(count, T::default());
     let size: usize = shape.iter().product();
     let share = files.len().div_ceil(cores()).max(1);
-    let outcomes =
-        in_parallel(files.chunks(share).zip(pixels.chunks_mut(share * size)), |(files, pixels)| {
-            for (file, pixels) in files.iter().zip(pixels.chunks_mut(size)) {
-                pixels.copy_from_slice(read(file, shape)?.values());
-            }
-            Ok(())
-        });
-    outcomes.into_iter().collect::<Result<()>>()?;
-    Ok(Array::new(pixels, all))
+    let shares = files.chunks(share).zip(pixels.chunks_mut(share * size));
+    let outcomes = in_parallel(shares, |(files, pixels)| -> Result<Changes> {
+        let mut changes = Changes::default();
+        for (file, pixels) in files.iter().zip(pixels.chunks_mut(size)) {
+            pixels.copy_from_slice(read(file, shape, decoding, &mut changes)?.values());
+        }
+        Ok(changes)
+    });
+    let mut changes = Changes::default();
+    for outcome in outcomes {
+        changes.extend(outcome?);
+    }
+    Ok((Array::new(pixels, all), changes))
 }

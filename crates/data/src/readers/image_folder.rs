@@ -1,12 +1,12 @@
 //! Folders of images, with a subfolder for each class.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use wgrad_core::{Error, Result};
 
-use super::format::{Format, Parts, part_of, parts_by_name};
-use super::image::{self, Shape};
+use super::format::{Format, Parts, part_named, part_of, parts_by_name};
+use super::image::{self, Changes, Decoding, LEVELS_PER_BYTE, Shape};
 use super::{listed, quoted};
 use crate::files::{self, name};
 use crate::{Array, Dataset, Example};
@@ -18,13 +18,15 @@ const MAX_DEFAULT_SIDE: usize = 224;
 /// The image files below a folder, each decoded when it is asked for.
 ///
 /// Each subfolder that holds images is a class, numbered in the order of their names. An input is
-/// `u8` of shape `[channels, height, width]`, turned upright by its EXIF tag, without alpha.
+/// `u8` of shape `[channels, height, width]`, turned upright by its EXIF tag. One with transparency
+/// is laid on white, or on black or grey if white would hide it. See [`Self::bits`] for 16 bits.
 #[derive(Clone, Debug)]
 pub struct ImageFolder {
     classes: Vec<String>,
     files: Vec<PathBuf>,
     labels: Vec<i32>,
     shape: Shape,
+    decoding: Decoding,
 }
 
 impl ImageFolder {
@@ -46,7 +48,9 @@ impl ImageFolder {
         if files.is_empty() {
             return Err(Error::file(folder, "it has no subfolder of image files for each class"));
         }
-        Ok(Self { shape: usual_shape(&files)?, classes, files, labels })
+        let sample: Vec<_> = files.iter().step_by(files.len().div_ceil(SAMPLED_FILES)).collect();
+        let (shape, decoding) = (usual_shape(&sample)?, usual_decoding(&sample)?);
+        Ok(Self { classes, files, labels, shape, decoding })
     }
 
     /// The size of each input. The middle of an image is cut to this aspect, and scaled bilinearly.
@@ -61,6 +65,16 @@ impl ImageFolder {
     pub fn channels(self, channels: usize) -> Self {
         assert!(matches!(channels, 1 | 3), "channels: it is {channels}, but must be 1 or 3");
         Self { shape: [channels, self.shape[1], self.shape[2]], ..self }
+    }
+
+    /// With 8, an input is `u8`. With 16 it is f32 on the same scale of 0 to 255, with fractions.
+    ///
+    /// The default is 8, unless that would lose levels of the files that chose the shape.
+    #[track_caller]
+    pub fn bits(self, bits: usize) -> Self {
+        assert!(matches!(bits, 8 | 16), "bits: it is {bits}, but must be 8 or 16");
+        let decoding = if bits == 8 { Decoding::EightBits } else { Decoding::SixteenBits };
+        Self { decoding, ..self }
     }
 
     /// The names of the classes, in the order of their labels.
@@ -85,7 +99,13 @@ impl Dataset for ImageFolder {
     }
 
     fn get(&self, index: usize) -> Result<Example> {
-        let pixels = image::read(&self.files[index], self.shape)?;
+        let file = &self.files[index];
+        let mut pixels = image::read(file, self.shape, self.decoding, &mut Changes::default())?;
+        if self.decoding == Decoding::SixteenBits {
+            for level in pixels.values_mut::<f32>() {
+                *level /= f32::from(LEVELS_PER_BYTE);
+            }
+        }
         Ok(Example::new(pixels, Array::scalar(self.labels[index])))
     }
 }
@@ -96,9 +116,17 @@ pub(super) fn checked_size(height: usize, width: usize) -> [usize; 2] {
     [height, width]
 }
 
-fn usual_shape(files: &[PathBuf]) -> Result<Shape> {
-    let sample = files.iter().step_by(files.len().div_ceil(SAMPLED_FILES));
-    let shapes = sample.map(|file| image::shape_of(file)).collect::<Result<Vec<_>>>()?;
+fn usual_decoding(sample: &[&PathBuf]) -> Result<Decoding> {
+    for file in sample {
+        if image::needs_depth(file)? {
+            return Ok(Decoding::SixteenBits);
+        }
+    }
+    Ok(Decoding::EightBits)
+}
+
+fn usual_shape(sample: &[&PathBuf]) -> Result<Shape> {
+    let shapes = sample.iter().map(|file| image::shape_of(file)).collect::<Result<Vec<_>>>()?;
     let channels = if shapes.iter().all(|shape| shape[0] == 1) { 1 } else { 3 };
     let [_, height, width] = shapes[0];
     if shapes.iter().all(|shape| shape[1..] == [height, width]) {
@@ -112,7 +140,13 @@ fn usual_shape(files: &[PathBuf]) -> Result<Shape> {
 
 /// The image files at any depth, sorted.
 pub(super) fn images_below(folder: &Path) -> Result<Vec<PathBuf>> {
-    let (mut images, mut to_visit) = (Vec::new(), vec![folder.to_owned()]);
+    let mut files = files_below(folder)?;
+    files.retain(|file| Format::named(file) == Some(Format::Image));
+    Ok(files)
+}
+
+fn files_below(folder: &Path) -> Result<Vec<PathBuf>> {
+    let (mut found, mut to_visit) = (Vec::new(), vec![folder.to_owned()]);
     // A link may lead back to a folder that was listed already.
     let mut visited = HashSet::new();
     while let Some(folder) = to_visit.pop() {
@@ -120,45 +154,120 @@ pub(super) fn images_below(folder: &Path) -> Result<Vec<PathBuf>> {
             for path in files::list(&folder)? {
                 if path.is_dir() {
                     to_visit.push(path);
-                } else if Format::named(&path) == Some(Format::Image) {
-                    images.push(path);
+                } else {
+                    found.push(path);
                 }
             }
         }
     }
-    images.sort();
-    Ok(images)
+    found.sort();
+    Ok(found)
 }
 
-/// The names of the classes, and the decoded images of each part of `folder`.
-pub(super) fn parts(
+fn subfolders(folder: &Path) -> Vec<PathBuf> {
+    files::list(folder).unwrap_or_default().into_iter().filter(|path| path.is_dir()).collect()
+}
+
+/// The folders of `folder` that hold its parts. In format 1, each is named by one bare word.
+fn part_folders(folder: &Path, is_format_1: bool) -> Result<Parts<PathBuf>> {
+    let entries = subfolders(folder);
+    let has_classes = |path: &Path| !subfolders(path).is_empty();
+    let is_bare = |path: &Path| part_of(&name(path).to_lowercase()).is_some();
+    let is_part = |path: &&Path| {
+        is_bare(path) || (!is_format_1 && part_named(path).is_some() && has_classes(path))
+    };
+    let named = parts_by_name(folder, entries.iter().map(PathBuf::as_path).filter(is_part))?;
+    // Among other folders, `train` with images right in it, or a lone `freight_train`, is a class.
+    let is_split = |parts: &Parts<&Path>| {
+        has_classes(parts.train) && (is_bare(parts.train) || parts.iter().count() > 1)
+    };
+    let Some(parts) = named.filter(is_split) else { return Ok(Parts::whole(folder.to_owned())) };
+    // Unpacking an archive often puts its folder in another of the same name.
+    parts.try_map(|path| match &subfolders(path)[..] {
+        [inner] if name(inner) == name(path) => Ok(inner.clone()),
+        _ => Ok(path.to_owned()),
+    })
+}
+
+impl ImageFolder {
+    /// An error if two classes have the same subfolders, as the parts of a data set have.
+    fn expect_plain_classes(&self, folder: &Path) -> Result<()> {
+        let mut inner = vec![BTreeSet::new(); self.classes.len()];
+        for (file, &label) in self.files.iter().zip(&self.labels) {
+            inner[label as usize].extend(file.parent().map(name));
+        }
+        let mut seen = HashMap::new();
+        for (class, names) in self.classes.iter().zip(&inner) {
+            if names.len() > 1
+                && let Some(other) = seen.insert(names, class)
+            {
+                let problem = format!(
+                    "{} and {} both hold the folders {}: if they are parts, name them train and test; if they are classes, move their images up",
+                    quoted(other),
+                    quoted(class),
+                    listed(names)
+                );
+                return Err(Error::file(folder, problem));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The decoded images of a data set.
+pub(super) struct Images {
+    pub classes: Vec<String>,
+    pub decoding: Decoding,
+    pub parts: Parts<Example>,
+}
+
+/// Reads each part of `folder`. Without a `decoding`, its files choose one.
+pub(super) fn read(
     folder: &Path,
     size: Option<[usize; 2]>,
-) -> Result<(Vec<String>, Parts<Example>)> {
-    let entries = files::list(folder)?;
-    let is_part = |path: &&Path| path.is_dir() && part_of(&name(path).to_lowercase()).is_some();
-    let named = parts_by_name(folder, entries.iter().map(PathBuf::as_path).filter(is_part))?;
-    // A lone `train` among other folders, with images right in it, is a class of vehicles.
-    let has_classes =
-        |path: &Path| files::list(path).is_ok_and(|all| all.iter().any(|p| p.is_dir()));
-    let folders = named.filter(|parts| has_classes(parts.train)).unwrap_or(Parts::whole(folder));
-    let parts = folders.try_map(|path| Ok((path, ImageFolder::open(path)?)))?;
-    let ImageFolder { classes, shape: [channels, height, width], .. } = parts.train.1.clone();
+    decoding: Option<Decoding>,
+    notes: &mut Vec<String>,
+) -> Result<Images> {
+    let is_format_1 = decoding == Some(Decoding::WithoutAlpha);
+    let parts = part_folders(folder, is_format_1)?;
+    let parts = parts.try_map(|path| ImageFolder::open(&path).map(|images| (path, images)))?;
+    let (train_folder, train) = &parts.train;
+    if !is_format_1 {
+        train.expect_plain_classes(train_folder)?;
+    }
+    let (classes, [channels, height, width]) = (train.classes.clone(), train.shape);
     let [height, width] = size.unwrap_or([height, width]);
+    let decoding = decoding.unwrap_or(train.decoding);
+
+    let used: HashSet<_> = parts.iter().flat_map(|(_, part)| &part.files).collect();
+    let mut unused = files_below(folder)?;
+    unused.retain(|file| !used.contains(file));
+    if let Some(first) = unused.first() {
+        notes.push(format!(
+            "files that are not images in a class's folder are left out: {}, such as {:?}",
+            unused.len(),
+            first.strip_prefix(folder).unwrap_or(first)
+        ));
+    }
+
+    let mut changes = Changes::default();
     let parts = parts.try_map(|(path, part)| {
         let label = |class: &String| {
             classes.binary_search(class).map_err(|_| {
                 let (class, known) = (quoted(class), listed(&classes));
                 Error::file(
-                    path,
+                    &path,
                     format!("class {class} is not among the training classes {known}"),
                 )
             })
         };
         let numbers = part.classes.iter().map(label).collect::<Result<Vec<_>>>()?;
         let labels = part.labels.iter().map(|&own| numbers[own as usize] as i32).collect();
-        let pixels = image::read_all(path, &part.files, [channels, height, width])?;
+        let (pixels, own) =
+            image::read_all(&path, &part.files, [channels, height, width], decoding)?;
+        changes.extend(own);
         Ok(Example::new(pixels, Array::new(labels, [part.len()])))
     })?;
-    Ok((classes, parts))
+    notes.extend(changes.notes());
+    Ok(Images { classes, decoding, parts })
 }

@@ -7,19 +7,26 @@ mod host;
 mod image;
 mod image_folder;
 mod load;
+mod memory;
 mod named;
 mod npy;
 mod options;
+mod origin;
 mod preparation;
+mod signature;
 mod table;
 mod target;
 mod threads;
+mod transparency;
 
 pub use image_folder::ImageFolder;
 pub use load::{Loaded, load, load_digits};
 pub use named::{read_array, read_arrays};
 pub use options::{LoadOptions, Task};
-pub use preparation::{Preparation, Prepared};
+pub use preparation::{Preparation, Prepared, PreparedBatches};
+
+/// What loading says of data that does not have the statistics of the preparation given for it.
+const OTHER_DATA: &str = "the data is not what this run was trained on so far";
 
 /// Quotes the first few of `names` for a message of one line.
 fn listed<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {

@@ -11,6 +11,7 @@ use zip::ZipArchive;
 
 use super::format::{Format, PART_WORDS, Parts, part_of};
 use super::{listed, npy, quoted};
+use crate::array::Decoder;
 use crate::files::{self, Stream, name, past_unpacked_limit, unpacked_limit, words};
 use crate::{Array, Example, idx};
 
@@ -24,18 +25,20 @@ const TARGET_WORDS: [&str; 6] = ["y", "label", "labels", "target", "targets", "a
 ///
 /// Floats become f32. Integers become i32, or an error if they do not fit; `u8` and `bool` are kept.
 pub fn read_array(path: impl AsRef<Path>, device: &Device) -> Result<Tensor> {
-    Ok(single(path.as_ref())?.to_tensor(device))
+    Ok(single(path.as_ref(), Array::decode)?.to_tensor(device))
 }
 
 /// Reads every array of an .npz or a safetensors file, converted as by [`read_array`].
 pub fn read_arrays(path: impl AsRef<Path>, device: &Device) -> Result<BTreeMap<String, Tensor>> {
-    let arrays = several(path.as_ref(), &mut |_| true)?;
+    let arrays = several(path.as_ref(), &mut |_| true, Array::decode)?;
     Ok(arrays.into_iter().map(|(name, array)| (name, array.to_tensor(device))).collect())
 }
 
-pub(super) fn single(path: &Path) -> Result<Array> {
+pub(super) fn single(path: &Path, decode: Decoder) -> Result<Array> {
     match Format::of(path)? {
-        Format::Npy => npy::parse(files::open(path)?).map_err(|problem| Error::file(path, problem)),
+        Format::Npy => {
+            npy::parse(files::open(path)?, decode).map_err(|problem| Error::file(path, problem))
+        }
         Format::Idx => idx::read(path),
         _ => Err(Error::file(path, "it is not a .npy or an IDX file")),
     }
@@ -44,10 +47,10 @@ pub(super) fn single(path: &Path) -> Result<Array> {
 /// Decides, from an array's name, whether it is read.
 type Filter<'a> = &'a mut dyn FnMut(&str) -> bool;
 
-fn several(path: &Path, is_wanted: Filter) -> Result<Vec<(String, Array)>> {
+fn several(path: &Path, is_wanted: Filter, decode: Decoder) -> Result<Vec<(String, Array)>> {
     let arrays = match Format::of(path)? {
-        Format::Npz => npz(path, is_wanted),
-        Format::Safetensors => safetensors(path, is_wanted),
+        Format::Npz => npz(path, is_wanted, decode),
+        Format::Safetensors => safetensors(path, is_wanted, decode),
         _ => Err("it is not an .npz or a safetensors file".into()),
     };
     arrays.map_err(|problem| Error::file(path, problem))
@@ -57,7 +60,7 @@ fn in_array(name: &str, problem: String) -> String {
     format!("array {}: {problem}", quoted(name))
 }
 
-fn npz(path: &Path, is_wanted: Filter) -> Result<Vec<(String, Array)>, String> {
+fn npz(path: &Path, is_wanted: Filter, decode: Decoder) -> Result<Vec<(String, Array)>, String> {
     let broken = |error| format!("it is not a whole .npz file: {error}");
     let file = File::open(path).map_err(files::describe)?;
     let file_size = file.metadata().map_err(files::describe)?.len();
@@ -71,14 +74,18 @@ fn npz(path: &Path, is_wanted: Filter) -> Result<Vec<(String, Array)>, String> {
         if is_wanted(&name) {
             let size = member.size();
             allowed = allowed.checked_sub(size).ok_or_else(past_unpacked_limit)?;
-            let array = npy::parse(Stream::sized(member, size, file_size));
+            let array = npy::parse(Stream::sized(member, size, file_size), decode);
             arrays.push((name.clone(), array.map_err(|problem| in_array(&name, problem))?));
         }
     }
     Ok(arrays)
 }
 
-fn safetensors(path: &Path, is_wanted: Filter) -> Result<Vec<(String, Array)>, String> {
+fn safetensors(
+    path: &Path,
+    is_wanted: Filter,
+    decode: Decoder,
+) -> Result<Vec<(String, Array)>, String> {
     let file = File::open(path).map_err(files::describe)?;
     let size = file.metadata().map_err(files::describe)?.len();
     let bytes = Stream::sized(file, size, size).rest(size)?;
@@ -87,7 +94,7 @@ fn safetensors(path: &Path, is_wanted: Filter) -> Result<Vec<(String, Array)>, S
     let views: BTreeMap<_, _> = file.iter().collect();
     let wanted = views.into_iter().filter(|(name, _)| is_wanted(name));
     let decoded = wanted.map(|(name, view)| {
-        let array = Array::decode(view.dtype(), view.shape(), view.data());
+        let array = decode(view.dtype(), view.shape(), view.data());
         Ok((name.to_owned(), array.map_err(|problem| in_array(name, problem))?))
     });
     decoded.collect()
@@ -136,6 +143,7 @@ pub(super) fn parts(
     path: &Path,
     files: &[PathBuf],
     target: Option<&str>,
+    notes: &mut Vec<String>,
 ) -> Result<Parts<Example>> {
     let mut names = Vec::new();
     let mut found: [[Option<(String, Array)>; 2]; 3] = Default::default();
@@ -147,9 +155,11 @@ pub(super) fn parts(
             role(name, target).is_some()
         };
         let arrays = match Format::of(file)? {
-            Format::Npy if is_wanted(stem) => vec![(stem.to_owned(), single(file)?)],
+            Format::Npy if is_wanted(stem) => {
+                vec![(stem.to_owned(), single(file, Array::decode_wide)?)]
+            }
             Format::Npy => Vec::new(),
-            _ => several(file, &mut is_wanted)?,
+            _ => several(file, &mut is_wanted, Array::decode_wide)?,
         };
         // Among several files, train.npz and test.npz tell the part of what they hold.
         let file_part = split_name(stem).1.filter(|_| files.len() > 1);
@@ -163,6 +173,10 @@ pub(super) fn parts(
             }
             *slot = Some((name, array));
         }
+    }
+    let unused: Vec<_> = names.iter().filter(|name| role(name, target).is_none()).collect();
+    if !unused.is_empty() {
+        notes.push(format!("these arrays are left out: {}", listed(unused)));
     }
     let unclear = || {
         let problem = "each part needs inputs and targets, such as x and y, or x_train and y_train";
@@ -179,13 +193,15 @@ pub(super) fn parts(
 /// The one array of a file that holds inputs to predict from.
 pub(super) fn inputs(path: &Path) -> Result<Array> {
     let mut names = Vec::new();
-    several(path, &mut |name| {
+    let mut list = |name: &str| {
         names.push(name.to_owned());
         false
-    })?;
+    };
+    several(path, &mut list, Array::decode)?;
     let is_input = |name: &str| names.len() == 1 || role(name, None).is_some_and(|r| !r.is_target);
     if names.iter().filter(|name| is_input(name)).count() == 1
-        && let Some((_, array)) = several(path, &mut |name| is_input(name))?.pop()
+        && let Some((_, array)) =
+            several(path, &mut |name| is_input(name), Array::decode_wide)?.pop()
     {
         return Ok(array);
     }

@@ -6,13 +6,14 @@ use npyz::{Endianness, NpyHeader, Order, TypeChar};
 use safetensors::Dtype;
 
 use crate::Array;
+use crate::array::Decoder;
 use crate::files::{Stream, describe};
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy's own limit.
 const MAX_HEADER_BYTES: u32 = 10_000;
 
-pub(super) fn parse(mut stream: Stream) -> Result<Array, String> {
+pub(super) fn parse(mut stream: Stream, decode: Decoder) -> Result<Array, String> {
     let header = read_header(&mut stream)?;
     let unreadable = || {
         format!(
@@ -40,11 +41,11 @@ pub(super) fn parse(mut stream: Stream) -> Result<Array, String> {
     let bytes = stream.elements(dtype, &shape)?;
     let is_big_endian = element.endianness() == Endianness::Big;
     if header.order() == Order::C {
-        return Array::from_bytes(dtype, &shape, bytes, is_big_endian);
+        return Array::from_bytes(dtype, &shape, bytes, is_big_endian, decode);
     }
     shape.reverse();
-    let transposed = Array::from_bytes(dtype, &shape, bytes, is_big_endian)?;
-    Ok(transposed.permuted(&(0..shape.len()).rev().collect::<Vec<_>>()))
+    let transposed = Array::from_bytes(dtype, &shape, bytes, is_big_endian, decode)?;
+    transposed.permuted(&(0..shape.len()).rev().collect::<Vec<_>>())
 }
 
 /// Checks what npyz takes on trust: the header's length, its nesting, and the product of its shape.
@@ -62,7 +63,13 @@ fn read_header(stream: &mut Stream) -> Result<NpyHeader, String> {
     if length > MAX_HEADER_BYTES {
         return Err(format!("its header claims {length} bytes, but may have {MAX_HEADER_BYTES}"));
     }
-    let text = take(length as usize)?;
+    let mut text = take(length as usize)?;
+    // Python 2 wrote extents as `3L`.
+    for at in 1..text.len() {
+        if text[at] == b'L' && text[at - 1].is_ascii_digit() {
+            text[at] = b' ';
+        }
+    }
     // A plain array's header has the braces of its dictionary and the brackets of its shape.
     if text.iter().filter(|byte| b"{[(".contains(byte)).count() > 2 {
         return Err("it has named fields or a damaged header: save a plain array".into());

@@ -1,15 +1,24 @@
 //! Work that the readers share among the cores.
 
+use super::memory::expect_room;
 use crate::loader::cores;
 
 /// Fewer cells take less time than starting a thread.
 const CELLS_PER_THREAD: usize = 1 << 15;
+/// The address space that glibc needs to give a thread a heap. Without one, each of the thread's
+/// allocations takes a page, and soon one fails.
+const BYTES_PER_THREAD: usize = 128 << 20;
 
-/// The result of `work` for each of `parts`, in their order. Each has a thread of its own.
+/// The result of `work` for each of `parts`, in their order. Each has a thread of its own, unless
+/// memory is capped too low for that.
 pub(super) fn in_parallel<Part: Send, T: Send>(
     parts: impl IntoIterator<Item = Part>,
     work: impl Fn(Part) -> T + Sync,
 ) -> Vec<T> {
+    let parts: Vec<_> = parts.into_iter().collect();
+    if expect_room(parts.len().saturating_mul(BYTES_PER_THREAD)).is_err() {
+        return parts.into_iter().map(work).collect();
+    }
     std::thread::scope(|scope| {
         let threads: Vec<_> = parts.into_iter().map(|part| scope.spawn(|| work(part))).collect();
         let results = threads.into_iter().map(|thread| thread.join());

@@ -86,6 +86,20 @@ pub(super) fn plain_value(text: &str) -> Option<f64> {
     text.parse::<f64>().ok().filter(|&value| (value as f32).is_finite()).map(|value| value + 0.0)
 }
 
+/// A short whole number with no sign and no leading zero, such as a pixel or a label.
+#[inline]
+pub(super) fn short_whole(text: &str) -> Option<f64> {
+    let digits = text.as_bytes();
+    if !matches!(digits, [_] | [b'1'..=b'9', ..]) || digits.len() > 9 {
+        return None;
+    }
+    let mut value = 0;
+    for digit in digits {
+        value = 10 * value + char::from(*digit).to_digit(10)?;
+    }
+    Some(value.into())
+}
+
 fn plain_number(text: &str) -> Option<(f64, Spelling)> {
     Some((plain_value(text)?, spelling(text, Mark::Point)))
 }

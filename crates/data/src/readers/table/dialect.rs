@@ -70,11 +70,12 @@ impl Dialect {
         let known: HashSet<_> = known_names.iter().map(|name| name_key(name)).collect();
         let is_known = |cell: &str| is_word(cell) && known.contains(&name_key(cell));
         let (mut separator, mut rows) = best_split(&start)?;
-        // Below the name of a lone column, `1,5` is one number.
-        if let [name] = &rows[0].cells[..]
-            && is_known(name)
-            && rows[1..].iter().all(|row| is_number(&row.cells.join(",")))
-            && separator == b','
+        // Below the name of a lone column, `1,5` is one number, and `New York` one text.
+        let is_one_number = |row: &Row<String>| is_number(&row.cells.join(","));
+        let title =
+            if separator == b' ' { rows[0].cells.join(" ") } else { rows[0].cells.concat() };
+        let is_lone = rows[0].cells.len() == 1 && separator == b',';
+        if is_known(&title) && (separator == b' ' || is_lone && rows[1..].iter().all(is_one_number))
         {
             (separator, rows) = (b'\t', sample(&start, b'\t')?);
         }
@@ -137,9 +138,9 @@ fn sample(text: &[u8], separator: u8) -> Result<Sample, String> {
     let (mut reader, mut rows) = (Rows::new(text, separator), Vec::new());
     while rows.len() < SAMPLE_ROWS {
         match reader.next_row() {
-            Ok(Some(Row { cells, line })) => {
+            Ok(Some(Row { cells, line, bare_above })) => {
                 let cells = cells.into_iter().map(|cell| trimmed(cell).to_owned()).collect();
-                rows.push(Row { cells, line });
+                rows.push(Row { cells, line, bare_above });
             }
             Ok(None) if rows.is_empty() => return Err("it is empty".into()),
             Err(problem) if rows.is_empty() => return Err(problem),

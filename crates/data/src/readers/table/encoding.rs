@@ -3,22 +3,23 @@
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use wgrad_core::internal::try_vec_with_room;
-use wgrad_core::{Error, Result};
+use wgrad_core::{Device, Error, Result, Tensor};
 
-use super::categories::{self, Lookup};
-use super::column::Column;
+use super::categories::Lookup;
+use super::column::{Cell, Column};
+use super::date::Order;
+use super::feature::{Feature, Kind};
 use super::identifiers::numbers_the_rows;
 use super::{Labelled, Table};
-use crate::array::element_count;
+use crate::array::{element_count, with_room};
+use crate::one_hot::OneHot;
 use crate::readers::format::Format;
-use crate::readers::host::moments;
 use crate::readers::threads::shared_out;
-use crate::readers::{LoadOptions, listed, quoted};
+use crate::readers::{LoadOptions, OTHER_DATA, listed, quoted};
 use crate::{Array, Standardization};
 
-/// The inputs that one text column may take. Rarer values are treated as unseen.
-const MAX_CATEGORIES: usize = 64;
+/// In all columns together. Each is an input, so each adds weights that every step must update.
+const MAX_CATEGORIES: usize = 30_000;
 /// Rows are encoded in blocks that stay in the cache while each column is written.
 const BLOCK_ROWS: usize = 512;
 
@@ -29,125 +30,39 @@ pub(super) fn is_near_unique(distinct: usize, cells: usize) -> bool {
 
 /// How the columns of a table become inputs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(in crate::readers) struct Encoding {
-    has_header: bool,
+    pub has_header: bool,
     /// The number of columns in the training table, and which was the target, from 0.
     columns: usize,
     target: usize,
     features: Vec<Feature>,
 }
 
-/// A column that is used.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Feature {
-    name: String,
-    /// Its place in the training table, from 0.
-    column: usize,
-    kind: Kind,
-    /// Whether one more input is 1 where the cell is missing.
-    flags_missing: bool,
-    /// The sign beside its numbers, such as `%`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    unit: Option<char>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Kind {
-    /// One input. A missing cell stands at the mean.
-    Number(Standardization),
-    /// One input each, which is 1 or 0.
-    Categories(Vec<String>),
-}
-
-impl Feature {
-    /// Fits column `at` on `rows`, or says why it is left out.
-    fn fit(
-        column: &Column,
-        at: usize,
-        rows: &[usize],
-        is_text: bool,
-    ) -> Result<Self, &'static str> {
-        let (kind, cells) = if is_text {
-            let counts = categories::count(column, rows);
-            let cells = counts.iter().map(|(_, count)| count).sum();
-            if is_near_unique(counts.len(), cells) {
-                return Err("its texts nearly all differ");
-            }
-            let common = counts.into_iter().take(MAX_CATEGORIES);
-            let mut names: Vec<_> = common.map(|(name, _)| name).collect();
-            names.sort();
-            (Kind::Categories(names), cells)
-        } else {
-            let values = rows.iter().filter_map(|&row| column.number(row)).map(f64::from);
-            (Kind::Number(Standardization::from_moments([moments(values.clone())])), values.count())
-        };
-        if cells == 0 {
-            return Err("it has no values");
-        }
-        Ok(Self {
-            name: column.name.clone(),
-            column: at,
-            kind,
-            flags_missing: cells < rows.len(),
-            unit: column.unit.filter(|_| !is_text),
-        })
-    }
-
-    fn width(&self) -> usize {
-        let values = match &self.kind {
-            Kind::Number(_) => 1,
-            Kind::Categories(names) => names.len(),
-        };
-        values + usize::from(self.flags_missing)
-    }
-
-    /// Says how many cells of `column` have a category that it does not know, if any do.
-    fn unseen(&self, column: &Column, rows: usize) -> Option<String> {
-        let Kind::Categories(names) = &self.kind else { return None };
-        let lookup = Lookup::new(names);
-        let mut unseen = (0..rows).filter_map(|row| column.text(row));
-        let first = unseen.find(|text| lookup.position(text).is_none())?;
-        let count = 1 + unseen.filter(|text| lookup.position(text).is_none()).count();
-        Some(format!(
-            "rows whose {} the model does not know, such as {}, count as none of its categories: {count}",
-            quoted(&self.name),
-            quoted(&first)
-        ))
-    }
-
-    /// Writes the cell at `row` to `inputs`, which are this feature's and are zero.
-    #[inline(always)]
-    fn write(&self, column: &Column, row: usize, lookup: &Lookup, inputs: &mut [f32]) {
-        let written = match &self.kind {
-            Kind::Number(scale) => column.number(row).map(|x| inputs[0] = scale.apply(0, x.into())),
-            Kind::Categories(_) => column.text(row).map(|text| {
-                if let Some(at) = lookup.position(&text) {
-                    inputs[at] = 1.0;
-                }
-            }),
-        };
-        if written.is_none() && self.flags_missing {
-            inputs[self.width() - 1] = 1.0;
-        }
-    }
-}
-
 impl Encoding {
     /// Fits the columns of `data` on the examples `train`.
     pub fn fit(
-        data: &Labelled,
+        data: &mut Labelled,
         train: &[usize],
         options: &LoadOptions,
         notes: &mut Vec<String>,
     ) -> Result<Self, String> {
-        let Labelled { table, target, .. } = data;
         let chosen = |names: &[String]| -> Result<Vec<_>, String> {
-            names.iter().map(|name| table.chosen(name)).collect()
+            names.iter().map(|name| data.table.chosen(name)).collect()
         };
         let (ignored, categorical) = (chosen(&options.ignored)?, chosen(&options.categorical)?);
         let numeric = chosen(&options.numeric)?;
-        let rows: Vec<_> = train.iter().map(|&example| data.rows[example]).collect();
+        let is_used = |at: &usize| *at != data.target && !ignored.contains(at);
+        let used: Vec<_> = (0..data.table.width()).filter(is_used).collect();
+        for at in used.iter().filter(|at| !categorical.contains(at)) {
+            let column = &mut data.table.columns[*at];
+            if !column.name.is_empty() && column.looks_dated() {
+                column.read_dates(Order::Undecided)?;
+            }
+        }
+        let data = &*data;
+        let Labelled { table, target, .. } = data;
+        let rows = data.rows_of(train);
         // The outer error ends the reading, and the inner one leaves a column out.
         let fit = |at: usize| -> Result<Result<Feature, String>, String> {
             let column = table.column(at)?;
@@ -164,16 +79,24 @@ impl Encoding {
                 column.expect_one_kind()?;
             }
             let is_text = is_categorical || column.has_words();
-            let fitted = match !is_text && !is_numeric && numbers_the_rows(at, data) {
-                true => Err("it only numbers the rows (mark it as numeric to keep it)"),
-                false => Feature::fit(column, at, &rows, is_text),
-            };
-            if is_text && fitted.is_ok() {
+            let left_out =
+                |why| Ok(Err(format!("column {} is left out: {why}", quoted(&column.name))));
+            if !is_text && !is_numeric && numbers_the_rows(at, data) {
+                return left_out("it only numbers the rows (mark it as numeric to keep it)");
+            }
+            let fit = if is_text { Feature::of_categories } else { Feature::of_numbers };
+            let (feature, cells) = fit(column, at, &rows);
+            if cells == 0 {
+                return left_out("it has no values");
+            }
+            if !is_categorical && is_near_unique(feature.categories().len(), cells) {
+                return left_out("its texts nearly all differ (mark it as categorical to keep it)");
+            }
+            if is_text {
                 column.expect_exact()?;
             }
-            Ok(fitted.map_err(|why| format!("column {} is left out: {why}", quoted(&column.name))))
+            Ok(Ok(feature))
         };
-        let used = (0..table.width()).filter(|at| at != target && !ignored.contains(at));
         let (mut features, mut left_out) = (Vec::new(), Vec::new());
         for fitted in shared_out(used, rows.len() * table.width(), fit) {
             fitted?.map_or_else(|note| left_out.push(note), |feature| features.push(feature));
@@ -184,17 +107,29 @@ impl Encoding {
                 "it has no column of numbers or categories besides the target{why}"
             ));
         }
+        expect_few_categories(&features)?;
         notes.extend(left_out);
         Ok(Self { has_header: table.has_header, columns: table.width(), target: *target, features })
     }
 
+    /// This encoding, if it was fitted on the examples `train` of `data`.
+    pub fn reused(&self, data: &mut Labelled, train: &[usize]) -> Result<Self, String> {
+        if (data.table.width(), data.target) != (self.columns, self.target) {
+            return Err(OTHER_DATA.into());
+        }
+        let rows = data.rows_of(train);
+        for feature in &self.features {
+            let column = data.table.read_as(feature.column, feature)?;
+            if column.name != feature.name || !feature.was_fitted_on(column, &rows) {
+                return Err(OTHER_DATA.into());
+            }
+        }
+        Ok(self.clone())
+    }
+
     pub fn is_valid(&self) -> bool {
         let is_valid = |feature: &Feature| {
-            let kind_is_valid = match &feature.kind {
-                Kind::Number(scale) => scale.is_valid(1),
-                Kind::Categories(names) => !names.is_empty(),
-            };
-            kind_is_valid && feature.column < self.columns && feature.column != self.target
+            feature.is_valid() && feature.column < self.columns && feature.column != self.target
         };
         self.target < self.columns
             && !self.features.is_empty()
@@ -221,27 +156,66 @@ impl Encoding {
     }
 
     pub fn feature_names(&self) -> Vec<String> {
-        let mut all = Vec::new();
-        for Feature { name, kind, flags_missing, .. } in &self.features {
-            match kind {
-                Kind::Number(_) => all.push(name.clone()),
-                Kind::Categories(values) => {
-                    all.extend(values.iter().map(|v| format!("{name}={v}")))
-                }
-            }
-            all.extend(flags_missing.then(|| format!("{name} is missing")));
-        }
-        all
+        self.features.iter().flat_map(Feature::input_names).collect()
     }
 
-    /// The inputs of some `examples` of the data that this was fitted on.
+    /// The name of each column that is used, and what it is read as.
+    pub fn columns(&self) -> Vec<(String, String)> {
+        self.features.iter().map(|feature| (feature.name.clone(), feature.description())).collect()
+    }
+
+    /// The columns of `data` that are neither used nor the target. One with no name has its number.
+    pub fn left_out(&self, data: &Labelled) -> Vec<String> {
+        let mut is_used = vec![false; self.columns];
+        is_used[self.target] = true;
+        self.features.iter().for_each(|feature| is_used[feature.column] = true);
+        let name = |at: usize| match &data.table.columns[at].name {
+            name if name.is_empty() => (at + 1).to_string(),
+            name => name.clone(),
+        };
+        (0..self.columns).filter(|&at| !is_used[at]).map(name).collect()
+    }
+
+    /// What makes inputs of stored rows, unless they are the inputs already.
+    pub fn one_hot(&self, device: &Device) -> Option<OneHot> {
+        let (mut columns, mut codes, mut start) = (Vec::new(), Vec::new(), 0);
+        for feature in &self.features {
+            match feature.categories().len() {
+                0 => codes.push(0.0),
+                count => codes.extend((1..=count).map(|code| code as f32)),
+            }
+            columns.resize(codes.len(), start as i32);
+            if feature.flags_missing {
+                codes.push(0.0);
+                columns.push(start as i32 + 1);
+            }
+            start += feature.stored_width();
+        }
+        codes.contains(&1.0).then(|| OneHot {
+            columns: Tensor::from_slice(&columns, [codes.len()], device),
+            codes: Tensor::from_slice(&codes, [codes.len()], device),
+        })
+    }
+
+    /// Says which spellings of `data` are merged, and which held-out categories are not known.
+    pub fn notes_on_own(&self, data: &Labelled, examples: &[Vec<usize>; 3]) -> Vec<String> {
+        let held_out = data.rows_of(&examples[1..].concat());
+        let mut notes = Vec::new();
+        for feature in self.features.iter().filter(|feature| !feature.categories().is_empty()) {
+            let lookup = Lookup::new(feature.categories(), &data.table.columns[feature.column]);
+            notes.extend(lookup.merges());
+            notes.extend(feature.unknown(&lookup, &held_out, "held-out rows"));
+        }
+        notes
+    }
+
+    /// The stored rows of some `examples` of the data that this was fitted on.
     pub fn encode_own(&self, data: &Labelled, examples: &[usize]) -> Result<Array, String> {
         let columns = self.features.iter().map(|feature| &data.table.columns[feature.column]);
-        let rows: Vec<_> = examples.iter().map(|&example| data.rows[example]).collect();
-        self.encode(&columns.collect::<Vec<_>>(), &rows)
+        self.encode(&columns.collect::<Vec<_>>(), &data.rows_of(examples))
     }
 
-    /// The inputs of every row of a new table.
+    /// The stored form of every row of a new table.
     pub fn read(&self, path: &Path, notes: &mut Vec<String>) -> Result<Array> {
         let names: Vec<_> = self.features.iter().map(|feature| feature.name.as_str()).collect();
         if path.is_dir() || Format::of(path)? != Format::Table {
@@ -251,23 +225,51 @@ impl Encoding {
             ));
         }
         // Nothing tells a header from a first row of text alone, so it is as in training.
-        let is_text = |feature: &Feature| matches!(feature.kind, Kind::Categories(_));
+        let is_text =
+            |feature: &Feature| !feature.categories().is_empty() || feature.dates.is_some();
         let has_header = (!self.has_header && self.features.iter().all(is_text)).then_some(false);
-        let table = Table::read(path, has_header, &names)?;
-        notes.extend(table.note());
-        let columns = self.features.iter().map(|feature| {
-            let column = table.column(self.place(feature, &table)?)?;
-            notes.extend(feature.unseen(column, table.rows));
-            if is_text(feature) {
-                Ok(column)
-            } else {
-                column.expect_unit(feature.unit).map(|()| column)
+        let table = Table::read_all_rows(path, has_header, &names)?;
+        notes.extend(table.notes());
+        self.encode_new(table, notes).map_err(|problem| Error::file(path, problem))
+    }
+
+    fn encode_new(&self, mut table: Table, notes: &mut Vec<String>) -> Result<Array, String> {
+        table.expect_room()?;
+        let mut places = Vec::new();
+        for feature in &self.features {
+            let place = self.place(feature, &table)?;
+            table.read_as(place, feature)?;
+            places.push(place);
+        }
+        let columns: Vec<_> = places.into_iter().map(|place| &table.columns[place]).collect();
+        let rows: Vec<_> = (0..table.rows).collect();
+        let (mut empty, mut with_gaps) = (Vec::new(), Vec::new());
+        for (feature, column) in self.features.iter().zip(&columns) {
+            let gaps = rows.iter().filter(|&&row| matches!(column.get(row), Cell::Missing));
+            if column.is_empty() {
+                empty.push(&feature.name);
+            } else if !feature.flags_missing && gaps.count() > table.blank_rows {
+                with_gaps.push(&feature.name);
             }
-        });
-        let columns: Result<Vec<_>, String> = columns.collect();
-        columns
-            .and_then(|columns| self.encode(&columns, &(0..table.rows).collect::<Vec<_>>()))
-            .map_err(|problem| Error::file(path, problem))
+            notes.extend(feature.far(column, &rows));
+            if !feature.categories().is_empty() {
+                let lookup = Lookup::new(feature.categories(), column);
+                notes.extend(lookup.merges());
+                notes.extend(feature.unknown(&lookup, &rows, "rows"));
+            }
+        }
+        if !empty.is_empty() {
+            let names = listed(empty);
+            notes.push(format!(
+                "these columns are wholly empty, so predictions do without them: {names}"
+            ));
+        }
+        if !with_gaps.is_empty() {
+            let names = listed(with_gaps);
+            notes
+                .push(format!("these columns have empty cells, though training had none: {names}"));
+        }
+        self.encode(&columns, &rows)
     }
 
     /// Where `feature` is in `table`: by its name, or by its place if either table has no header.
@@ -290,15 +292,13 @@ impl Encoding {
     }
 
     fn encode(&self, columns: &[&Column], rows: &[usize]) -> Result<Array, String> {
-        let width = self.width();
+        let width = self.features.iter().map(Feature::stored_width).sum();
         let count = element_count(&[rows.len(), width])?;
-        let mut inputs = try_vec_with_room(count).map_err(|error| error.to_string())?;
+        let mut inputs = with_room(count)?;
         inputs.resize(count, 0.0);
-        let lookups = self.features.iter().map(|feature| match &feature.kind {
-            Kind::Number(_) => Lookup::new(&[]),
-            Kind::Categories(names) => Lookup::new(names),
-        });
-        let lookups: Vec<_> = lookups.collect();
+        let lookups = self.features.iter().zip(columns);
+        let lookups: Vec<_> =
+            lookups.map(|(feature, column)| Lookup::new(feature.categories(), column)).collect();
         let blocks = rows.chunks(BLOCK_ROWS).zip(inputs.chunks_mut(BLOCK_ROWS * width));
         shared_out(blocks, count, |(rows, block)| {
             let mut start = 0;
@@ -306,9 +306,36 @@ impl Encoding {
                 for (&row, inputs) in rows.iter().zip(block.chunks_mut(width)) {
                     feature.write(column, row, lookup, &mut inputs[start..]);
                 }
-                start += feature.width();
+                start += feature.stored_width();
             }
         });
         Ok(Array::new(inputs, [rows.len(), width]))
+    }
+}
+
+fn expect_few_categories(features: &[Feature]) -> Result<(), String> {
+    let count = |feature: &Feature| feature.categories().len();
+    let total: usize = features.iter().map(count).sum();
+    match features.iter().max_by_key(|feature| count(feature)) {
+        Some(widest) if total > MAX_CATEGORIES => Err(format!(
+            "it has {total} categories, but may have {MAX_CATEGORIES}: ignore column {}, or group its {} values",
+            quoted(&widest.name),
+            count(widest)
+        )),
+        _ => Ok(()),
+    }
+}
+
+impl Table {
+    /// The column at `at`, read as that of `feature` was in training.
+    fn read_as(&mut self, at: usize, feature: &Feature) -> Result<&Column, String> {
+        self.column(at)?;
+        let column = &mut self.columns[at];
+        match feature.dates {
+            Some(order) => column.read_dates(order)?,
+            None if feature.categories().is_empty() => column.expect_unit(feature.unit)?,
+            None => {}
+        }
+        Ok(column)
     }
 }

@@ -2,7 +2,8 @@
 
 use super::Labelled;
 
-const NAMES: [&str; 9] = ["id", "idx", "index", "row", "rownames", "rownumber", "no", "nr", "#"];
+const NAMES: [&str; 10] =
+    ["id", "idx", "index", "row", "rowid", "rownames", "rownumber", "no", "nr", "#"];
 /// In fewer rows, measurements too may all differ.
 const LEAST_ROWS: usize = 20;
 
@@ -25,11 +26,12 @@ pub(super) fn numbers_the_rows(at: usize, data: &Labelled) -> bool {
     // A lone input is meant as one.
     if !(is_named || at == 0 && data.is_sorted && data.table.width() > 2)
         || data.counts[0] < LEAST_ROWS
+        || column.dates.is_some()
     {
         return false;
     }
     let rows = &data.rows[..data.counts[0]];
-    let whole = |&row: &usize| column.exact_number(row).filter(|value| value.fract() == 0.0);
+    let whole = |&row: &usize| column.number(row).filter(|value| value.fract() == 0.0);
     let Some(mut values) = rows.iter().map(whole).collect::<Option<Vec<_>>>() else { return false };
     if !is_named {
         let counts_from =

@@ -1,16 +1,17 @@
 //! A table with its target picked out.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use wgrad_core::{Error, Result};
 
-use super::Table;
-use super::categories::{self, Lookup};
+use super::categories::{self, Found, Lookup};
 use super::column::{Cell, Column};
 use super::encoding::is_near_unique;
+use super::{Encoding, Table, cells};
 use crate::readers::format::Parts;
-use crate::readers::target::{FEW_CLASSES, Targets};
-use crate::readers::{LoadOptions, Task, listed, quoted};
+use crate::readers::target::{FEW_CLASSES, Outputs, Target, Targets};
+use crate::readers::{LoadOptions, OTHER_DATA, Task, listed, quoted};
 
 /// The rows of all the files of a data set.
 pub(in crate::readers) struct Labelled {
@@ -25,26 +26,34 @@ pub(in crate::readers) struct Labelled {
 }
 
 impl Labelled {
+    /// With what was fitted `earlier`, the header, the task and the classes are as they were then.
     pub fn read(
         files: Parts<&Path>,
         options: &LoadOptions,
+        earlier: Option<(&Encoding, &Target)>,
         notes: &mut Vec<String>,
     ) -> Result<(Self, Targets)> {
         let path = files.train;
         let known: Vec<_> = options.target.as_deref().into_iter().collect();
-        let tables =
-            files.try_map(|path| Ok((path, Table::read(path, options.header, &known)?)))?;
+        let tables = files.try_map(|own| {
+            let had_header = earlier.filter(|_| own == path).map(|(fitted, _)| fitted.has_header);
+            let table = Table::read(own, had_header.or(options.header), &known)?;
+            let in_file =
+                |note| if own == path { note } else { format!("{}: {note}", own.display()) };
+            notes.extend(table.notes().into_iter().map(in_file));
+            Ok((own, table))
+        })?;
         let first = &tables.train.1;
-        notes.extend(first.note());
         let target = match &options.target {
             Some(name) => first.chosen(name),
             None => first.width().checked_sub(1).ok_or("it has no values".into()),
         };
         let target = target.map_err(|problem| Error::file(path, problem))?;
-        let ((_, table), sizes) = tables.joined(
+        let ((_, mut table), sizes) = tables.joined(
             |(_, table)| table.rows,
             |(_, all), (path, part)| all.append(part).map_err(|problem| Error::file(path, problem)),
         )?;
+        table.expect_room().map_err(|problem| Error::file(path, problem))?;
 
         let column = &table.columns[target];
         let has_target = |&row: &usize| !matches!(column.get(row), Cell::Missing);
@@ -63,9 +72,14 @@ impl Labelled {
             let count = table.rows - rows.len();
             notes.push(format!("rows with no value in column {name} are left out: {count}"));
         }
-        let targets =
-            table.column(target).and_then(|column| read_targets(column, &rows, options.task));
+        let earlier = earlier.map(|(_, target)| target);
+        let targets = table
+            .column(target)
+            .and_then(|column| read_targets(column, &rows, train, options.task, earlier));
         let targets = targets.map_err(|problem| Error::file(path, problem))?;
+        if let Targets::Classes { names, .. } = &targets {
+            notes.extend(Lookup::new(names, column).merges());
+        }
         let is_sorted = matches!(&targets, Targets::Classes { names, labels }
             if labels[..counts[0]].chunk_by(|a, b| a == b).count() <= names.len());
         let data = Self { table, target, rows, is_sorted, counts };
@@ -77,7 +91,9 @@ impl Labelled {
     fn suspicion(&self, targets: &Targets, options: &LoadOptions) -> Option<String> {
         let Targets::Classes { names, labels } = targets else {
             let is_guess = options.target.is_none() && !self.table.has_header;
-            let first = is_guess.then(|| read_targets(&self.table.columns[0], &self.rows, None))?;
+            let first = &self.table.columns[0];
+            let first =
+                is_guess.then(|| read_targets(first, &self.rows, self.counts[0], None, None))?;
             return matches!(first, Ok(Targets::Classes { .. }))
                 .then(|| "column 1 looks like labels: if it is, make it the target".into());
         };
@@ -88,58 +104,93 @@ impl Labelled {
         (!lone.is_empty()).then(|| format!("these classes have only one row: {}", listed(lone)))
     }
 
+    /// The table's row for each of `examples`.
+    pub(super) fn rows_of(&self, examples: &[usize]) -> Vec<usize> {
+        examples.iter().map(|&example| self.rows[example]).collect()
+    }
+
     pub fn target_name(&self) -> String {
         let name = &self.table.columns[self.target].name;
         if self.table.has_header && !name.is_empty() { name.clone() } else { "target".into() }
     }
 }
 
-fn read_targets(column: &Column, rows: &[usize], task: Option<Task>) -> Result<Targets, String> {
+/// The targets of `rows`, of which the first `train` came as training data.
+fn read_targets(
+    column: &Column,
+    rows: &[usize],
+    train: usize,
+    task: Option<Task>,
+    earlier: Option<&Target>,
+) -> Result<Targets, String> {
+    let task = earlier.map(Target::task).or(task);
     if task == Some(Task::Regression) {
         column.expect_numbers()?;
     }
     // As with whole numbers, a few different amounts are classes.
-    let are_few = (1..=FEW_CLASSES).contains(&column.word_count());
+    let are_few = (1..=FEW_CLASSES).contains(&column.words().len());
     let task =
         task.or(column.unit.map(|_| if are_few { Task::Classification } else { Task::Regression }));
     if !column.has_words() && (column.unit.is_none() || task == Some(Task::Regression)) {
-        let values = rows.iter().filter_map(|&row| column.exact_number(row));
+        let values = rows.iter().filter_map(|&row| column.number(row));
         return match Targets::from_numbers(values.collect(), task, false) {
             Targets::Classes { names, labels } => {
                 column.expect_exact().map_err(|problem| problem + ", or ask for regression")?;
                 let names = names.into_iter().map(|name| column.as_written(name)).collect();
                 Ok(Targets::Classes { names, labels })
             }
-            Targets::Numbers { values, outputs } => {
-                let values = values.into_iter().map(|value| f64::from(value as f32)).collect();
-                Ok(Targets::Numbers { values, outputs })
-            }
+            numbers => Ok(numbers),
         };
     }
     column.expect_exact()?;
-    let mut names: Vec<_> =
-        categories::count(column, rows).into_iter().map(|(name, _)| name).collect();
+    let mut names = match earlier.map(|target| &target.outputs) {
+        Some(Outputs::Classes(known)) => {
+            let known: HashSet<_> = known.iter().collect();
+            let spellings = categories::spellings(column, rows).into_iter();
+            spellings.map(|(name, _)| name).filter(|name| known.contains(name)).collect()
+        }
+        _ => class_names(column, rows, train),
+    };
     if task.is_none() {
         column.expect_one_kind().or_else(|_| column.expect_numbers())?;
+        let name = quoted(&column.name);
+        if names.len() > FEW_CLASSES && column.looks_dated() {
+            return Err(format!(
+                "the target, column {name}, holds dates: choose another, or write them as numbers"
+            ));
+        }
         if is_near_unique(names.len(), rows.len()) {
             return Err(format!(
-                "the target, column {}, has {} different texts in {} rows: choose another",
-                quoted(&column.name),
+                "the target, column {name}, has {} different texts in {} rows: choose another",
                 names.len(),
                 rows.len()
             ));
         }
     }
     // Looked up while the commonest spelling is first, so that a slip goes to that one.
-    let lookup = Lookup::new(&names);
-    let found: Vec<_> =
-        rows.iter().filter_map(|&row| lookup.position(&column.text(row)?)).collect();
+    let lookup = Lookup::new(&names, column);
     let mut order: Vec<_> = (0..names.len()).collect();
     order.sort_by_key(|&at| &names[at]);
     let mut label_of = vec![0; names.len()];
     order.into_iter().zip(0..).for_each(|(at, label)| label_of[at] = label);
+    let label = |&row: &usize| match lookup.find(row) {
+        Found::At(at) => Ok(label_of[at]),
+        _ => Err(OTHER_DATA),
+    };
+    let labels = rows.iter().map(label).collect::<Result<_, _>>()?;
     names.sort();
-    Ok(Targets::Classes { names, labels: found.into_iter().map(|at| label_of[at]).collect() })
+    Ok(Targets::Classes { names, labels })
+}
+
+/// The classes of the training data, commonest first, and then those that only other parts have.
+fn class_names(column: &Column, rows: &[usize], train: usize) -> Vec<String> {
+    let names_in = |rows| categories::count(column, rows).into_iter().map(|(name, _)| name);
+    let mut names: Vec<_> = names_in(&rows[..train]).collect();
+    let lookup = Lookup::new(&names, column);
+    let others = rows[train..].iter().copied().filter(|&row| lookup.find(row) == Found::Unknown);
+    let others: Vec<_> = others.collect();
+    names.extend(names_in(&others));
+    names
 }
 
 impl Table {
@@ -162,6 +213,7 @@ impl Table {
                 sources.push((at, source));
             }
         }
+        cells::make_room(&mut self.columns, other.rows)?;
         for (at, source) in sources {
             self.columns[at].append(self.rows, std::mem::take(&mut other.columns[source]));
         }

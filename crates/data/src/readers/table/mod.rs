@@ -4,8 +4,10 @@ mod categories;
 mod cell;
 mod cells;
 mod column;
+mod date;
 mod dialect;
 mod encoding;
+mod feature;
 mod identifiers;
 mod labelled;
 mod rows;
@@ -15,11 +17,12 @@ use std::path::Path;
 
 use wgrad_core::{Error, Result};
 
-use super::{listed, quoted};
-use crate::array::element_count;
+use super::memory::{BYTES_PER_EXAMPLE, expect_room};
+use super::{listed, quoted, signature};
+use crate::array::{Values, element_count, with_room};
 use crate::{Array, files};
 use cell::{Mark, name_key, normalized};
-use cells::Cells;
+use cells::{BlankRows, Cells};
 use column::Column;
 use dialect::Dialect;
 pub(super) use encoding::Encoding;
@@ -29,6 +32,9 @@ pub(super) use labelled::Labelled;
 pub(super) struct Table {
     columns: Vec<Column>,
     rows: usize,
+    /// How many of the rows are blank, and how many more were below the last.
+    blank_rows: usize,
+    blank_last: usize,
     has_header: bool,
     /// The lines above the table.
     skipped: Vec<u64>,
@@ -41,15 +47,35 @@ pub(super) struct Table {
 impl Table {
     /// `has_header` overrides the guess. A first row with one of `known_names` is a header.
     pub fn read(path: &Path, has_header: Option<bool>, known_names: &[&str]) -> Result<Self> {
+        Self::read_with(path, has_header, known_names, BlankRows::Skipped)
+    }
+
+    /// [`Self::read`], where a blank row counts if any other row follows it.
+    pub fn read_all_rows(
+        path: &Path,
+        has_header: Option<bool>,
+        known_names: &[&str],
+    ) -> Result<Self> {
+        Self::read_with(path, has_header, known_names, BlankRows::Kept)
+    }
+
+    fn read_with(
+        path: &Path,
+        has_header: Option<bool>,
+        known_names: &[&str],
+        blank: BlankRows,
+    ) -> Result<Self> {
+        signature::expect_delimited(path)?;
         let (start, text) = (files::open(path)?, files::open(path)?);
-        Dialect::of(start, has_header, known_names)
-            .and_then(|dialect| Self::of(Cells::read(path, text, &dialect)?, dialect))
+        Dialect::of(signature::text(start), has_header, known_names)
+            .and_then(|dialect| Self::of(Cells::read(path, text, &dialect, blank)?, dialect))
             .map_err(|problem| Error::file(path, problem))
     }
 
     fn of(cells: Cells, dialect: Dialect) -> Result<Self, String> {
-        let (Cells { mut columns, rows, .. }, Dialect { separator, header, .. }) =
-            (cells, &dialect);
+        let Cells { mut columns, rows, blank_rows, blank_last, .. } = cells;
+        let (rows, blank_rows) = (rows - blank_last, blank_rows - blank_last);
+        let Dialect { separator, header, .. } = &dialect;
         let name = |at: usize| match header {
             Some(names) => names.get(at).map(|name| normalized(name).into()).unwrap_or_default(),
             None => (at + 1).to_string(),
@@ -72,13 +98,31 @@ impl Table {
             by_key.entry(name_key(&column.name)).or_default().push(at);
         }
         let (has_header, skipped) = (header.is_some(), dialect.skipped);
-        Ok(Self { columns, rows, has_header, skipped, by_key, doubts })
+        Ok(Self { columns, rows, blank_rows, blank_last, has_header, skipped, by_key, doubts })
     }
 
-    /// Says what was passed over, if anything.
-    pub fn note(&self) -> Option<String> {
-        let last = self.skipped.last()?;
-        Some(format!("the text down to line {last} is above the table, and is left out"))
+    /// Says what was passed over, and what became of blank rows.
+    pub fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        if let Some(last) = self.skipped.last() {
+            notes.push(format!("the text down to line {last} is above the table, and is left out"));
+        }
+        if self.blank_rows > 0 {
+            notes.push(format!("blank rows count as rows of missing cells: {}", self.blank_rows));
+        }
+        if self.blank_last > 0 {
+            notes.push(format!("blank rows at the end are left out: {}", self.blank_last));
+        }
+        notes
+    }
+
+    /// An error unless there is memory for what is worked out for each row and each word.
+    fn expect_room(&mut self) -> Result<(), String> {
+        let mut bytes = BYTES_PER_EXAMPLE * self.rows;
+        for column in &mut self.columns {
+            bytes += 2 * column.make_room(0)?;
+        }
+        expect_room(bytes)
     }
 
     /// The number of columns, without those that separators at the ends of the rows made.
@@ -129,7 +173,9 @@ impl Table {
                 "it has {width} columns, but the model takes {size} numbers, and one more only if it is named label"
             ));
         }
-        let mut values = vec![0.0; element_count(&[self.rows, size])?];
+        let count = element_count(&[self.rows, size])?;
+        let mut values = with_room(count)?;
+        values.resize(count, 0.0);
         for (place, at) in (0..width).filter(|&at| Some(at) != label).enumerate() {
             let column = self.column(at)?;
             column.expect_numbers()?;
@@ -139,6 +185,6 @@ impl Table {
                 })?;
             }
         }
-        Ok(Array::new(values, [self.rows, size]))
+        Ok(Array { shape: vec![self.rows, size], values: Values::F64(values) })
     }
 }

@@ -42,12 +42,16 @@ pub(super) struct Rows<R> {
     reader: csv::Reader<io::Chain<UnixLines<R>, &'static [u8]>>,
     record: StringRecord,
     separator: u8,
+    /// The rows of nothing but separators since the last row that was given.
+    pub bare_rows: usize,
 }
 
 /// The cells of a row, and the line that it ends on.
 pub(super) struct Row<T> {
     pub cells: Vec<T>,
     pub line: u64,
+    /// The rows of nothing but separators between it and the one before.
+    pub bare_above: usize,
 }
 
 impl<R: Read> Rows<R> {
@@ -55,7 +59,12 @@ impl<R: Read> Rows<R> {
         let text = UnixLines { text, is_after_return: false }.chain(END.as_bytes());
         let mut builder = csv::ReaderBuilder::new();
         builder.delimiter(separator).has_headers(false).flexible(true);
-        Self { reader: builder.from_reader(text), record: StringRecord::new(), separator }
+        Self {
+            reader: builder.from_reader(text),
+            record: StringRecord::new(),
+            separator,
+            bare_rows: 0,
+        }
     }
 
     /// The line ends of the text, once all of it is read.
@@ -69,7 +78,10 @@ impl<R: Read> Rows<R> {
             let line = self.reader.position().line() - 1;
             match read.map_err(csv::Error::into_kind) {
                 Ok(false) => return Ok(None),
-                Ok(true) if self.record.iter().all(|cell| trimmed(cell).is_empty()) => continue,
+                Ok(true) if self.record.iter().all(|cell| trimmed(cell).is_empty()) => {
+                    self.bare_rows += usize::from(self.record.len() > 1 && self.separator != b' ');
+                    continue;
+                }
                 Ok(true) => {}
                 Err(csv::ErrorKind::Io(error)) => return Err(crate::files::describe(error)),
                 Err(_) => {
@@ -87,7 +99,7 @@ impl<R: Read> Rows<R> {
             let is_cell = |cell: &&str| self.separator != b' ' || !cell.is_empty();
             let mut cells = Vec::with_capacity(self.record.len());
             cells.extend(self.record.iter().filter(is_cell));
-            return Ok(Some(Row { cells, line }));
+            return Ok(Some(Row { cells, line, bare_above: std::mem::take(&mut self.bare_rows) }));
         }
     }
 }

@@ -31,7 +31,7 @@ impl Column {
         })?;
         self.numbers.resize(self.numbers.len().max(self.codes.len()), f64::NAN);
         for (number, &code) in self.numbers.iter_mut().zip(&self.codes) {
-            *number = values.exact_number(code as usize).unwrap_or(*number);
+            *number = values.number(code as usize).unwrap_or(*number);
         }
         self.unit = Some(unit);
         Ok(())

@@ -1,6 +1,7 @@
 //! The cells of one column, kept as numbers.
 
 mod amounts;
+mod dates;
 mod marks;
 
 use std::borrow::Cow;
@@ -8,11 +9,14 @@ use std::collections::{HashMap, HashSet};
 
 use self::marks::MarkUse;
 use super::cell::{self, Mark, Parsed, Spelling};
+use super::date::Order;
+use crate::array::reserve;
 use crate::readers::quoted;
+use crate::readers::target::MAX_EXACT;
 
-/// From here on, f64 cannot tell whole numbers apart.
-const MAX_EXACT: f64 = (1u64 << 53) as f64;
 const MOST_SPELLINGS: usize = 1000;
+/// What the tables of words take for each, as they grow or are joined.
+const BYTES_PER_WORD: usize = 128;
 const NO_WORD: u32 = u32::MAX;
 /// A word in a column with this many times more different numbers is a mistake, not a category.
 const NUMBERS_PER_STRAY_WORD: usize = 20;
@@ -38,13 +42,15 @@ impl Witness {
     }
 }
 
-/// Both vectors end at their last value, so a column pays only for the kind that it holds.
+/// The vectors of cells end at their last value, so a column pays only for the kind that it holds.
 #[derive(Default)]
 pub(super) struct Column {
     /// Its header cell, or its number from 1.
     pub name: String,
     /// Wider than the inputs, so that long codes stay apart.
     numbers: Vec<f64>,
+    /// The bytes that each number is written with, which tell `7` from `07` and `7.0`.
+    lengths: Vec<u8>,
     codes: Vec<u32>,
     /// The code of each word, while the column is read.
     known: HashMap<Box<str>, u32>,
@@ -55,6 +61,8 @@ pub(super) struct Column {
     word_lines: Vec<u64>,
     /// The sign that all its words have, if they are amounts. `numbers` then holds those too.
     pub unit: Option<char>,
+    /// How its dates are written, once they are read. `numbers` then holds their seconds.
+    pub dates: Option<Order>,
     /// Why its amounts cannot be numbers.
     unit_fault: Option<String>,
     first_long_code: Option<Witness>,
@@ -75,7 +83,10 @@ impl Column {
         if self.marks[Mark::Point as usize].as_decimal.is_some()
             && let Some(value) = cell::plain_value(text)
         {
-            return set(&mut self.numbers, row, value, f64::NAN);
+            return self.set_number(row, value, text);
+        }
+        if let Some(value) = cell::short_whole(text) {
+            return self.set_number(row, value, text);
         }
         match cell::parse(text) {
             Parsed::Missing => {}
@@ -90,6 +101,24 @@ impl Column {
         }
     }
 
+    #[inline(always)]
+    fn set_number(&mut self, row: usize, value: f64, text: &str) {
+        set(&mut self.numbers, row, value, f64::NAN);
+        set(&mut self.lengths, row, text.len() as u8, 0);
+    }
+
+    /// Makes room for `more` rows of the kinds that it has, and tells the bytes that its words may take.
+    pub fn make_room(&mut self, more: usize) -> Result<usize, String> {
+        fn grow<T>(cells: &mut Vec<T>, more: usize) -> Result<(), String> {
+            if cells.is_empty() { Ok(()) } else { reserve(cells, more) }
+        }
+        grow(&mut self.numbers, more)?;
+        grow(&mut self.lengths, more)?;
+        grow(&mut self.codes, more)?;
+        self.marks.iter_mut().try_for_each(|mark| grow(&mut mark.doubtful_rows, more))?;
+        Ok(self.known.len().max(self.words.len()) * BYTES_PER_WORD)
+    }
+
     fn push_number(&mut self, row: usize, line: u64, text: &str, value: f64, spelling: Spelling) {
         if matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..])
             && self.spellings.len() < MOST_SPELLINGS
@@ -99,7 +128,7 @@ impl Column {
         if value.abs() >= MAX_EXACT && !text.contains(['e', 'E']) {
             Witness::keep(&mut self.first_long_code, line, text);
         }
-        set(&mut self.numbers, row, value, f64::NAN);
+        self.set_number(row, value, cell::trimmed(text));
         match spelling {
             Spelling::Plain => {}
             Spelling::Shows(mark) => {
@@ -148,6 +177,8 @@ impl Column {
         if !other.numbers.is_empty() && (other.unit.is_none() || other.unit == self.unit) {
             self.numbers.resize(rows, f64::NAN);
             self.numbers.extend(other.numbers);
+            self.lengths.resize(rows, 0);
+            self.lengths.extend(other.lengths);
         }
         if !other.codes.is_empty() {
             let known: HashMap<&str, u32> =
@@ -178,12 +209,21 @@ impl Column {
         }
     }
 
-    pub fn exact_number(&self, row: usize) -> Option<f64> {
+    pub fn number(&self, row: usize) -> Option<f64> {
         self.numbers.get(row).copied().filter(|value| !value.is_nan())
     }
 
-    pub fn number(&self, row: usize) -> Option<f32> {
-        self.exact_number(row).map(|value| value as f32)
+    /// A number that is written in more than one way, if any is.
+    pub fn respelt_number(&self) -> Option<f64> {
+        let cells = self.numbers.iter().zip(&self.lengths).filter(|&(_, &length)| length > 0);
+        // Labels are mostly single digits, which need no table.
+        if cells.clone().all(|(_, &length)| length == 1) {
+            return None;
+        }
+        let mut first = HashMap::new();
+        let mut odd =
+            cells.filter(|&(x, length)| *first.entry(x.to_bits()).or_insert(length) != length);
+        odd.next().map(|(&value, _)| value)
     }
 
     /// The name of a class, with the leading zeros that the file has if it is a number.
@@ -214,14 +254,14 @@ impl Column {
         self.numbers.is_empty() && self.codes.is_empty()
     }
 
-    /// Whether it has words that are no amounts.
+    /// Whether it has words that are neither amounts nor dates.
     pub fn has_words(&self) -> bool {
-        !self.words.is_empty() && self.unit.is_none()
+        !self.words.is_empty() && self.unit.is_none() && self.dates.is_none()
     }
 
-    /// How many different words or amounts it has.
-    pub fn word_count(&self) -> usize {
-        self.words.len()
+    /// Its different words, amounts or dates, by their codes.
+    pub fn words(&self) -> &[Box<str>] {
+        &self.words
     }
 
     /// The line and the text of its first word, unless it has none or they are amounts.

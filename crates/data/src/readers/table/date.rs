@@ -1,0 +1,131 @@
+//! Dates and times of day as seconds.
+
+use jiff::Timestamp;
+use jiff::civil::{Date, Time};
+use jiff::fmt::strtime::BrokenDownTime;
+use jiff::fmt::temporal::Pieces;
+use jiff::tz::Offset;
+use serde::{Deserialize, Serialize};
+
+/// The spellings besides ISO 8601 that leave no doubt. Commas count as spaces.
+const PLAIN_DATES: [&str; 16] = [
+    "%Y-%m-%d",
+    "%Y/%m/%d",
+    "%Y.%m.%d",
+    "%Y-%m",
+    "%d %b %Y",
+    "%d %B %Y",
+    "%d-%b-%Y",
+    "%d-%b-%y",
+    "%b %d %Y",
+    "%B %d %Y",
+    "%b %Y",
+    "%B %Y",
+    "%a %d %b %Y",
+    "%A %d %B %Y",
+    "%a %b %d %Y",
+    "%A %B %d %Y",
+];
+const CLOCKS: [&str; 4] = ["%H:%M", "%H:%M:%S%.f", "%I:%M %p", "%I:%M:%S%.f %p"];
+const ZONES: [&str; 6] = ["", " %:::z", " %z", " Z", " UTC", " GMT"];
+const EPOCH: Date = Date::constant(1970, 1, 1);
+
+/// What comes first in a date such as `01/02/2024`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Order {
+    /// No such date has been met.
+    Undecided,
+    Day,
+    Month,
+    /// Only for `24-02-01`, since a year of four digits leaves no doubt.
+    Year,
+}
+
+impl Order {
+    pub const DECIDED: [Self; 3] = [Self::Day, Self::Month, Self::Year];
+
+    pub fn words(self) -> Option<&'static str> {
+        match self {
+            Self::Undecided => None,
+            Self::Day => Some("day first"),
+            Self::Month => Some("month first"),
+            Self::Year => Some("year first"),
+        }
+    }
+}
+
+/// Reads the dates of one column.
+pub(super) struct DateParser {
+    dates: Vec<String>,
+    clocks: Vec<String>,
+}
+
+impl DateParser {
+    pub fn new(order: Order) -> Self {
+        let mut dates = PLAIN_DATES.map(String::from).to_vec();
+        let mut add = |first: &str, second: &str| {
+            for mark in ["/", "-", "."] {
+                dates.extend(["%Y", "%y"].map(|year| [first, second, year].join(mark)));
+            }
+        };
+        match order {
+            Order::Undecided => {}
+            Order::Day => add("%d", "%m"),
+            Order::Month => add("%m", "%d"),
+            Order::Year => dates.push("%y-%m-%d".into()),
+        }
+        let clocks = ZONES.iter().flat_map(|zone| CLOCKS.map(|clock| format!("{clock}{zone}")));
+        Self { dates, clocks: clocks.collect() }
+    }
+
+    /// The seconds since 1970 in UTC, or since midnight for a time with no date.
+    pub fn seconds(&mut self, text: &str) -> Option<f64> {
+        let (date, time, offset) = match Pieces::parse(text) {
+            Ok(iso) => (iso.date(), iso.time().unwrap_or_default(), iso.to_numeric_offset()),
+            Err(_) => self.pieces(&text.replace(',', " "))?,
+        };
+        let local = date.to_datetime(time).duration_since(EPOCH.into()).as_secs_f64();
+        Some(local - f64::from(offset.map_or(0, Offset::seconds)))
+    }
+
+    fn pieces(&mut self, text: &str) -> Option<(Date, Time, Option<Offset>)> {
+        let date = first_match(&mut self.dates, |format| date_at_start(format, text));
+        let (date, rest) = match date {
+            Some((date, "")) => return Some((date, Time::midnight(), None)),
+            Some((date, rest)) => (date, rest.trim_start_matches([' ', 'T'])),
+            None => (EPOCH, text),
+        };
+        let clock =
+            first_match(&mut self.clocks, |format| BrokenDownTime::parse(format, rest).ok())?;
+        Some((date, clock.to_time().ok()?, clock.offset()))
+    }
+}
+
+/// What `parse` makes of the first of `formats` that fits, which is tried first the next time.
+fn first_match<T>(formats: &mut [String], parse: impl Fn(&str) -> Option<T>) -> Option<T> {
+    let (at, parsed) = formats.iter().enumerate().find_map(|(at, own)| Some((at, parse(own)?)))?;
+    formats.swap(0, at);
+    Some(parsed)
+}
+
+/// The date that `text` starts with, and the rest. That of a bare month is its first day.
+fn date_at_start<'a>(format: &str, text: &'a str) -> Option<(Date, &'a str)> {
+    let (fields, length) = BrokenDownTime::parse_prefix(format, text).ok()?;
+    let (own, rest) = text.split_at_checked(length)?;
+    // The parser also takes a year with too few digits, as in the version `1.2.3`.
+    let year = fields.year().filter(|&year| year >= 1000)?;
+    let ends_in_two_digits = own.bytes().rev().take(2).all(|byte| byte.is_ascii_digit());
+    if (format.ends_with("%y") && !ends_in_two_digits)
+        || !(rest.is_empty() || rest.starts_with([' ', 'T']))
+    {
+        return None;
+    }
+    Some((Date::new(year, fields.month()?, fields.day().unwrap_or(1)).ok()?, rest))
+}
+
+/// `seconds` since 1970 in ISO 8601.
+pub(super) fn shown(seconds: f64) -> String {
+    let time = Timestamp::from_microsecond((seconds * 1e6).round() as i64);
+    time.map_or_else(|_| seconds.to_string(), |time| time.to_string())
+}
