@@ -50,7 +50,7 @@ def check_steps(example: str, test: str) -> None:
 def check_lenet(wgrad: str, data: str) -> None:
     command = [wgrad, "train", "--json", "--data", data, "--model", "lenet", "--epochs", "1"]
     command += ["--no-save"]
-    alone, *others = ([json.loads(line) for line in output(n, command)] for n in (1, 2, 3))
+    alone, *others = ([json.loads(line) for line in output(n, command)[1:]] for n in (1, 2, 3))
     for ranks, rows in enumerate(others, 2):
         for name, one, many in zip(["train_loss", "test_loss"], alone, rows, strict=True):
             require_close(f"lenet's {name} on {ranks} ranks", abs(one[name] - many[name]), 0.005)
@@ -89,7 +89,7 @@ def check_kill(wgrad: str, folder: Path) -> None:
             signal_rank(job.pid, victim, signal.SIGKILL)
             if job.wait(PATIENCE) == 0:
                 raise SystemExit("the job did not fail")
-        first, *_, last = map(json.loads, output(ranks, command))
+        _summary, first, *_, last = map(json.loads, output(ranks, command))
         lines = (folder / name / "metrics.jsonl").read_text().splitlines()
         if first["epoch"] == 1 or last["test_accuracy"] < 0.97 or len(lines) != 41:
             raise SystemExit(f"{ranks} ranks went on from {first} to {last}")

@@ -17,6 +17,7 @@ mod models;
 mod predict;
 mod run;
 mod settings;
+mod summary;
 mod train;
 mod tune;
 mod workloads;

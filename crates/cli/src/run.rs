@@ -12,7 +12,9 @@ use wgrad::train::{World, read_checkpoint, save_file};
 use crate::formats::parse_json;
 use crate::settings::{Keep, Settings};
 
-const FORMAT: u64 = 1;
+/// Format 2 added to the preparation. A `Preparation` reads that of format 1, and then prepares
+/// input as it was then.
+const FORMAT: u64 = 2;
 const DESCRIPTION: &str = "model.json";
 pub const WEIGHTS: &str = "weights.safetensors";
 pub const CONFUSION: &str = "confusion.csv";
@@ -79,7 +81,8 @@ pub fn abandon(folder: &Path, device: &Device) -> Result<()> {
 
 /// Tells the training rows from others whose statistics happen to be the same.
 fn checksum_of_targets(data: &TensorDataset) -> Result<u32> {
-    data.batches(1 << 16).try_fold(0, |sum, (_, targets)| {
+    // No more rows than make a tensor of their inputs, with the most categories.
+    data.batches(1 << 15).try_fold(0, |sum, (_, targets)| {
         let bytes: Vec<_> =
             targets.float().to_vec()?.into_iter().flat_map(f32::to_le_bytes).collect();
         Ok(crc32c::crc32c_append(sum, &bytes))
@@ -118,8 +121,8 @@ impl Description {
         let Some(bytes) = world.read_file(&path)? else { return Ok(None) };
         let json: Value = parse_json(&bytes).with_context(|| path.display().to_string())?;
         ensure!(
-            json["format"] == FORMAT,
-            "{} has format {}, but this release reads {FORMAT}",
+            json["format"].as_u64().is_some_and(|format| (1..=FORMAT).contains(&format)),
+            "{} has format {}, but this release reads 1 to {FORMAT}",
             path.display(),
             json["format"]
         );

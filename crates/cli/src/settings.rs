@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use wgrad::Device;
-use wgrad::datasets::{self, LoadOptions, Loaded, Task};
+use wgrad::datasets::{self, LoadOptions, Loaded, Preparation, Task};
 
 const DIGITS: &str = "digits";
 const MAX_IMAGE_SIDE: i64 = 8192;
@@ -47,7 +47,7 @@ pub struct Settings {
     /// Columns to leave out, separated by commas
     #[arg(long, value_delimiter = ',')]
     ignore: Vec<String>,
-    /// Columns of numbers that are categories, separated by commas
+    /// Columns that are categories, though they hold numbers, dates or many texts, separated by commas
     #[arg(long, value_delimiter = ',')]
     categorical: Vec<String>,
     /// Columns to keep although they seem only to number the rows, separated by commas
@@ -127,8 +127,8 @@ impl Settings {
         stem.to_string_lossy().replace(|c: char| !c.is_alphanumeric() && c != '-', "_")
     }
 
-    /// Reads and splits the data.
-    pub fn load(&mut self, device: &Device) -> Result<Loaded> {
+    /// Reads and splits the data. A run that goes on has its preparation `saved`.
+    pub fn load(&mut self, saved: Option<&Preparation>, device: &Device) -> Result<Loaded> {
         let path = self.data.get_or_insert(DIGITS.into());
         if path == Path::new(DIGITS) {
             let given = [
@@ -144,7 +144,11 @@ impl Settings {
             if let Some((flag, _)) = given.iter().find(|(_, is_given)| *is_given) {
                 bail!("{flag} needs --data");
             }
-            return Ok(datasets::load_digits(device)?);
+            let mut digits = datasets::load_digits(device)?;
+            if let Some(saved) = saved {
+                digits.preparation = saved.clone();
+            }
+            return Ok(digits);
         }
         let mut options = LoadOptions::default();
         options = self.target.iter().fold(options, LoadOptions::target);
@@ -161,7 +165,10 @@ impl Settings {
             Some(TaskName::Regression) => options.task(Task::Regression),
             None => options,
         };
-        let loaded = datasets::load(&*path, options, device)?;
+        let loaded = match saved {
+            Some(saved) => saved.reload(&*path, options, device)?,
+            None => datasets::load(&*path, options, device)?,
+        };
         // So that the run can be resumed from any folder.
         *path = std::path::absolute(&*path)?;
         Ok(loaded)

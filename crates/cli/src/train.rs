@@ -13,6 +13,7 @@ use wgrad::train::{
 use crate::folder::{self, Folder};
 use crate::run::{self, Description};
 use crate::settings::{Keep, Settings};
+use crate::summary::Summary;
 use crate::{Common, formats, models, without_panic};
 
 /// The learning rate falls to zero over this last share of a run, so that it ends on settled weights.
@@ -95,7 +96,7 @@ fn prepare(args: &Args, world: &World, device: &Device) -> Result<(Loaded, Descr
     ensure!(lr > 0.0 && (lr as f32).is_finite(), "--lr is {lr}, but must be a positive number");
     settings.keep.get_or_insert(Keep::Best);
     device.seed(*settings.seed.get_or_insert(0));
-    let data = settings.load(device)?;
+    let data = settings.load(saved.as_ref().map(|saved| &saved.preparation), device)?;
     let steps = data.train.len().div_ceil(*settings.batch_size.get_or_insert(64));
     settings.epochs.get_or_insert(LEAST_STEPS.div_ceil(steps.max(1)).max(5));
     let layers = match &saved {
@@ -106,11 +107,10 @@ fn prepare(args: &Args, world: &World, device: &Device) -> Result<(Loaded, Descr
         }
     };
     let description = Description::new(layers, &data, settings)?;
-    let is_same_data = |saved: &Description| {
-        (&saved.preparation, saved.targets_crc32c)
-            == (&description.preparation, description.targets_crc32c)
-    };
-    ensure!(saved.iter().all(is_same_data), "the data is not what this run was trained on so far");
+    if let Some(saved) = &saved {
+        let is_same_data = saved.targets_crc32c == description.targets_crc32c;
+        ensure!(is_same_data, "the data is not what this run was trained on so far");
+    }
     Ok((data, description, saved.is_none()))
 }
 
@@ -251,6 +251,12 @@ pub fn run(common: &Common, args: &Args, world: &World) -> Result<()> {
         if let Some(folder) = args.out.as_ref().filter(|_| args.resume && is_new) {
             note!("{} holds no run to go on with, so this starts one", folder.display());
         }
+        let summary = Summary(&data);
+        if common.json {
+            // The lines that follow report a reader that has gone.
+            let _ = common.print(summary.to_json(), &summary);
+        }
+        note!("{summary}");
         data.notes.iter().for_each(|line| note!("{line}"));
         let (name, weights) =
             (settings.model.as_deref().unwrap_or_default(), model.summary().trainable);

@@ -22,7 +22,7 @@ fn table() -> String {
 fn folder_with_tables() -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("train.csv"), table()).unwrap();
-    let new = "Colour;note;kind;SIZE\r\nred;a;=small;2,5\r\n;;;\r\nblue;b;big, round;17\r\nmauve;c;=small;1\r\n";
+    let new = "Colour;note;kind;SIZE\r\nred;a;=small;2,5\r\n\r\nblue;b;big, round;17\r\nmauve;c;=small;1\r\n";
     std::fs::write(folder.path().join("new.csv"), new).unwrap();
     folder
 }

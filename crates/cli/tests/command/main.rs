@@ -3,6 +3,7 @@
 mod data;
 #[cfg(unix)]
 mod folders;
+mod readers;
 #[cfg(unix)]
 mod resume;
 
@@ -18,9 +19,11 @@ struct Outcome {
 }
 
 impl Outcome {
+    /// The objects that were printed, without the summary that `train` starts with.
     fn rows(&self) -> Vec<Value> {
         assert!(self.succeeded, "{}{}", self.stdout, self.stderr);
-        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        let lines = self.stdout.lines().filter(|line| !is_summary(line));
+        lines.map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
     #[track_caller]
@@ -37,6 +40,10 @@ impl Outcome {
             "{lines:?} lacks one of {words:?}"
         );
     }
+}
+
+fn is_summary(line: &str) -> bool {
+    line.starts_with("{\"task\":")
 }
 
 /// `wgrad` in `folder`, which also holds its tuning tables.
@@ -129,7 +136,8 @@ fn a_run_is_saved_repeats_by_its_seed_and_is_never_overwritten() {
         let outcome = train(&format!("--model {model} --out runs/{model}{rate}"));
         let losses = [0, 1].map(|epoch| outcome.rows()[epoch]["valid_loss"].as_f64().unwrap());
         assert!(losses[1] < 0.9 * losses[0], "{model}: {}", outcome.stdout);
-        assert_eq!(read(&format!("runs/{model}/metrics.jsonl")), outcome.stdout.as_bytes());
+        let (_summary, metrics) = outcome.stdout.split_once('\n').unwrap();
+        assert_eq!(read(&format!("runs/{model}/metrics.jsonl")), metrics.as_bytes());
     }
     let weights = read("runs/mlp/weights.safetensors");
     train("--model lenet --out runs/mlp").assert_one_line_error(&["runs/mlp", "earlier run"]);

@@ -16,7 +16,8 @@ const TRAIN: &str =
 pub fn start(folder: &Path, arguments: &str, lines: usize) -> Child {
     let mut command = command(folder, arguments);
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    BufReader::new(child.stdout.as_mut().unwrap()).lines().take(lines).for_each(drop);
+    let printed = BufReader::new(child.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
+    printed.filter(|line| !is_summary(line)).take(lines).for_each(drop);
     child
 }
 
