@@ -15,7 +15,7 @@ fn load_dates(spell: impl Fn(usize, usize, usize) -> String) -> wgrad::Result<Lo
 fn dates_are_their_seconds_however_they_are_written() {
     let start_of = |month: usize| 1_293_840_000 + 86_400 * [0, 31, 59][month - 1];
     let days = load_dates(|m, d, _| (start_of(m) + 86_400 * (d - 1)).to_string()).unwrap();
-    let day_spellings: [fn(usize, usize) -> String; 13] = [
+    let day_spellings: [fn(usize, usize) -> String; 15] = [
         |m, d| format!("2011-{m:02}-{d:02}"),
         |m, d| format!("2011-{m}-{d}"),
         |m, d| format!("2011/{m:02}/{d:02}"),
@@ -26,6 +26,8 @@ fn dates_are_their_seconds_however_they_are_written() {
         |m, d| format!("{d:02}.{m:02}.11"),
         |m, d| format!("{m:02}-{d:02}-2011"),
         |m, d| format!("{d} {} 2011", MONTHS[m - 1]),
+        |m, d| format!("2011年{m}月{d}日"),
+        |m, d| format!("{d}/{}/2011", &MONTHS[m - 1][..3]),
         |m, d| format!("{d}-{}-11", &MONTHS[m - 1][..3]),
         |m, d| format!("{d:02}{}2011", MONTHS[m - 1][..3].to_uppercase()),
         |m, d| format!("{} {d}, 2011", &MONTHS[m - 1][..3]),

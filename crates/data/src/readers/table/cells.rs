@@ -21,6 +21,7 @@ const PART_BYTES: u64 = 256 << 10;
 const PART_BYTES_PER_COLUMN: u64 = 1 << 10;
 /// Room is made for this many cells at a time, so that running out of it is an error.
 const BLOCK_CELLS: usize = 1 << 16;
+/// What a block takes besides, in a column that meets its first word or number there.
 const BYTES_PER_CELL: usize = 16;
 
 /// What becomes of a row with no cell that holds anything.

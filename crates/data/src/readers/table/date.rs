@@ -8,15 +8,21 @@ use jiff::tz::Offset;
 use serde::{Deserialize, Serialize};
 
 /// The spellings besides ISO 8601 that leave no doubt. Commas count as spaces.
-const PLAIN_DATES: [&str; 16] = [
+const PLAIN_DATES: &[&str] = &[
     "%Y-%m-%d",
     "%Y/%m/%d",
     "%Y.%m.%d",
+    "%Y年%m月%d日",
+    "%Y-%b-%d",
     "%Y-%m",
+    "%m/%Y",
     "%d %b %Y",
     "%d %B %Y",
     "%d-%b-%Y",
     "%d-%b-%y",
+    "%d/%b/%Y",
+    "%b-%d-%Y",
+    "%b. %d %Y",
     "%b %d %Y",
     "%B %d %Y",
     "%b %Y",
@@ -63,7 +69,7 @@ pub(super) struct DateParser {
 
 impl DateParser {
     pub fn new(order: Order) -> Self {
-        let mut dates = PLAIN_DATES.map(String::from).to_vec();
+        let mut dates: Vec<_> = PLAIN_DATES.iter().copied().map(String::from).collect();
         let mut add = |first: &str, second: &str| {
             for mark in ["/", "-", "."] {
                 dates.extend(["%Y", "%y"].map(|year| [first, second, year].join(mark)));

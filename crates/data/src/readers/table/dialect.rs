@@ -72,11 +72,12 @@ impl Dialect {
         let (mut separator, mut rows) = best_split(&start)?;
         // Below the name of a lone column, `1,5` is one number, and `New York` one text.
         let is_one_number = |row: &Row<String>| is_number(&row.cells.join(","));
-        let title =
-            if separator == b' ' { rows[0].cells.join(" ") } else { rows[0].cells.concat() };
-        let is_lone = rows[0].cells.len() == 1 && separator == b',';
-        if is_known(&title) && (separator == b' ' || is_lone && rows[1..].iter().all(is_one_number))
-        {
+        let is_lone_column = match (separator, &rows[0].cells[..]) {
+            (b',', [name]) => is_known(name) && rows[1..].iter().all(is_one_number),
+            (b' ', words) => is_known(&words.join(" ")),
+            _ => false,
+        };
+        if is_lone_column {
             (separator, rows) = (b'\t', sample(&start, b'\t')?);
         }
         let width = usual_width(&rows).0;
