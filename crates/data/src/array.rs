@@ -6,7 +6,7 @@ use half::{bf16, f16};
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
 use wgrad_core::internal::{MAX_ELEMENTS, MAX_RANK, try_vec_with_room};
-use wgrad_core::{DType, Device, Element, Error, Tensor};
+use wgrad_core::{DType, Device, Element, Tensor};
 
 /// Elements in row-major order.
 #[derive(Clone, Debug, PartialEq)]
@@ -206,10 +206,8 @@ pub(crate) fn with_room<T>(count: usize) -> Result<Vec<T>, String> {
 
 /// Makes room for `more` elements in `vector`, or gives an error if memory has none.
 pub(crate) fn reserve<T>(vector: &mut Vec<T>, more: usize) -> Result<(), String> {
-    vector.try_reserve(more).map_err(|_| {
-        let requested = (vector.len() + more).saturating_mul(size_of::<T>());
-        Error::OutOfMemory { requested, in_use: 0, budget: None }.to_string()
-    })
+    let bytes = (vector.len() + more).saturating_mul(size_of::<T>());
+    vector.try_reserve(more).map_err(|_| format!("out of memory: {bytes} bytes were asked for"))
 }
 
 fn extend<T: Copy + 'static>(vector: &mut Vec<T>, other: &Array) -> Result<(), String> {

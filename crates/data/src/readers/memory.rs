@@ -1,6 +1,6 @@
 //! Running out of memory as an error, where an allocation that fails would abort the process.
 
-use wgrad_core::Error;
+use crate::array::reserve;
 
 /// What an example's target and its place in the split take, while they are worked out.
 pub(super) const BYTES_PER_EXAMPLE: usize = 64;
@@ -15,9 +15,8 @@ pub(super) fn expect_room(bytes: usize) -> Result<(), String> {
     if bytes < SMALL_BYTES {
         return Ok(());
     }
-    let requested = bytes.saturating_add(SPARE_BYTES);
     let mut probe = Vec::<u8>::new();
-    let reserved = probe.try_reserve_exact(requested);
+    reserve(&mut probe, bytes.saturating_add(SPARE_BYTES))?;
     std::hint::black_box(&probe);
-    reserved.map_err(|_| Error::OutOfMemory { requested, in_use: 0, budget: None }.to_string())
+    Ok(())
 }
