@@ -133,6 +133,17 @@ fn arrays_far_from_zero_give_what_they_do_counted_from_zero() {
 }
 
 #[test]
+fn origins_survive_json_to_the_last_bit() {
+    for seed in 1..40 {
+        let time = |n: usize| UNIX as f64 + (n + seed) as f64 / 7.0;
+        let text = table("time,end", 20, |n| format!("{},{}", time(n), time(3 * n)));
+        let preparation = load_text(text, LoadOptions::default()).unwrap().preparation;
+        let saved = serde_json::to_string(&preparation).unwrap();
+        assert_eq!(serde_json::from_str::<Preparation>(&saved).unwrap(), preparation);
+    }
+}
+
+#[test]
 fn merged_spellings_and_columns_that_are_left_out_are_named() {
     let text = table("colour,rowid,code,name,size,y", 60, |n| {
         let (colour, code) = (["red", "red", "Red"][n % 3], ["1.1", "1.10", "2"][n % 3]);

@@ -8,7 +8,7 @@ use wgrad_core::{DType, Error, Result};
 use super::format::Format;
 use super::image::{self, Decoding};
 use super::image_folder::images_below;
-use super::origin::{is_far, shown};
+use super::origin::{as_texts, is_far, shown};
 use super::table::Table;
 use super::{OTHER_DATA, cifar, named};
 use crate::array::{element_count, with_room};
@@ -50,7 +50,7 @@ pub(super) struct Layout {
     #[serde(default)]
     pub decoding: Decoding,
     /// What each channel is counted from, before all else. It is empty if that is zero for all.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty", with = "as_texts")]
     pub origins: Vec<f64>,
     /// The least and the greatest training value of each channel. It is empty for image files and
     /// bytes, and in format 1.

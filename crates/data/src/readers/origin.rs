@@ -42,3 +42,34 @@ pub(super) fn shown(origin: f64, value: f32) -> String {
     }
     (origin + value.to_string().parse().unwrap_or(f64::from(value))).to_string()
 }
+
+/// Stores an origin as text, since JSON readers may get the last bit of an f64 wrong.
+pub(super) mod as_text {
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(origin: &f64, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(origin)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<f64, D::Error> {
+        let origin = String::deserialize(from)?.parse().ok().filter(|x: &f64| x.is_finite());
+        origin.ok_or_else(|| Error::custom("an origin of the preparation is damaged"))
+    }
+}
+
+/// [`as_text`] for several origins.
+pub(super) mod as_texts {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    #[derive(Serialize, Deserialize)]
+    struct Text(#[serde(with = "super::as_text")] f64);
+
+    pub fn serialize<S: Serializer>(origins: &[f64], to: S) -> Result<S::Ok, S::Error> {
+        to.collect_seq(origins.iter().copied().map(Text))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<f64>, D::Error> {
+        Ok(Vec::<Text>::deserialize(from)?.into_iter().map(|text| text.0).collect())
+    }
+}

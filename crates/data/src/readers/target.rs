@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use wgrad_core::DType;
 
 use super::host::moments;
-use super::origin::origin;
+use super::origin::{as_texts, origin};
 use super::{OTHER_DATA, Task, listed};
 use crate::{Array, Standardization};
 
@@ -37,7 +37,12 @@ pub(super) struct Target {
     pub name: String,
     pub outputs: Outputs,
     /// The means of a regression in full, if f32 is too coarse for one of them.
-    #[serde(default, rename = "target_origins", skip_serializing_if = "Vec::is_empty")]
+    #[serde(
+        default,
+        rename = "target_origins",
+        skip_serializing_if = "Vec::is_empty",
+        with = "as_texts"
+    )]
     pub origins: Vec<f64>,
 }
 

@@ -33,7 +33,7 @@ pub(super) struct Feature {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dates: Option<Order>,
     /// What its numbers are counted from, before all else.
-    #[serde(default, skip_serializing_if = "is_zero")]
+    #[serde(default, skip_serializing_if = "is_zero", with = "origin::as_text")]
     origin: f64,
     /// Its least and its greatest training number.
     #[serde(default, skip_serializing_if = "Option::is_none")]
