@@ -8,6 +8,7 @@ mod data;
 mod dropout;
 mod errors;
 mod exact;
+mod large;
 mod laziness;
 mod memory;
 mod modules;

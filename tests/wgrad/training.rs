@@ -213,3 +213,42 @@ fn a_profile_names_each_kernel_and_each_new_plan() {
         assert_mentions(device.last_plan().unwrap(), &["1 kernels", "4400 bytes moved"]);
     }
 }
+
+#[test]
+fn a_profile_says_what_is_held_and_groups_its_rows_by_module() {
+    for device in backends() {
+        let model = Sequential::new()
+            .append(Linear::new(30, 200, &device))
+            .append(Tanh)
+            .append(Linear::new(200, 10, &device));
+        let x = Tensor::from_slice(&[1f32; 600], [20, 30], &device);
+        let logits = model.forward(&x) * 2;
+        let line = here(1);
+        let gradients = logits.sin().sum(..).backward().clip_norm(&model.parameters(), 1.0);
+        let (_, profile) = device.profile(|| SGD::new(&model, 0.1).step(gradients).unwrap());
+        let profile = profile.by_module(&model.named_parameters());
+        assert_eq!(profile.held.len(), 1, "{profile}");
+        assert_mentions(
+            &profile,
+            &[
+                "module 0: ",
+                "module 2: ",
+                &format!("stored because it is held: mul at {line}"),
+                "800 bytes",
+            ],
+        );
+        let products = profile.kernels.iter().filter(|kernel| kernel.flops > 0.0);
+        for kernel in products {
+            let module = if kernel.flops == 240_000.0 { "0" } else { "2" };
+            assert_eq!(kernel.module.as_deref(), Some(module), "{profile}");
+        }
+        let table = profile.to_string();
+        for rows in table.split("module ").skip(1) {
+            let shares = rows
+                .lines()
+                .skip(1)
+                .filter_map(|row| row.split_once('%')?.0.rsplit(' ').next()?.parse::<f64>().ok());
+            assert!(Vec::from_iter(shares).is_sorted_by(|a, b| a >= b), "{table}");
+        }
+    }
+}

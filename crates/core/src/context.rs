@@ -17,13 +17,15 @@ pub(crate) struct Context {
     /// Nodes are logged for an exporter, and nothing runs by itself.
     pub tracing: bool,
     pub mixed_precision: bool,
+    /// In a backward pass, the length of its forward pass.
+    pub pass_length: u32,
     /// Stands in for the caller's line, in gradient rules.
     pub origin: Option<Origin>,
 }
 
 thread_local! {
     static CONTEXT: Cell<Context> = const {
-        Cell::new(Context { taping: true, expanding: false, internal: false, replaying: false, tracing: false, mixed_precision: false, origin: None })
+        Cell::new(Context { taping: true, expanding: false, internal: false, replaying: false, tracing: false, mixed_precision: false, pass_length: 0, origin: None })
     };
 }
 

@@ -21,6 +21,8 @@ mod shape;
 mod spare;
 mod state;
 mod tensor;
+#[cfg(test)]
+mod testing;
 pub mod trace;
 
 pub use autograd::{Gradients, Leaf, checkpoint, grad, grad_or_zeros, hvp, jacobian, jvp, vjp};

@@ -65,6 +65,8 @@ pub(crate) struct Node {
     pub serial: u64,
     /// The serial of the oldest node behind this one that has not run.
     pub pending_since: AtomicU64,
+    /// See [`pending::pass_length`].
+    pub pass_length: u32,
     /// Its number in the latest walk that met it.
     pub number: AtomicUsize,
     pub storage: OnceLock<Storage>,
@@ -214,10 +216,13 @@ impl Record {
             inputs.iter().filter(|_| differentiable && !taped).find_map(|x| x.0.freed_at.get());
 
         let (mut serial, mut pending_since) = (0, NOTHING_PENDING);
+        let mut pass_length = 0;
         if !context.expanding {
             serial = device.tick(1);
+            pass_length = pending::pass_length(inputs, taped, serial).max(context.pass_length);
             if storage.is_none() && !context.tracing {
-                let oldest = pending::oldest_behind(inputs, device, serial);
+                let budget = pending::budget(pass_length, taped);
+                let oldest = pending::oldest_behind(inputs, device, serial, budget);
                 pending_since = if operation.is_view { oldest } else { oldest.min(serial) };
             }
         }
@@ -244,6 +249,7 @@ impl Record {
             replayed: context.replaying,
             serial,
             pending_since: AtomicU64::new(pending_since),
+            pass_length: if leaf.is_some() { 0 } else { pass_length },
             number: AtomicUsize::new(usize::MAX),
             storage: storage.map_or_else(OnceLock::new, OnceLock::from),
             inputs: Mutex::new(held),

@@ -62,7 +62,10 @@ impl Tensor {
         from: &[&Self],
     ) -> Self {
         let (kind, bytes) = T::encode(values);
-        device.tick((bytes.len() / BYTES_PER_TICK) as u64);
+        // The library's own uploads, such as an optimizer's first state, are not kept by laziness.
+        if !crate::context::current().internal {
+            device.tick((bytes.len() / BYTES_PER_TICK) as u64);
+        }
         let record = Record::new(&UPLOAD, shape).dtype(T::DTYPE);
         let allocation = device.engine().upload(kind, bytes);
         match allocation {

@@ -75,6 +75,9 @@ fn without_origin(error: Error) -> String {
         Error::TooLarge { bytes, limit, .. } => {
             format!("a tensor of {bytes} bytes is needed, but this device allows at most {limit}")
         }
+        Error::OutOfMemory { requested, in_use, budget, .. } => {
+            Error::OutOfMemory { requested, in_use, budget, origin: None }.to_string()
+        }
         other => other.to_string(),
     }
 }

@@ -88,6 +88,8 @@ mod manual {
     struct Modules;
     #[doc = include_str!("../../../docs/numerics.md")]
     struct Numerics;
+    #[doc = include_str!("../../../docs/tensors.md")]
+    struct Tensors;
     #[doc = include_str!("../../../docs/training.md")]
     struct Training;
 }

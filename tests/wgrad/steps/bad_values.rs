@@ -28,7 +28,7 @@ fn a_bad_result_and_all_that_follows_from_it_fail_at_every_read() {
                 Some(last.clone())
             })
             .collect();
-        for x in chain.iter().rev().chain([&bad, &bad.detach(), &(&bad * 0)]) {
+        for x in chain.iter().rev().chain([&bad, &bad.detach(), &bad.clamp(0, 1)]) {
             assert_spoilt(x, 2);
         }
         device.synchronize().unwrap();

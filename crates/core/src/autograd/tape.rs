@@ -110,6 +110,7 @@ impl Tape {
     ) {
         let Some(last) = self.links.last_mut() else { return };
         last.grad = Some(seed);
+        let pass_length = last.tensor.0.pass_length;
         // Latest first: the reverse of the forward pass frees its values soonest.
         let mut ready = BinaryHeap::from([(0, self.links.len() - 1)]);
         while let Some((_, number)) = ready.pop() {
@@ -118,6 +119,7 @@ impl Tape {
             let (node, grad) = (&*link.tensor.0, link.grad.take());
             let _scope = context::enter(|context| {
                 context.origin = Some(Origin { backward: true, ..node.origin });
+                context.pass_length = pass_length;
                 (context.taping, context.internal) = (free.is_none(), true);
             });
             let mut slice = grad.as_ref().and_then(|grad| Slice::of(node, grad));

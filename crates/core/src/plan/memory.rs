@@ -40,7 +40,7 @@ pub(super) fn assign(
     for (id, value) in values.iter().enumerate() {
         if let Primitive::Input(number) = value.primitive {
             planner.slot_of[id] = planner.slots.len();
-            planner.slots.push(Slot { bytes: value.bytes(), input: Some(number) });
+            planner.slots.push(Slot { bytes: value.bytes(), input: Some(number), is_kept: true });
         }
     }
     kernels.iter().enumerate().for_each(|(time, kernel)| planner.run(time, kernel));
@@ -102,7 +102,7 @@ impl Planner<'_> {
             self.slots[slot].bytes = size.max(bytes);
             return slot;
         }
-        self.slots.push(Slot { bytes, input: None });
+        self.slots.push(Slot { bytes, input: None, is_kept: self.is_output[id] });
         self.slots.len() - 1
     }
 }

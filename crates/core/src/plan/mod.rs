@@ -12,8 +12,11 @@ mod pattern;
 mod print;
 mod product;
 mod program;
+mod ranges;
 mod roots;
 mod scalar;
+#[cfg(test)]
+mod tests;
 mod winograd;
 
 use std::sync::Arc;
@@ -60,6 +63,8 @@ pub struct Slot {
     pub bytes: usize,
     /// The input that it holds at the start, if any.
     pub input: Option<usize>,
+    /// Whether what it holds outlives the run.
+    pub is_kept: bool,
 }
 
 /// A value that outlives the run.
@@ -171,7 +176,9 @@ impl Plan {
         let overwritable: Vec<_> = walk.entries.iter().map(|entry| entry.overwritable).collect();
         let (slots, slot_of) = memory::assign(&values, &kernels, &kept, &overwritable);
         let own_words = words.split_off(walk.words.len());
-        Ok(Self { values, kernels, slots, slot_of, outputs, own_words, sites, guards, has_step })
+        let plan =
+            Self { values, kernels, slots, slot_of, outputs, own_words, sites, guards, has_step };
+        ranges::verify(&plan).map(|()| plan)
     }
 
     /// The recorded operation that makes the largest value in `slot`, or in any if none is there.

@@ -21,6 +21,8 @@ pub(super) struct Cached {
     pub bytes_moved: usize,
     /// The number of the last run that used it.
     pub used_at: u64,
+    /// Its runs in a row that needed new buffers.
+    pub shortages: u32,
 }
 
 struct Entry {

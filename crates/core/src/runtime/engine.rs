@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use super::backend::Backend;
 use super::cache::PlanCache;
-use super::pool::{Allocation, Pool};
+use super::pool::{Allocation, Pool, Request};
 use super::stream::{Streams, call_off};
 use super::walk::Walk;
 use super::{Outcome, Profile, Stats};
@@ -35,10 +35,11 @@ pub(crate) struct Engine {
 
 impl Engine {
     pub fn new(backend: Box<dyn Backend>) -> Self {
+        let limits = backend.limits();
         Self {
-            limits: backend.limits(),
+            limits,
             backend,
-            pool: Pool::default(),
+            pool: Pool::new(limits.buffer_bytes),
             cache: PlanCache::default(),
             walk: Walk::default(),
             streams: Streams::default(),
@@ -87,8 +88,10 @@ impl Engine {
         if bytes.is_empty() {
             return Ok(None);
         }
-        let allocation = self.pool.take(&mut *self.backend, bytes.len(), limit);
-        let allocation = allocation.map_err(|error| error.needed_by(origin))?;
+        let request = Request { bytes: bytes.len(), is_temporary: false };
+        let taken = self.pool.take(&mut *self.backend, &[request], &mut 0);
+        let allocation = taken.map_err(|(_, error)| error.needed_by(origin))?.next();
+        let allocation = allocation.expect("each request gets a buffer");
         self.backend.write(allocation.memory(), kind, bytes)?;
         Ok(Some(Arc::new(allocation)))
     }

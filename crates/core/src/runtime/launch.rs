@@ -12,7 +12,7 @@ use super::cache::Cached;
 use super::doubt::{self, Doubt, Verdict};
 use super::engine::Engine;
 use super::pending::{BYTES_PER_TICK, NOTHING_PENDING};
-use super::pool::Allocation;
+use super::pool::{Allocation, Request};
 use super::stream::{Unsettled, site_word};
 use super::walk::Walk;
 use crate::dtype::Kind;
@@ -35,7 +35,10 @@ impl Engine {
                 let compiled = self.backend.compile(&plan)?;
                 let bytes_moved = plan.kernels.iter().map(|kernel| plan.bytes_moved(kernel)).sum();
                 self.stats.plans_built += 1;
-                self.cache.insert(&walk.key, Cached { plan, compiled, bytes_moved, used_at: 0 })
+                self.cache.insert(
+                    &walk.key,
+                    Cached { plan, compiled, bytes_moved, used_at: 0, shortages: 0 },
+                )
             }
         };
         let run = self.stats.runs;
@@ -50,21 +53,24 @@ impl Engine {
         let origin = |number: usize| walk.entries[number].tensor.0.origin;
         let given =
             |slot: &Slot| walk.entries[slot.input?].tensor.0.storage.get()?.allocation.as_ref();
-        let mut take = |slot: usize, bytes| {
-            let taken = self.pool.take(&mut *self.backend, bytes, self.limits.buffer_bytes);
-            let taken = taken.map_err(|error| error.needed_by(origin(plan.owner_of(slot))));
-            taken.map(|allocation| Cow::Owned(Arc::new(allocation)))
-        };
-        let mut allocations = SmallVec::<[_; 64]>::with_capacity(plan.slots.len() + 1);
-        for (number, slot) in plan.slots.iter().enumerate() {
-            allocations.push(match given(slot) {
-                Some(own) => Cow::Borrowed(own),
-                None => take(number, slot.bytes)?,
-            });
-        }
-        if scratch_bytes > 0 {
-            allocations.push(take(plan.slots.len(), scratch_bytes)?);
-        }
+        let scratch = Slot { bytes: scratch_bytes, input: None, is_kept: false };
+        let slots = || plan.slots.iter().chain((scratch_bytes > 0).then_some(&scratch));
+        let new_slots = || slots().enumerate().filter(|(_, slot)| given(slot).is_none());
+        let requests: SmallVec<[_; 32]> = new_slots()
+            .map(|(_, slot)| Request { bytes: slot.bytes, is_temporary: !slot.is_kept })
+            .collect();
+        let taken = self.pool.take(&mut *self.backend, &requests, &mut cached.shortages);
+        let mut taken = taken.map_err(|(failed, error)| {
+            let slot = new_slots().nth(failed).map_or(0, |(slot, _)| slot);
+            error.needed_by(origin(plan.owner_of(slot)))
+        })?;
+        let allocations: SmallVec<[_; 64]> = slots()
+            .filter_map(|slot| match given(slot) {
+                Some(own) => Some(Cow::Borrowed(own)),
+                None => taken.next().map(|new| Cow::Owned(Arc::new(new))),
+            })
+            .collect();
+        drop(taken);
         let buffers: SmallVec<[&Memory; 64]> =
             allocations.iter().map(|allocation| allocation.memory()).collect();
         let launch = Launch {
@@ -77,7 +83,7 @@ impl Engine {
         };
         let seconds = self.backend.run(&mut *cached.compiled.program, &launch)?;
         if let Some((profile, start)) = self.profile.as_mut().zip(start) {
-            profile.add_run(start, &launch, &seconds);
+            profile.add_run(start, walk, &launch, &seconds);
         }
         self.stats.runs += 1;
         self.stats.dispatches += cached.compiled.dispatches as u64;

@@ -10,6 +10,8 @@ pub(crate) mod pending;
 pub(crate) mod pool;
 mod profile;
 mod stream;
+#[cfg(test)]
+mod tests;
 pub(crate) mod walk;
 
 use std::time::Duration;

@@ -10,18 +10,44 @@ use crate::tensor::Tensor;
 
 /// How far the device's clock may advance before pending work runs by itself. A node is one tick.
 const BUDGET: u64 = 8192;
+/// A step's backward pass and update take up to this many nodes for each of its forward pass.
+const STEP_PER_PASS: u64 = 32;
+/// A forward pass is cut after this many ticks, so that no plan grows without end.
+const LONGEST_PASS: u64 = 1 << 17;
 /// New memory advances the clock too, since pending work may keep it alive.
 pub(crate) const BYTES_PER_TICK: usize = 64 << 10;
 /// The `pending_since` of a node with no unfinished work behind it.
 pub(crate) const NOTHING_PENDING: u64 = u64::MAX;
 
-/// When the oldest pending work behind `inputs` was recorded. Work past the budget runs first.
-pub(crate) fn oldest_behind(inputs: &[&Tensor], device: &Device, now: u64) -> u64 {
+/// The length in ticks of the forward pass that a node recorded `now` is part of, or follows from.
+pub(crate) fn pass_length(inputs: &[&Tensor], is_taped: bool, now: u64) -> u32 {
+    let through = |input: &&Tensor| {
+        let node = &input.0;
+        if !is_taped {
+            node.pass_length
+        } else if input.is_taped() && node.leaf.is_none() {
+            let since = now.saturating_sub(node.serial);
+            (u64::from(node.pass_length) + since).min(LONGEST_PASS) as u32
+        } else {
+            0
+        }
+    };
+    inputs.iter().map(through).max().unwrap_or(0)
+}
+
+/// How long work may stay pending. It grows with the pass, so that a step of any size is one run.
+pub(crate) fn budget(pass_length: u32, is_taped: bool) -> u64 {
+    let budget = BUDGET + STEP_PER_PASS * u64::from(pass_length);
+    if is_taped { budget.min(LONGEST_PASS) } else { budget }
+}
+
+/// When the oldest pending work behind `inputs` was recorded. Work past the `budget` runs first.
+pub(crate) fn oldest_behind(inputs: &[&Tensor], device: &Device, now: u64, budget: u64) -> u64 {
     let since = |input: &&Tensor| {
         if input.device() == device { input.0.pending_since.load(Relaxed) } else { NOTHING_PENDING }
     };
     let oldest = inputs.iter().map(since).min().unwrap_or(NOTHING_PENDING);
-    if now.saturating_sub(oldest) <= BUDGET {
+    if now.saturating_sub(oldest) <= budget {
         return oldest;
     }
     let pending = || inputs.iter().copied().filter(|input| since(input) != NOTHING_PENDING);
@@ -29,7 +55,7 @@ pub(crate) fn oldest_behind(inputs: &[&Tensor], device: &Device, now: u64) -> u6
     let settled: Vec<_> = pending().filter(|input| is_view_of_stored(input)).collect();
     if !settled.is_empty() {
         settled.iter().for_each(|input| input.0.pending_since.store(NOTHING_PENDING, Relaxed));
-        return oldest_behind(inputs, device, now);
+        return oldest_behind(inputs, device, now, budget);
     }
     let pending: Vec<_> = pending().collect();
     device.engine().start(&pending);
@@ -62,9 +88,10 @@ impl Watchlist {
         }
         self.0.push_back((now, Arc::downgrade(&tensor.0)));
         // A little late, so that a chain that is still in use runs first, and as one plan.
-        let is_due = now.saturating_sub(self.0[0].0) > BUDGET + BUDGET / 16;
+        let budget = budget(tensor.0.pass_length, false);
+        let is_due = now.saturating_sub(self.0[0].0) > budget + budget / 16;
         let overdue = if is_due {
-            self.0.partition_point(|(serial, _)| serial + BUDGET / 2 < now)
+            self.0.partition_point(|(serial, _)| serial + budget / 2 < now)
         } else {
             0
         };

@@ -3,9 +3,13 @@
 use std::fmt::{self, Display, Formatter};
 use std::time::Instant;
 
+use rustc_hash::FxHashMap;
+
 use super::backend::Launch;
+use super::walk::Walk;
 use crate::error::Origin;
 use crate::plan::Primitive;
+use crate::state::Param;
 
 /// One launch of one kernel.
 #[derive(Clone, Debug)]
@@ -23,11 +27,15 @@ pub struct KernelTime {
     pub flops: f64,
     /// Its least memory traffic.
     pub bytes: usize,
+    /// The module that it works for, once [`Profile::by_module`] has named them.
+    pub module: Option<String>,
     /// Its position in its plan.
     position: usize,
+    /// The id of a parameter of that module.
+    parameter: Option<u64>,
 }
 
-/// What [`Device::profile`](crate::Device::profile) saw. It prints as a table.
+/// What [`Device::profile`](crate::Device::profile) saw. It prints as a table, slowest first.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Profile {
@@ -37,19 +45,35 @@ pub struct Profile {
     pub waits: Vec<(f64, f64)>,
     /// Why each new plan was not in the cache.
     pub misses: Vec<String>,
+    /// Each operation whose result was stored only because it was held, and its most bytes.
+    pub held: Vec<(Origin, usize)>,
     origin: Instant,
 }
 
 impl Profile {
     pub(crate) fn start() -> Self {
-        Self { kernels: Vec::new(), waits: Vec::new(), misses: Vec::new(), origin: Instant::now() }
+        Self {
+            kernels: Vec::new(),
+            waits: Vec::new(),
+            misses: Vec::new(),
+            held: Vec::new(),
+            origin: Instant::now(),
+        }
     }
 
     pub(super) fn add_wait(&mut self, start: Instant) {
         self.waits.push(((start - self.origin).as_secs_f64(), start.elapsed().as_secs_f64()));
     }
 
-    pub(super) fn add_run(&mut self, start: Instant, launch: &Launch, seconds: &[f64]) {
+    pub(super) fn add_run(
+        &mut self,
+        start: Instant,
+        walk: &Walk,
+        launch: &Launch,
+        seconds: &[f64],
+    ) {
+        self.add_held(walk);
+        let parameters = nearest_parameters(walk);
         let (plan, mut start) = (launch.plan, (start - self.origin).as_secs_f64());
         for (position, (kernel, &seconds)) in plan.kernels.iter().zip(seconds).enumerate() {
             let is_main = |&id: &usize| {
@@ -60,9 +84,48 @@ impl Profile {
             let (name, origin) =
                 (kernel.work.to_string(), (launch.origin)(plan.values[main].origin));
             let (flops, bytes) = (kernel.flops(), plan.bytes_moved(kernel));
-            self.kernels.push(KernelTime { name, origin, start, seconds, flops, bytes, position });
+            let parameter = parameters[plan.values[main].origin];
+            self.kernels.push(KernelTime {
+                name,
+                origin,
+                start,
+                seconds,
+                flops,
+                bytes,
+                module: None,
+                position,
+                parameter,
+            });
             start += seconds;
         }
+    }
+
+    fn add_held(&mut self, walk: &Walk) {
+        for entry in walk.entries.iter().filter(|entry| entry.is_only_held) {
+            let origin = entry.tensor.0.origin;
+            let bytes = 4 * entry.tensor.numel();
+            match self.held.iter_mut().find(|(known, _)| *known == origin) {
+                Some((_, most)) => *most = bytes.max(*most),
+                None => self.held.push((origin, bytes)),
+            }
+        }
+    }
+
+    /// Groups the table by module, given a model's `named_parameters()`.
+    ///
+    /// A kernel counts toward the module whose parameter it reads or finds the gradient of. Work
+    /// with no parameter, such as an activation, counts toward the module before it.
+    #[must_use]
+    pub fn by_module(mut self, parameters: &[(String, Param)]) -> Self {
+        let names: FxHashMap<_, _> =
+            parameters.iter().rev().map(|(name, x)| (x.id(), name)).collect();
+        for kernel in &mut self.kernels {
+            let name = kernel.parameter.and_then(|id| names.get(&id));
+            kernel.module = name.map(|name| {
+                name.rsplit_once('.').map_or(&name[..], |(module, _)| module).to_owned()
+            });
+        }
+        self
     }
 
     /// The profiles in the Trace Event format, which Perfetto opens. Each is shown as a process.
@@ -86,38 +149,108 @@ impl Profile {
     }
 }
 
-impl Display for Profile {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let mut rows: Vec<(&KernelTime, Vec<f64>)> = Vec::new();
-        for kernel in &self.kernels {
-            let same = |other: &KernelTime| {
-                (other.position, &other.name, other.origin)
-                    == (kernel.position, &kernel.name, kernel.origin)
-            };
-            match rows.iter_mut().find(|(other, _)| same(other)) {
-                Some((_, times)) => times.push(kernel.seconds),
-                None => rows.push((kernel, vec![kernel.seconds])),
+/// For each node of a run, the id of the parameter that it is closest to.
+fn nearest_parameters(walk: &Walk) -> Vec<Option<u64>> {
+    let entries = &walk.entries;
+    let mut own: Vec<_> = entries.iter().map(|x| x.tensor.0.leaf.map(|leaf| leaf.0)).collect();
+    // A gradient keeps its parameter's size on the way to the update.
+    for (number, entry) in entries.iter().enumerate().rev() {
+        if entry.tensor.0.origin.backward && !entry.tensor.0.operation.is_view {
+            continue;
+        }
+        for &input in walk.inputs(entry) {
+            let from = &entries[input];
+            if own[input].is_none() && !from.is_input && from.tensor.numel() == entry.tensor.numel()
+            {
+                own[input] = own[number];
             }
         }
+    }
+    let mut nearest = own.clone();
+    for (number, entry) in entries.iter().enumerate() {
+        let inputs = walk.inputs(entry);
+        let is_weight = |&&input: &&usize| {
+            let mut source = input;
+            while let [viewed] = *walk.inputs(&entries[source])
+                && entries[source].tensor.0.operation.is_view
+            {
+                source = viewed;
+            }
+            entries[source].tensor.0.leaf.is_some()
+        };
+        let latest = || inputs.iter().max_by_key(|&&input| entries[input].tensor.0.serial);
+        let read = inputs.iter().find(is_weight).and_then(|&input| nearest[input]);
+        nearest[number] = read.or(own[number]).or_else(|| nearest[*latest()?]);
+    }
+    nearest
+}
+
+/// All launches of one kernel.
+struct Row<'a> {
+    kernel: &'a KernelTime,
+    times: Vec<f64>,
+}
+
+impl Row<'_> {
+    fn seconds(&self) -> f64 {
+        self.times.iter().sum()
+    }
+
+    fn write(&self, f: &mut Formatter, total: f64) -> fmt::Result {
+        let KernelTime { name, origin, flops, bytes, .. } = self.kernel;
+        let runs = self.times.len();
+        let median = self.times[runs / 2];
+        let [flops, bytes] = [*flops, *bytes as f64].map(|work| work / median / 1e9);
+        writeln!(
+            f,
+            "{name:<30} {runs:>5} {:>10.1} {:>5.1}% {flops:>8.0} {bytes:>7.0}  {origin}",
+            median * 1e6,
+            self.seconds() / total * 100.0
+        )
+    }
+}
+
+impl Profile {
+    /// The rows of each module. The slowest module and row come first.
+    fn modules(&self) -> Vec<Vec<Row<'_>>> {
+        let mut rows: FxHashMap<_, Row> = FxHashMap::default();
+        for kernel in &self.kernels {
+            let key = (kernel.position, &kernel.name, kernel.origin, &kernel.module);
+            rows.entry(key).or_insert(Row { kernel, times: Vec::new() }).times.push(kernel.seconds);
+        }
+        let mut rows: Vec<_> = rows.into_values().collect();
+        rows.sort_by(|a, b| b.seconds().total_cmp(&a.seconds()));
+        let mut modules: FxHashMap<_, Vec<Row>> = FxHashMap::default();
+        for mut row in rows {
+            row.times.sort_by(f64::total_cmp);
+            modules.entry(&row.kernel.module).or_default().push(row);
+        }
+        let mut modules: Vec<_> = modules.into_values().collect();
+        modules.sort_by(|a, b| seconds_of(b).total_cmp(&seconds_of(a)));
+        modules
+    }
+}
+
+fn seconds_of(rows: &[Row]) -> f64 {
+    rows.iter().map(Row::seconds).sum()
+}
+
+impl Display for Profile {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         let total: f64 = self.kernels.iter().map(|kernel| kernel.seconds).sum();
         writeln!(
             f,
             "{:<30} {:>5} {:>10} {:>6} {:>8} {:>7}  source",
             "kernel", "runs", "median µs", "share", "GFLOP/s", "GB/s"
         )?;
-        for (kernel, mut times) in rows {
-            times.sort_by(f64::total_cmp);
-            let (runs, median, share) =
-                (times.len(), times[times.len() / 2], times.iter().sum::<f64>() / total);
-            let [flops, bytes] =
-                [kernel.flops, kernel.bytes as f64].map(|work| work / median / 1e9);
-            let KernelTime { name, origin, .. } = kernel;
-            writeln!(
-                f,
-                "{name:<30} {runs:>5} {:>10.1} {:>5.1}% {flops:>8.0} {bytes:>7.0}  {origin}",
-                median * 1e6,
-                share * 100.0
-            )?;
+        let has_names = self.kernels.iter().any(|kernel| kernel.module.is_some());
+        for rows in self.modules() {
+            if has_names {
+                let name = rows[0].kernel.module.as_ref();
+                let title = name.map_or("in no module".into(), |name| format!("module {name}"));
+                writeln!(f, "{title}: {:.1}%", seconds_of(&rows) / total * 100.0)?;
+            }
+            rows.iter().try_for_each(|row| row.write(f, total))?;
         }
         let waited = self.waits.iter().fold(0.0, |sum, (_, seconds)| sum + seconds);
         write!(
@@ -127,6 +260,9 @@ impl Display for Profile {
             self.waits.len(),
             waited * 1e3
         )?;
+        for (origin, bytes) in &self.held {
+            write!(f, "\nstored because it is held: {origin}, {bytes} bytes")?;
+        }
         self.misses.iter().try_for_each(|miss| write!(f, "\nnew plan: {miss}"))
     }
 }

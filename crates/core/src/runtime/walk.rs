@@ -16,6 +16,8 @@ pub(crate) struct Entry {
     pub is_input: bool,
     /// Whether the run stores it.
     pub store: bool,
+    /// Whether it does so only because something outside the run holds it.
+    pub is_only_held: bool,
     /// Whether it is an input that nothing will refer to afterwards.
     pub overwritable: bool,
     pub first_word: usize,
@@ -119,6 +121,7 @@ impl Walk {
             tensor,
             is_input,
             store: false,
+            is_only_held: false,
             overwritable: false,
             first_word,
             key_start: 0,
@@ -130,6 +133,13 @@ impl Walk {
     }
 
     /// Stores what the user holds or the tape will need, and finds the inputs that die.
+    ///
+    /// Afterwards these hold:
+    /// - Every root is stored, and so is every node but a view that is held from outside the run or
+    ///   that a surviving node's gradient rule reads. For such a view, its source is.
+    /// - A node survives if it is held, or if a survivor keeps it as an input: one that is still on
+    ///   the tape, or is not stored.
+    /// - An input is overwritable only if it does not survive and no other tensor shares its memory.
     ///
     /// Another thread can reach a node only through one of its users, so looking at users first
     /// cannot miss a reference that is on its way down.
@@ -149,7 +159,10 @@ impl Walk {
             }
             let taped = entry.survives && node.leaf.is_none() && entry.tensor.is_taped();
             let reads = if taped { node.operation.reads } else { Reads::Nothing };
-            let wanted = held || entry.wanted || matches!(reads, Reads::Output | Reads::Both);
+            let needed =
+                entry.store || entry.wanted || matches!(reads, Reads::Output | Reads::Both);
+            let wanted = held || needed;
+            entry.is_only_held = held && !needed && !node.operation.is_view;
             entry.store |= wanted && !node.operation.is_view;
             let keeps_inputs = entry.survives && (taped || !entry.store);
             let wants_inputs =

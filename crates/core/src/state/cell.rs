@@ -105,6 +105,7 @@ impl Cell {
 
     #[track_caller]
     pub(super) fn zeros(&self) -> Tensor {
+        let _scope = untaped();
         let like = self.get();
         let zeros = match crate::host_memory::try_vec_with_room(like.numel()) {
             Ok(mut zeros) => {
