@@ -146,6 +146,43 @@ fn masks_and_settings_that_pytorch_refuses_are_refused() {
 }
 
 #[test]
+#[rustfmt::skip]
+fn types_and_values_that_pytorch_refuses_are_refused() {
+    let device = cpu();
+    let (x, images) = (Tensor::ones([2, 3], &device), Tensor::ones([1, 1, 2, 2], &device));
+    let (mask, integers) = (x.gt(0), x.cast(DType::I32));
+    refused!(&mask - &mask, "sub", "bool", "`^`");
+    refused!(-&mask, "neg", "bool", "`!`");
+    refused!(integers.softmax(0), "softmax", "i32");
+    refused!(integers.log_softmax(0), "log_softmax", "i32");
+    refused!(integers.var(0), "var", "i32");
+    refused!(mask.std(0), "std", "bool");
+    refused!(integers.pow(-1), "pow", "negative", "-1");
+    refused!(integers.masked_fill(&mask, f32::NEG_INFINITY), "masked_fill", "-inf", "i32");
+    refused!(x.cast(DType::U8).pad(&[[1, 1]], 300), "pad", "300", "u8");
+    refused!(integers.full_like(f32::NAN), "full_like", "NaN", "i32");
+    refused!(Tensor::uniform([1], 0.0, f32::INFINITY, &device), "uniform", "inf", "finite");
+    refused!(images.upsample_nearest2d(0), "upsample_nearest2d", "[0, 0]");
+    refused!(images.resize_bilinear([0, 2], SampleOptions::default()), "resize_bilinear", "[0, 2]");
+    refused!(x.unsqueeze(0).affine_grid(0, SampleOptions::default()), "affine_grid", "[0, 0]");
+    refused!(images.conv2d(&images, ConvOptions::default().output_padding(1)), "conv2d", "output padding");
+    refused!(scaled_dot_product_attention(&x, &x, &vector(&[1.0, 2.0], &device), AttentionOptions::default()), "attention", "[2]");
+    refused!(scaled_dot_product_attention(&x, &x, &x.t(), AttentionOptions::default()), "attention", "[3, 2]", "as many");
+    refused!(cosine_similarity(&x, &x, 2), "axis 2");
+    refused!(GRU::new(3, 3, &device).run(&x.unsqueeze(0), Some(integers.unsqueeze(0))), "GRU", "i32");
+    refused!(BatchNorm1d::new(3, &device).eps(0.0).forward(&x), "batch_norm", "eps is 0");
+    refused!(LayerNorm::new([], &device).forward(&x), "layer_norm", "[]");
+    refused!(HuberLoss::default().delta(0.0), "HuberLoss", "delta is 0");
+    refused!(CrossEntropyLoss::default().ignore_index(1).forward(&x, &x), "ignore_index is 1", "probabilities");
+    let weight = Param::new(&x);
+    refused!(init::normal(&weight, 0.0, -1.0), "normal", "-1");
+    refused!(SGD::new(&ReLU, 0.1), "optimizer", "has none");
+    refused!(SGD::new(&weight, 0.1).nesterov(true).step(weight.value().sum(..).backward()), "nesterov", "momentum is 0");
+    refused!(OneCycleLR::new(5).div_factor(0.0), "div_factor is 0");
+    refused!(OneCycleLR::new(5).final_div_factor(0.0), "final_div_factor is 0");
+}
+
+#[test]
 fn an_integer_that_f32_cannot_hold_is_no_item() {
     for device in backends() {
         let item = |integer: i32| Tensor::scalar(integer, &device).item();

@@ -3,6 +3,7 @@
 mod bad_values;
 mod buffers;
 mod own_optimizer;
+mod programs;
 
 use own_optimizer::Momentum;
 use wgrad::prelude::*;

@@ -256,7 +256,7 @@ impl Record {
             taped: AtomicBool::new(taped || leaf.is_some()),
             leaf,
             freed_at: freed_at.map_or_else(OnceLock::new, |&location| location.into()),
-            provisional: if taped { provisional::claim() } else { None },
+            provisional: if taped { provisional::claim(inputs) } else { None },
         }));
         if is_watched {
             device.watch(&tensor);

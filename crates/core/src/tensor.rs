@@ -12,6 +12,7 @@ use crate::operation::{Operation, Reads};
 use crate::plan::Pattern;
 use crate::runtime::pending::BYTES_PER_TICK;
 use crate::shape::{self, Int};
+use crate::state::note_failure;
 
 /// Its only input, if any, is the tensor on another device that it was moved from.
 static UPLOAD: Operation =
@@ -186,7 +187,7 @@ impl Tensor {
             T::DTYPE
         );
         crate::trace::note_read(self);
-        crate::host_memory::elements_of(self.read(true)?)
+        crate::host_memory::elements_of(self.read(true).inspect_err(|_| note_failure())?)
     }
 
     /// The only element, as an `f32`. An integer that f32 cannot hold is an error.
@@ -198,7 +199,7 @@ impl Tensor {
             self.shape()
         );
         crate::trace::note_read(self);
-        let word = self.read(true)?[0];
+        let word = self.read(true).inspect_err(|_| note_failure())?[0];
         if self.dtype() == DType::F32 {
             return Ok(f32::from_bits(word));
         }
@@ -260,5 +261,7 @@ pub fn realize(tensors: &[&Tensor]) -> Result<()> {
     }
     let mut engine = first.device().engine();
     let started = engine.run(tensors);
-    engine.report_on(tensors).and(started)
+    let result = engine.report_on(tensors).and(started);
+    drop(engine);
+    result.inspect_err(|_| note_failure())
 }

@@ -54,6 +54,13 @@ pub fn scaled_dot_product_attention(
     value: &Tensor,
     options: AttentionOptions,
 ) -> Tensor {
+    let shapes = [query, key, value].map(Tensor::shape);
+    assert!(
+        shapes.iter().all(|shape| shape.len() >= 2)
+            && query.size(-1) == key.size(-1)
+            && key.size(-2) == value.size(-2),
+        "scaled_dot_product_attention: a query, key and value of shapes {shapes:?} must be [.., length, width], with keys as wide as queries, and as many as values"
+    );
     let scale = options.scale.unwrap_or(1.0 / (query.size(-1) as f32).sqrt());
     let mut scores = query.matmul(&key.transpose(-2, -1)) * scale;
     assert!(

@@ -65,6 +65,7 @@ pub fn uniform(param: &Param, low: f32, high: f32) {
 /// Normal, with this mean and standard deviation.
 #[track_caller]
 pub fn normal(param: &Param, mean: f32, std: f32) {
+    assert!(std >= 0.0, "normal: the standard deviation is {std}, but must be at least 0");
     let like = param.value();
     fill(param, &(Tensor::randn(like.shape(), like.device()) * std + mean));
 }

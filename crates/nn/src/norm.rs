@@ -88,6 +88,11 @@ pub(crate) fn batch_statistics(x: &Tensor, options: NormOptions) -> Statistics {
         "batch_norm: shape {:?} has fewer than two values for each channel, which training needs",
         x.shape()
     );
+    assert!(
+        options.eps > 0.0,
+        "batch_norm: eps is {}, but must be above 0 in training",
+        options.eps
+    );
     Statistics::new(x, (0..x.ndim()).filter(|&axis| axis != 1).collect(), options)
 }
 
@@ -123,6 +128,7 @@ pub fn batch_norm_eval(
     bias: &Tensor,
     options: NormOptions,
 ) -> Tensor {
+    assert!(options.eps >= 0.0, "batch_norm: eps is {}, but must be at least 0", options.eps);
     let gain = (per_channel("batch_norm", x, variance) + options.eps).rsqrt()
         * per_channel("batch_norm", x, weight);
     (x - per_channel("batch_norm", x, mean)) * gain + per_channel("batch_norm", x, bias)
@@ -138,6 +144,7 @@ fn standardized(x: &Tensor, first_axis: usize, options: NormOptions) -> Tensor {
 #[track_caller]
 pub fn layer_norm(x: &Tensor, weight: &Tensor, bias: &Tensor, options: NormOptions) -> Tensor {
     x.expect_float("layer_norm");
+    assert!(weight.ndim() > 0, "layer_norm: the weight has shape [], but must have an axis");
     let fits = x.shape().ends_with(weight.shape()) && bias.shape() == weight.shape();
     assert!(
         fits,
@@ -178,6 +185,8 @@ pub fn normalize(x: &Tensor, axis: impl Int) -> Tensor {
 #[track_caller]
 pub fn cosine_similarity(a: &Tensor, b: &Tensor, axis: impl Int) -> Tensor {
     let both = a * b;
+    // First, so that a wrong axis is blamed on the caller and not on the closure.
+    let products = both.sum([axis]);
     let [a, b] = [a, b].map(|x| x.expand(both.shape()).norm(2.0, [axis]).clamp_min(1e-8));
-    both.sum([axis]) / (a * b)
+    products / (a * b)
 }

@@ -4,6 +4,7 @@ use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use super::math::functions;
 use crate::dtype::DType;
+use crate::internal::TensorInternals;
 use crate::node::Record;
 use crate::operation::{Call, Operation, Reads};
 use crate::shape::{Axes, Int};
@@ -98,16 +99,18 @@ impl Tensor {
     /// `eˣ`, scaled to sum to 1 along `axis`.
     #[track_caller]
     pub fn softmax(&self, axis: impl Int) -> Self {
+        self.expect_float("softmax");
         Record::new(&SOFTMAX, self.shape())
             .settings([Axes::from(axis.signed()).mask("softmax", self.shape())])
-            .of(&[&self.float()])
+            .of(&[self])
     }
 
     /// The logarithm of [`Self::softmax`].
     #[track_caller]
     pub fn log_softmax(&self, axis: impl Int) -> Self {
+        self.expect_float("log_softmax");
         Record::new(&LOG_SOFTMAX, self.shape())
             .settings([Axes::from(axis.signed()).mask("log_softmax", self.shape())])
-            .of(&[&self.float()])
+            .of(&[self])
     }
 }

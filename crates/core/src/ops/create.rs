@@ -1,6 +1,7 @@
 //! Constants and ramps. They take no memory until something stores them.
 
 use super::Operand;
+use super::elementwise::expect_in_range;
 use crate::device::Device;
 use crate::dtype::{DType, Element, Kind};
 use crate::node::Record;
@@ -89,6 +90,7 @@ impl Tensor {
     /// `value` everywhere, in this shape and type.
     #[track_caller]
     pub fn full_like(&self, value: impl Operand) -> Self {
+        expect_in_range("full_like", &value, self.dtype());
         value.as_tensor(self.dtype(), self.device()).expand(self.shape())
     }
 

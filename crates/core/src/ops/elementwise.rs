@@ -79,6 +79,21 @@ macro_rules! numbers {
 
 numbers!(f32: F32, f64::from; f64: F32, f64::from; i32: I32, f64::from; usize: I32, |n| n as f64; bool: Bool, f64::from);
 
+/// Panics if `value` is a number beyond the range of `dtype`, to which it would be cut.
+#[track_caller]
+pub(super) fn expect_in_range(operation: &str, value: impl Operand, dtype: DType) {
+    let range = match dtype {
+        DType::I32 => f64::from(i32::MIN)..=f64::from(i32::MAX),
+        DType::U8 => 0.0..=255.0,
+        DType::F32 | DType::Bool => return,
+    };
+    if let Some(number) = value.as_number().filter(|number| !range.contains(number)) {
+        panic!(
+            "{operation}: the value {number} does not fit the tensor's type, {dtype}: `cast` it first"
+        );
+    }
+}
+
 static TO_FLOAT: Operation = Operation::unary("cast", Unary::ToFloat);
 static TO_INT: Operation = Operation::unary("cast", Unary::ToInt);
 static LOW_BYTE: Operation = Operation::binary("cast", Binary::And);

@@ -2,6 +2,7 @@
 
 use std::borrow::Borrow;
 
+use super::elementwise::expect_in_range;
 use crate::dtype::{DType, Kind};
 use crate::node::Record;
 use crate::operation::{Lowering, Operation, Reads, Word};
@@ -104,6 +105,7 @@ impl Tensor {
     #[track_caller]
     pub fn pad(&self, widths: &[[usize; 2]], value: impl Into<f64>) -> Self {
         let value: f64 = value.into();
+        expect_in_range("pad", value, self.dtype());
         let first = self.first_padded("pad", widths);
         if widths.iter().all(|&width| width == [0, 0]) {
             return self.clone();

@@ -1,6 +1,6 @@
 //! Comparisons, logic and masks.
 
-use super::elementwise::{Operand, broadcast};
+use super::elementwise::{Operand, broadcast, expect_in_range};
 use crate::dtype::DType;
 use crate::operation::{Operation, Reads};
 use crate::plan::{Binary, Primitive, Unary};
@@ -106,6 +106,7 @@ impl Tensor {
             mask.dtype(),
             self.shape()
         );
+        expect_in_range("masked_fill", &value, self.dtype());
         let (shape, filled) = (self.shape(), mask.if_else(value, self));
         assert!(filled.shape() == shape, "masked_fill: the value does not broadcast to {shape:?}");
         filled

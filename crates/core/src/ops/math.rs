@@ -31,7 +31,7 @@ functions! {
     /// `|x|`. Its gradient at 0 is 0.
     abs(I32) = Operation::unary("abs", Unary::Abs).gradient(Reads::Inputs, |b, _| b.grad * b.inputs[0].sign());
     /// -1, 0 or 1.
-    sign(Bool) = Operation::composite("sign", |c| (c.inputs[0].gt(0) - c.inputs[0].lt(0)).cast(c.inputs[0].dtype()))
+    sign(Bool) = Operation::composite("sign", |c| (c.inputs[0].gt(0).cast(DType::I32) - c.inputs[0].lt(0)).cast(c.inputs[0].dtype()))
         .gradient(Reads::Nothing, flat);
     /// `eˣ`.
     exp(F32) = Operation::unary("exp", Unary::Exp).gradient(Reads::Output, |b, _| b.grad * b.output);
@@ -128,6 +128,11 @@ impl Tensor {
     #[track_caller]
     pub fn pow(&self, exponent: impl Operand) -> Self {
         if self.dtype().max(exponent.own_dtype()) != DType::F32 {
+            if let Some(number) = exponent.as_number().filter(|&number| number < 0.0) {
+                panic!(
+                    "pow: integers have no negative power, such as {number}: take `float` first"
+                );
+            }
             return binary(&INTEGER_POW, self, exponent, DType::I32, self.device());
         }
         match exponent.as_number() {

@@ -34,7 +34,12 @@ fn arithmetic(
     least: DType,
     device: &Device,
 ) -> Tensor {
-    let is_logic = least.max(a.own_dtype()).max(b.own_dtype()) == DType::Bool;
+    let dtype = a.own_dtype().max(b.own_dtype());
+    assert!(
+        dtype != DType::Bool || least != DType::I32,
+        "sub: both operands hold bool, which cannot be subtracted: use `^`, or `cast` one"
+    );
+    let is_logic = least.max(dtype) == DType::Bool;
     let result = binary(operation, a, b, least.max(DType::I32), device);
     if is_logic { result.cast(DType::Bool) } else { result }
 }
@@ -83,6 +88,10 @@ impl Neg for &Tensor {
     type Output = Tensor;
     #[track_caller]
     fn neg(self) -> Tensor {
+        assert!(
+            self.dtype() != DType::Bool,
+            "neg: the tensor holds bool, which has no negative: use `!`, or `cast` it"
+        );
         self.map(&NEG, DType::I32)
     }
 }

@@ -130,6 +130,10 @@ impl Tensor {
         source: impl RandomSource,
     ) -> Self {
         assert!(low <= high, "uniform: the lower end {low} must not be above the upper end {high}");
+        assert!(
+            low.is_finite() && high.is_finite(),
+            "uniform: the ends {low} and {high} must be finite"
+        );
         let (radius, centre) = (high / 2.0 - low / 2.0, high / 2.0 + low / 2.0);
         draw(&UNIFORM, shape.as_ref(), DType::F32, &[radius.into(), centre.into()], source)
     }

@@ -30,6 +30,13 @@ impl SampleOptions {
     }
 }
 
+#[track_caller]
+fn positive(operation: &str, setting: &str, pair: impl Pair) -> [usize; 2] {
+    let pair = pair.pair();
+    assert!(!pair.contains(&0), "{operation}: the {setting} is {pair:?}, but must be positive");
+    pair
+}
+
 impl Tensor {
     #[track_caller]
     fn image_shape(&self, operation: &str) -> [usize; 4] {
@@ -44,8 +51,10 @@ impl Tensor {
     /// Repeats each pixel `scale` times along the height and the width.
     #[track_caller]
     pub fn upsample_nearest2d(&self, scale: impl Pair) -> Self {
-        let ([n, c, h, w], [rows, columns]) =
-            (self.image_shape("upsample_nearest2d"), scale.pair());
+        let ([n, c, h, w], [rows, columns]) = (
+            self.image_shape("upsample_nearest2d"),
+            positive("upsample_nearest2d", "scale", scale),
+        );
         self.reshape([n, c, h, 1, w, 1]).expand([n, c, h, rows, w, columns]).reshape([
             n,
             c,
@@ -59,7 +68,7 @@ impl Tensor {
     pub fn resize_bilinear(&self, size: impl Pair, options: SampleOptions) -> Self {
         let shape = self.image_shape("resize_bilinear");
         let mut resized = self.float();
-        for (axis, count) in (2..).zip(size.pair()) {
+        for (axis, count) in (2..).zip(positive("resize_bilinear", "size", size)) {
             if count == shape[axis] {
                 continue;
             }
@@ -81,7 +90,7 @@ impl Tensor {
     /// For `[images, 2, 3]` affine maps, the `[images, height, width, 2]` grid of [`Self::grid_sample`].
     #[track_caller]
     pub fn affine_grid(&self, size: impl Pair, options: SampleOptions) -> Self {
-        let (shape, [height, width]) = (self.shape(), size.pair());
+        let (shape, [height, width]) = (self.shape(), positive("affine_grid", "size", size));
         assert!(
             shape.len() == 3 && shape[1..] == [2, 3],
             "affine_grid: the maps have shape {shape:?}, but must be [images, 2, 3]"

@@ -1,6 +1,7 @@
 //! Variances, by the corrected two-pass algorithm.
 
 use super::reduce::{axes, length, spread};
+use crate::internal::TensorInternals;
 use crate::operation::{Call, Operation, Reads};
 use crate::shape::{Axes, keepdim};
 use crate::tensor::Tensor;
@@ -67,12 +68,14 @@ impl Tensor {
     /// That of equal values is exactly zero, and a large mean does it no harm.
     #[track_caller]
     pub fn var_with_correction(&self, axes: impl Into<Axes>, correction: usize) -> Self {
-        self.reduction(&VAR, &axes.into()).settings([correction]).of(&[&self.float()])
+        self.expect_float("var");
+        self.reduction(&VAR, &axes.into()).settings([correction]).of(&[self])
     }
 
     /// The square root of [`Self::var`]. Where it is zero, so is its gradient.
     #[track_caller]
     pub fn std(&self, axes: impl Into<Axes>) -> Self {
+        self.expect_float("std");
         self.var(axes).power_or_zero(0.5)
     }
 }

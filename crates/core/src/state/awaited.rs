@@ -23,6 +23,8 @@ pub(crate) struct Awaited {
     looked_at: bool,
     /// Whether the skip condition was asked for. An optimizer that heeds it may write nothing.
     heeded: bool,
+    /// Whether a read has failed. An optimizer that reads may then return before it writes.
+    has_failed: bool,
     begun: Option<Transaction>,
 }
 
@@ -42,6 +44,16 @@ pub(super) fn current() -> Option<AwaitedStep> {
 /// Whether this thread is within the step of an optimizer of the user's own.
 pub(super) fn is_stepping() -> bool {
     current().is_some_and(|step| step.lock().begun.is_some())
+}
+
+/// Notes that this thread has been given an error.
+pub(crate) fn note_failure() {
+    // It is locked if the read is the step's own, of a skip condition on another device.
+    if let Some(step) = current()
+        && let Some(mut awaited) = step.0.try_lock()
+    {
+        awaited.has_failed = true;
+    }
 }
 
 impl AwaitedStep {
@@ -102,12 +114,16 @@ impl AwaitedStep {
 
     /// The step, for an optimizer that commits it itself.
     pub fn take(&self) -> Transaction {
-        let mut awaited = self.lock();
-        awaited.end();
         if let Some(last) = current().filter(|last| !Arc::ptr_eq(&last.0, &self.0)) {
             last.lock().end();
         }
         CURRENT.set(Weak::new());
+        let mut awaited = self.lock();
+        if awaited.looked_at {
+            // The state of an optimizer that wraps this one.
+            awaited.adopt_early();
+        }
+        awaited.end();
         Transaction::new(std::mem::take(&mut awaited.obligations))
     }
 }
@@ -124,13 +140,14 @@ impl Awaited {
         let skip = self.obligations.skip.as_ref();
         let heeds = lineage.zip(skip).is_some_and(|(lineage, skip)| lineage.contains(skip));
         let is_param = cell.leaf.is_some();
-        let is_moved = is_param
-            && lineage.is_some_and(|lineage| {
-                heeds || lineage.follows_gradient() || lineage.reads(&cell.get())
-            });
+        let is_moved =
+            is_param && lineage.is_some_and(|lineage| heeds || self.moves(&cell.get(), lineage));
+        // `map` and `norm` hand out gradients too.
+        self.looked_at =
+            self.looked_at || lineage.is_some_and(|x| x.uses_gradient_after(&cell.get()));
         let is_skippable = lineage.is_some() && !heeds && (is_moved || !is_param);
         if self.begun.is_none() && self.looked_at && is_moved {
-            self.obligations.provisional.append(&mut self.early);
+            self.adopt_early();
             self.begin();
         }
         if let Some(step) = &mut self.begun {
@@ -143,6 +160,20 @@ impl Awaited {
             }
         }
         self.begun.is_some()
+    }
+
+    /// Whether a parameter's next value is an update of `old`, and not a fresh start.
+    fn moves(&self, old: &Tensor, next: &Lineage) -> bool {
+        // One who has read the skip condition knows what to write if it is true.
+        let decides_itself = self.heeded && self.obligations.skip.is_some();
+        next.reads(old)
+            || next.uses_gradient_after(old)
+            || next.uses_pending_buffer()
+            || (!decides_itself && next.uses_result_after(old))
+    }
+
+    fn adopt_early(&mut self) {
+        self.obligations.provisional.append(&mut self.early);
     }
 
     #[track_caller]
@@ -166,7 +197,11 @@ impl Awaited {
 
 impl Drop for Awaited {
     fn drop(&mut self) {
-        if self.heeded && self.begun.is_none() && self.obligations.skip.is_some() {
+        if self.has_failed && self.begun.is_none() {
+            self.adopt_early();
+            // Dropped, it is called off.
+            drop(Transaction::new(std::mem::take(&mut self.obligations)));
+        } else if self.heeded && self.begun.is_none() && self.obligations.skip.is_some() {
             self.begin();
         }
         self.obligations = Obligations::default();

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 
+use super::lineage::Lineage;
 use super::provisional::Provisional;
 use super::write::{self, LAY_OUT, SET, UPDATE};
 use crate::autograd::LeafId;
@@ -42,6 +43,9 @@ pub(super) struct Contents {
     pub assigned_at: u64,
     /// The writes since this thread's last taped operation.
     pub unclaimed: Option<Provisional>,
+    /// The last of them by itself, with what it was computed from, if it may be a first layer's
+    /// under `no_grad`.
+    pub untaped: Option<(Provisional, Lineage)>,
 }
 
 impl Cell {
@@ -61,8 +65,13 @@ impl Cell {
             let ordered: Shape = order.iter().map(|&axis| value.shape()[axis]).collect();
             Pattern::permutation(&ordered, &shape::inverse(&order))
         };
-        let contents =
-            Contents { value: value.clone(), last_step: None, assigned_at: 0, unclaimed: None };
+        let contents = Contents {
+            value: value.clone(),
+            last_step: None,
+            assigned_at: 0,
+            unclaimed: None,
+            untaped: None,
+        };
         let mut cell = Self {
             contents: Mutex::new(contents),
             leaf: value.0.leaf,

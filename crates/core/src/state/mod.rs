@@ -11,7 +11,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub(crate) use awaited::AwaitedStep;
+pub(crate) use awaited::{AwaitedStep, note_failure};
 use cell::{Cell, expect_fit};
 use lineage::Lineage;
 use provisional::Kind;
@@ -128,7 +128,7 @@ fn set(cell: &Arc<Cell>, value: &Tensor) {
     let mut contents = cell.contents.lock();
     expect_fit(value, &contents.value);
     // The library's own writes are neither provisional nor assignments, unless it says so.
-    let lineage = (!context.internal).then(|| Lineage::of(value));
+    let lineage = (!context.internal).then(|| Lineage::of(&[value]));
     if let Some(lineage) = &lineage {
         contents.last_step = None;
         if may_be_of_pass {
@@ -142,6 +142,9 @@ fn set(cell: &Arc<Cell>, value: &Tensor) {
             };
             lineage.nodes().for_each(|node| provisional::pass_on(node, u64::MAX));
             provisional::note(cell, &mut contents, kind);
+            if kind == Kind::Update && cell.in_model.load(Relaxed) {
+                provisional::note_untaped(cell, &mut contents, lineage);
+            }
         }
     }
     drop(contents);
@@ -178,6 +181,7 @@ pub trait StateInternals {
         contents.assigned_at = cell.device.tick(0);
         contents.last_step = None;
         contents.unclaimed = None;
+        contents.untaped = None;
     }
 
     /// f32 zeros in this one's layout, stored without a run: the start of an optimizer's state.

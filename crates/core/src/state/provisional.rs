@@ -9,6 +9,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::cell::{Cell, Contents};
+use super::lineage::Lineage;
 use crate::tensor::Tensor;
 
 /// How to take back one or more writes in a row to a buffer. It serves once.
@@ -73,6 +74,7 @@ impl Provisional {
 
 /// Notes that the buffer in `contents` is about to be written.
 pub(super) fn note(cell: &Arc<Cell>, contents: &mut Contents, kind: Kind) {
+    contents.untaped = None;
     match &mut contents.unclaimed {
         // What came before a layer's write may lie outside the pass, and must then stand.
         Some(earlier) if kind != Kind::OfLayer || earlier.kind == kind => {
@@ -93,6 +95,13 @@ pub(super) fn note(cell: &Arc<Cell>, contents: &mut Contents, kind: Kind) {
     }
 }
 
+/// Notes that this write updates a model's buffer under `no_grad`. It is a layer's if the next taped
+/// operation works on the same batch, and not if, say, it ends an evaluation or averages weights.
+pub(super) fn note_untaped(cell: &Arc<Cell>, contents: &mut Contents, lineage: &Lineage) {
+    let write = Provisional::new(cell, &contents.value, Kind::OfLayer);
+    contents.untaped = Some((write, lineage.clone()));
+}
+
 /// Hangs on the next taped operation, too, whatever hangs on `tensor`.
 ///
 /// What was written after the serial `pass_start` is known to be part of a forward pass.
@@ -108,25 +117,34 @@ pub(crate) fn pass_on(tensor: &Tensor, pass_start: u64) {
     }
 }
 
-/// The writes since this thread's last taped operation, for the one that is being recorded.
+/// The writes since this thread's last taped operation, for the one that is being recorded on `inputs`.
 #[inline]
-pub(crate) fn claim() -> Option<Box<[Provisional]>> {
-    HAS_UNCLAIMED.get().then(claim_all)
+pub(crate) fn claim(inputs: &[&Tensor]) -> Option<Box<[Provisional]>> {
+    HAS_UNCLAIMED.get().then(|| claim_all(inputs))
 }
 
 #[cold]
-fn claim_all() -> Box<[Provisional]> {
+fn claim_all(inputs: &[&Tensor]) -> Box<[Provisional]> {
     HAS_UNCLAIMED.set(false);
     let passed_on = PASSED_ON.take().into_iter().filter_map(|(undo, written_at, kind)| {
         Some(Provisional { undo: undo.upgrade()?, written_at, kind })
     });
-    let own = UNCLAIMED.take().into_iter();
-    passed_on
-        .chain(own.filter_map(|cell| cell.upgrade()?.contents.lock().unclaimed.take()))
-        .collect()
+    let mut writes: Vec<_> = passed_on.collect();
+    for cell in UNCLAIMED.take().iter().filter_map(Weak::upgrade) {
+        let mut contents = cell.contents.lock();
+        let untaped = contents.untaped.take();
+        let Some(unclaimed) = contents.unclaimed.take() else { continue };
+        writes.push(unclaimed);
+        if let Some((write, lineage)) = untaped
+            && lineage.shares_data_with(&Lineage::of(inputs))
+        {
+            writes.push(write);
+        }
+    }
+    writes.into()
 }
 
 /// The updates since the loss was computed, which end its pass.
 pub(crate) fn claim_updates() -> impl Iterator<Item = Provisional> {
-    claim().into_iter().flatten().filter(|write| write.kind != Kind::Assignment)
+    claim(&[]).into_iter().flatten().filter(|write| write.kind != Kind::Assignment)
 }

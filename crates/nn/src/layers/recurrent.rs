@@ -99,6 +99,9 @@ impl Stack {
         if let Some(state) = states.iter().find(|state| state.shape() != shape) {
             panic!("{name}: a state has shape {:?}, but must have {shape:?}", state.shape());
         }
+        for state in states {
+            state.expect_float(name);
+        }
         (x, shape)
     }
 

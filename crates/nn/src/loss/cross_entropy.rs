@@ -152,6 +152,11 @@ impl CrossEntropyLoss {
             );
         }
         if target.dtype() == DType::F32 {
+            assert!(
+                self.ignore_index < 0,
+                "cross_entropy: ignore_index is {}, but a target of probabilities has no labels to ignore",
+                self.ignore_index
+            );
             let spread =
                 target * (1.0 - self.label_smoothing) + self.label_smoothing / shape[axis] as f32;
             return self.reduction.apply(self.expected_surprise(logits, &spread, axis));

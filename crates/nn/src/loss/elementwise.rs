@@ -90,7 +90,9 @@ loss! {
 
 impl HuberLoss {
     /// Default: 1.
+    #[track_caller]
     pub fn delta(self, delta: f32) -> Self {
+        assert!(delta > 0.0, "HuberLoss: delta is {delta}, but must be above 0");
         Self { delta, ..self }
     }
 

@@ -162,6 +162,11 @@ impl Tensor {
             "{name}: an input of shape {input:?} does not fit a weight of shape {filters:?}: its channels must be the weight's second extent times the groups ({})",
             options.groups
         );
+        assert!(
+            options.output_padding == [0; 2],
+            "{name}: the output padding is {:?}, but only a transposed convolution has one",
+            options.output_padding
+        );
         let room = [0, 1].map(|axis| {
             x[axis + 2] as i64 + 2 * options.padding[axis] - options.reach(axis, w[axis + 2])
         });

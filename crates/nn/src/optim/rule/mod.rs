@@ -125,7 +125,8 @@ impl<R: Rule> RuleOptimizer<R> {
             group: 0,
             constraints: Vec::new(),
         };
-        let slots = distinct_parameters(module).map(slot).collect();
+        let slots: Vec<_> = distinct_parameters(module).map(slot).collect();
+        assert!(!slots.is_empty(), "an optimizer needs a parameter, but the module has none");
         let groups = vec![ParamGroup::new(lr)];
         Self { rule, slots, groups, missing: MissingGradient::Refuse, loaded: None }
     }

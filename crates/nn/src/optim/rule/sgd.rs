@@ -32,7 +32,7 @@ impl SGD {
         self
     }
 
-    /// Whether the step looks one velocity ahead. Default: no.
+    /// Whether the step looks one velocity ahead, which needs a momentum. Default: no.
     pub fn nesterov(mut self, nesterov: bool) -> Self {
         self.rule.nesterov = nesterov;
         self
@@ -45,6 +45,10 @@ impl Rule for Momentum {
     }
 
     fn next(&self, update: &mut Update) -> Tensor {
+        assert!(
+            !self.nesterov || self.momentum > 0.0,
+            "SGD: the momentum is 0, but `nesterov` needs one above 0"
+        );
         let mut direction = update.gradient.clone();
         if let [velocity] = update.state {
             *velocity = add_scaled(&direction, velocity, self.momentum);

@@ -17,6 +17,12 @@ pub(super) fn share(what: &str, value: f64) -> f64 {
     value
 }
 
+#[track_caller]
+fn divisor(what: &str, value: f64) -> f64 {
+    assert!(value > 0.0, "{what} is {value}, but must be above 0");
+    value
+}
+
 /// Half a cosine from `start` to `end`, as `done` goes from 0 to 1.
 fn anneal(start: f64, end: f64, done: f64) -> f64 {
     end + (start - end) * (1.0 + (PI * done).cos()) / 2.0
@@ -198,12 +204,15 @@ impl OneCycleLR {
     }
 
     /// The peak rate over the first. Default: 25.
+    #[track_caller]
     pub fn div_factor(self, div_factor: f64) -> Self {
-        Self { div_factor, ..self }
+        Self { div_factor: divisor("OneCycleLR: div_factor", div_factor), ..self }
     }
 
     /// The first rate over the last. Default: 10,000.
+    #[track_caller]
     pub fn final_div_factor(self, final_div_factor: f64) -> Self {
+        let final_div_factor = divisor("OneCycleLR: final_div_factor", final_div_factor);
         Self { final_div_factor, ..self }
     }
 
