@@ -8,9 +8,9 @@ use safetensors::Dtype;
 use wgrad_core::{Error, Result};
 
 use crate::array::{element_count, with_room};
+use crate::file_kind::{FileKind, is_lfs_pointer};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
-const LFS_POINTER: &[u8] = b"version https://git-lfs";
 /// Packed data may grow to this size, or by `MAX_RATIO` if that is more.
 const FREE_BYTES: u64 = 256 << 20;
 const MAX_RATIO: u64 = 200;
@@ -95,10 +95,8 @@ pub(crate) fn open(path: &Path) -> Result<Stream<'static>> {
             return Err(io::Error::other("it is not a regular file"));
         }
         let (mut file, file_size) = (BufReader::new(File::open(path)?), metadata.len());
-        if file.fill_buf()?.starts_with(LFS_POINTER) {
-            return Err(io::Error::other(
-                "it is a Git LFS pointer, not the data: fetch that with `git lfs pull`",
-            ));
+        if is_lfs_pointer(file.fill_buf()?) {
+            return Err(io::Error::other(format!("it is {}", FileKind::LfsPointer.explained(""))));
         }
         // Browsers unpack a download and keep its name, so the contents decide.
         if !file.fill_buf()?.starts_with(&GZIP_MAGIC) {

@@ -9,6 +9,7 @@ mod augment;
 mod batches;
 mod dataset;
 mod digits;
+mod file_kind;
 mod files;
 mod idx;
 mod lazy;
@@ -20,6 +21,7 @@ mod readers;
 pub use array::tensor_from_safetensors;
 pub use batches::Shares;
 pub use datasets::*;
+pub use file_kind::FileKind;
 
 /// What `wgrad::datasets` holds.
 pub mod datasets {

@@ -7,7 +7,7 @@ use wgrad_core::{Device, Error, Generator, Result};
 use wgrad_nn::nn::{StateDict, StateValue, Stateful};
 
 use crate::finite::FiniteCheck;
-use crate::tensor_file::{TensorFile, write_tensors};
+use crate::tensor_file::{TensorFile, byte_count, write_tensors};
 
 const VERSION: &str = "1";
 /// The header's entries: the version, and JSON objects of the plain numbers, each written as text.
@@ -64,34 +64,65 @@ pub fn save_checkpoint(
     device: &Device,
     parts: &[(&str, &dyn Stateful)],
 ) -> Result<()> {
-    expect_names(parts.iter().map(|(name, _)| *name));
-    let (path, mut state) = (path.as_ref(), StateDict::new());
-    state.insert_nested(GENERATOR, generator_state(device.generator()));
-    let mut finite = FiniteCheck::default();
-    for (name, part) in parts {
-        finite.add_nested(name, *part);
-        let own = part.state_dict();
-        assert!(
-            !own.is_empty(),
-            "save_checkpoint: {name:?} has no state: keep a number in a `Buffer`, or implement `Stateful`"
-        );
-        state.insert_nested(name, own);
-    }
-    let (mut tensors, mut ints, mut floats) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
-    for (name, value) in state.iter() {
-        match value {
-            StateValue::Tensor(x) => tensors.push((name, x)),
-            StateValue::Int(x) => drop(ints.insert(name, x.to_string())),
-            StateValue::Float(x) => drop(floats.insert(name, format!("{x:?}"))),
-            _ => return Err(Error::file(path, format!("{name} is of a kind that it cannot hold"))),
+    Snapshot::of(device, parts).write(path.as_ref())
+}
+
+/// What a checkpoint will hold. Its tensors stay on the device, as they are now, until it is written.
+pub(crate) struct Snapshot {
+    state: StateDict,
+    finite: FiniteCheck,
+}
+
+impl Snapshot {
+    #[track_caller]
+    pub fn of(device: &Device, parts: &[(&str, &dyn Stateful)]) -> Self {
+        expect_names(parts.iter().map(|(name, _)| *name));
+        let (mut state, mut finite) = (StateDict::new(), FiniteCheck::default());
+        state.insert_nested(GENERATOR, generator_state(device.generator()));
+        for (name, part) in parts {
+            finite.add_nested(name, *part);
+            let own = part.state_dict();
+            assert!(
+                !own.is_empty(),
+                "save_checkpoint: {name:?} has no state: keep a number in a `Buffer`, or implement `Stateful`"
+            );
+            state.insert_nested(name, own);
         }
+        Self { state, finite }
     }
-    let texts = [
-        VERSION.into(),
-        serde_json::json!(ints).to_string(),
-        serde_json::json!(floats).to_string(),
-    ];
-    write_tensors(path, tensors, KEYS.map(String::from).into_iter().zip(texts).collect(), &finite)
+
+    /// The size of its tensors.
+    pub fn bytes(&self) -> usize {
+        let sizes = self.state.iter().map(|(_, value)| match value {
+            StateValue::Tensor(x) => byte_count(x),
+            _ => 0,
+        });
+        sizes.fold(0, usize::saturating_add)
+    }
+
+    pub fn write(&self, path: &Path) -> Result<()> {
+        let (mut tensors, mut ints, mut floats) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
+        for (name, value) in self.state.iter() {
+            match value {
+                StateValue::Tensor(x) => tensors.push((name, x)),
+                StateValue::Int(x) => drop(ints.insert(name, x.to_string())),
+                StateValue::Float(x) => drop(floats.insert(name, format!("{x:?}"))),
+                _ => {
+                    return Err(Error::file(
+                        path,
+                        format!("{name} is of a kind that it cannot hold"),
+                    ));
+                }
+            }
+        }
+        let texts = [
+            VERSION.into(),
+            serde_json::json!(ints).to_string(),
+            serde_json::json!(floats).to_string(),
+        ];
+        let metadata = KEYS.map(String::from).into_iter().zip(texts).collect();
+        write_tensors(path, tensors, metadata, &self.finite)
+    }
 }
 
 /// Everything in a checkpoint, under `part.name`. Its `nested("model")` gives the weights alone.

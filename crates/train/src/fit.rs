@@ -9,6 +9,7 @@ use wgrad_data::BatchSource;
 use wgrad_nn::nn::{Module, StateDict, Stateful};
 use wgrad_nn::optim::{GradScaler, Optimizer, Scheduler};
 
+use crate::checkpoint::Snapshot;
 use crate::mean_loss::{BatchLoss, LossSum};
 use crate::train::*;
 
@@ -18,6 +19,8 @@ const CHECK_EVERY: Duration = Duration::from_secs(2);
 const DRAW_EVERY: Duration = Duration::from_millis(50);
 /// The end of an epoch is saved unless that would take more than one part in this many of the time.
 const WORK_PER_SAVE: u32 = 20;
+/// An epoch's end that is not saved is held in memory, if a second copy of it is no larger than this.
+const MOST_HELD_BYTES: usize = 256 << 20;
 
 /// A run's files, which rank 0 alone has.
 struct Folder {
@@ -25,6 +28,8 @@ struct Folder {
     log: MetricsLog,
     saved_at: Instant,
     save_time: Duration,
+    /// The end of the last epoch, if that is later than the checkpoint.
+    unsaved: Option<Snapshot>,
 }
 
 impl Folder {
@@ -49,7 +54,37 @@ impl Folder {
                 "it holds an earlier run with no checkpoint: choose another folder",
             ));
         }
-        Ok(Self { checkpoint, log, saved_at: Instant::now(), save_time: Duration::ZERO })
+        Ok(Self {
+            checkpoint,
+            log,
+            saved_at: Instant::now(),
+            save_time: Duration::ZERO,
+            unsaved: None,
+        })
+    }
+
+    fn save(&mut self, snapshot: &Snapshot) -> Result<()> {
+        let start = Instant::now();
+        snapshot.write(&self.checkpoint)?;
+        self.unsaved = None;
+        #[cfg(feature = "reports")]
+        if !self.log.is_empty() {
+            let chart = self.log.chart("epoch", &["train_loss", "valid_loss"]);
+            chart.save(self.checkpoint.with_file_name("curves.svg"))?;
+        }
+        (self.saved_at, self.save_time) = (Instant::now(), start.elapsed());
+        Ok(())
+    }
+}
+
+/// A run that fails keeps the epochs that it has finished.
+impl Drop for Folder {
+    fn drop(&mut self) {
+        // In a panic the device may be unfit for use, and a second one would abort.
+        if let Some(snapshot) = self.unsaved.take().filter(|_| !std::thread::panicking()) {
+            // The error that ended the run is the one to report.
+            let _ = self.save(&snapshot);
+        }
     }
 }
 
@@ -161,10 +196,10 @@ impl<'a> Run<'a> {
     }
 
     /// Hands all that a checkpoint holds to `f`.
-    fn with_parts(
+    fn with_parts<T>(
         &mut self,
-        f: impl FnOnce(&Device, &mut [(&str, &mut dyn Stateful)]) -> Result<()>,
-    ) -> Result<()> {
+        f: impl FnOnce(&Device, &mut [(&str, &mut dyn Stateful)]) -> T,
+    ) -> T {
         let no_log: &mut dyn Stateful = &mut NoLog;
         let mut parts: Vec<(&str, &mut dyn Stateful)> = vec![
             ("model", &mut self.model),
@@ -179,21 +214,27 @@ impl<'a> Run<'a> {
         f(&self.device, &mut parts)
     }
 
-    fn save(&mut self) -> Result<()> {
-        let Some(folder) = &self.folder else { return Ok(()) };
-        let (start, path) = (Instant::now(), folder.checkpoint.clone());
+    fn snapshot(&mut self) -> Snapshot {
         self.with_parts(|device, parts| {
             let parts: Vec<_> = parts.iter().map(|(name, part)| (*name, &**part)).collect();
-            save_checkpoint(path, device, &parts)
-        })?;
-        let Some(folder) = &mut self.folder else { return Ok(()) };
-        #[cfg(feature = "reports")]
-        if !folder.log.is_empty() {
-            let chart = folder.log.chart("epoch", &["train_loss", "valid_loss"]);
-            chart.save(folder.checkpoint.with_file_name("curves.svg"))?;
+            Snapshot::of(device, &parts)
+        })
+    }
+
+    fn save(&mut self) -> Result<()> {
+        if self.folder.is_none() {
+            return Ok(());
         }
-        (folder.saved_at, folder.save_time) = (Instant::now(), start.elapsed());
-        Ok(())
+        let snapshot = self.snapshot();
+        self.folder.iter_mut().try_for_each(|folder| folder.save(&snapshot))
+    }
+
+    /// Keeps the state at hand, to be saved if the run fails before its next save.
+    fn hold(&mut self) {
+        let snapshot = Some(self.snapshot()).filter(|state| state.bytes() <= MOST_HELD_BYTES);
+        if let Some(folder) = &mut self.folder {
+            folder.unsaved = snapshot;
+        }
     }
 
     pub fn is_over(&self) -> bool {
@@ -328,6 +369,8 @@ impl<'a> Run<'a> {
             folder.log.record(&epoch.metrics())?;
             if is_over || folder.saved_at.elapsed() >= WORK_PER_SAVE * folder.save_time {
                 self.save()?;
+            } else {
+                self.hold();
             }
         }
         self.epoch_start = Instant::now();

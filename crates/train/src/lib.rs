@@ -14,7 +14,6 @@ mod early_stopping;
 mod evaluate;
 #[cfg(feature = "reports")]
 mod events;
-mod file_kind;
 mod finite;
 mod fit;
 mod interrupt;

@@ -9,11 +9,11 @@ use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo, TensorView};
 use wgrad_core::internal::try_vec_with_room;
 use wgrad_core::{DType, Device, Error, Result, Tensor, realize};
-use wgrad_data::tensor_from_safetensors;
+use wgrad_data::{FileKind, tensor_from_safetensors};
 
 use crate::atomic::write_atomically;
+use crate::checksum;
 use crate::finite::FiniteCheck;
-use crate::{checksum, file_kind};
 
 /// The header's entry for text.
 const METADATA_KEY: &str = "__metadata__";
@@ -210,13 +210,32 @@ impl TensorFile {
 fn explain(mut file: &File, problem: io::Error) -> String {
     let mut start = Vec::new();
     let read =
-        file.rewind().and_then(|()| file.take(file_kind::START_BYTES).read_to_end(&mut start));
-    match read.ok().and_then(|_| file_kind::describe(&start)) {
-        Some(kind) => format!("it is not a safetensors file. It is {kind}"),
-        None => format!(
-            "it is not a whole safetensors file, so it is cut off, damaged or of another format: {problem}"
-        ),
-    }
+        file.rewind().and_then(|()| file.take(FileKind::START_BYTES).read_to_end(&mut start));
+    let kind = match read {
+        // Fewer bytes may be what is left of a header's length.
+        Ok(0 | LENGTH_BYTES..) => FileKind::of(&start),
+        _ => FileKind::Binary(None),
+    };
+    let advice = match kind {
+        FileKind::Binary(_) => {
+            return format!(
+                "it is not a whole safetensors file, so it is cut off, damaged or of another format: {problem}"
+            );
+        }
+        FileKind::PyTorch | FileKind::Pickle => {
+            "in Python, load its state dict and write it with `safetensors.torch.save_file`"
+        }
+        FileKind::NumPy | FileKind::Keras | FileKind::Hdf5 => {
+            "in Python, write its weights with `safetensors.numpy.save_file`, in PyTorch's names and layouts"
+        }
+        FileKind::Onnx => "use the safetensors weights of the model that it was exported from",
+        FileKind::ShardIndex => {
+            "read each file of its \"weight_map\" with `read_weights`, collect the entries in one `StateDict`, and give that to `load_state_dict`"
+        }
+        FileKind::Markup | FileKind::Text => "download the .safetensors file from its direct link",
+        _ => "get the model's safetensors weights instead, in a .safetensors file",
+    };
+    format!("it is not a safetensors file. It is {}", kind.explained(advice))
 }
 
 /// The header, and the bytes of its length and its text.

@@ -220,7 +220,7 @@ impl Trainer {
     /// Trains `model` to lower `loss(inputs, targets)`, which gives a batch's mean.
     ///
     /// `validate` runs after each epoch, with the model in evaluation mode. The first error ends the
-    /// run, from `report` too, and so does a loss that is not finite. The last checkpoint then stays.
+    /// run, from `report` too, and so does a loss that is not finite. The finished epochs are then saved.
     /// The NaN of a cross-entropy that ignores all of a batch's labels does not end it.
     pub fn fit_with<E: From<Error>>(
         &self,

@@ -161,6 +161,24 @@ fn merged_spellings_and_columns_that_are_left_out_are_named() {
 }
 
 #[test]
+fn row_numbers_that_give_the_class_away_are_left_out_under_any_name() {
+    let text = table("x,serial,y", 60, |n| format!("{}.5,{n},k{}", n % 7, n / 30));
+    assert_eq!(load_text(text, LoadOptions::default()).unwrap().left_out, ["serial"]);
+}
+
+#[test]
+fn classes_within_a_part_may_have_the_same_subfolders() {
+    let mut files = Vec::new();
+    for class in ["train/cat", "train/dog", "test/cat", "test/dog"] {
+        for place in ["indoor", "outdoor"] {
+            files.push((format!("{class}/{place}/1.pgm"), b"P5 1 1 255 a"));
+        }
+    }
+    let data = loaded(folder(&files).path(), LoadOptions::default());
+    assert_eq!(data.preparation.classes().unwrap(), ["cat", "dog"]);
+}
+
+#[test]
 fn a_blank_row_between_others_keeps_its_place() {
     let two = table("a,b,y", 40, |n| format!("{n},{},{n}.5", n % 5));
     let two = load_text(two, LoadOptions::default()).unwrap();
@@ -224,7 +242,10 @@ fn utf_16_is_read_by_its_byte_order_mark() {
 fn a_file_that_is_no_table_is_called_what_it_is() {
     let pointer = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12\n";
     let lines = "{\"a\": 1, \"y\": \"no\"}\n{\"a\": 2, \"y\": \"yes\"}\n".repeat(20);
-    let cases: [(&[u8], &[&str]); 9] = [
+    let cases: [(&[u8], &[&str]); 12] = [
+        (b"PK\x03\x04\0\0project/data/train.csv", &["zip archive", "unpack"]),
+        (b"\x89HDF\r\n\x1a\n\0\0\0\0", &["HDF5", "CSV"]),
+        (b"/annex/objects/SHA256E-s12--4d7a.csv\n", &["git annex get"]),
         (lines.as_bytes(), &["JSON Lines", "CSV"]),
         (&gzip(lines.as_bytes()), &["JSON Lines"]),
         (b"[\n  {\"a\": 1, \"y\": 2},\n", &["JSON"]),
@@ -250,6 +271,8 @@ fn a_file_that_is_no_table_is_called_what_it_is() {
     {
         assert_refused(load_files(&names.map(|name| (name, pointer))), &["Git LFS"]);
     }
+    let pickle = b"PK\x03\x04\0\0model/data.pkl";
+    assert_refused(load_files(&[("train.safetensors", pickle)]), &["PyTorch", ".npz"]);
     let bracketed = table("[mm],BMI,[kg]", 20, |n| format!("{n},1,{n}.5"));
     assert!(load_text(bracketed, LoadOptions::default()).is_ok());
 }

@@ -15,7 +15,7 @@ fn load_dates(spell: impl Fn(usize, usize, usize) -> String) -> wgrad::Result<Lo
 fn dates_are_their_seconds_however_they_are_written() {
     let start_of = |month: usize| 1_293_840_000 + 86_400 * [0, 31, 59][month - 1];
     let days = load_dates(|m, d, _| (start_of(m) + 86_400 * (d - 1)).to_string()).unwrap();
-    let day_spellings: [fn(usize, usize) -> String; 15] = [
+    let day_spellings: [fn(usize, usize) -> String; 16] = [
         |m, d| format!("2011-{m:02}-{d:02}"),
         |m, d| format!("2011-{m}-{d}"),
         |m, d| format!("2011/{m:02}/{d:02}"),
@@ -28,6 +28,7 @@ fn dates_are_their_seconds_however_they_are_written() {
         |m, d| format!("{d} {} 2011", MONTHS[m - 1]),
         |m, d| format!("2011年{m}月{d}日"),
         |m, d| format!("{d}/{}/2011", &MONTHS[m - 1][..3]),
+        |m, d| format!("{d} {} 11", &MONTHS[m - 1][..3]),
         |m, d| format!("{d}-{}-11", &MONTHS[m - 1][..3]),
         |m, d| format!("{d:02}{}2011", MONTHS[m - 1][..3].to_uppercase()),
         |m, d| format!("{} {d}, 2011", &MONTHS[m - 1][..3]),
@@ -39,7 +40,8 @@ fn dates_are_their_seconds_however_they_are_written() {
     let hours =
         |m, d: usize, h: usize| (start_of(m) + 86_400 * (d - 1) + 3600 * h + 1800).to_string();
     let hours = load_dates(hours).unwrap();
-    let time_spellings: [fn(usize, usize, usize) -> String; 9] = [
+    let time_spellings: [fn(usize, usize, usize) -> String; 10] = [
+        |m, d, h| format!("{d:02}/{}/2011:{:02}:30:00 -0100", &MONTHS[m - 1][..3], h - 1),
         |m, d, h| format!("2011-{m:02}-{d:02}T{h}:30:00Z"),
         |m, d, h| format!("2011-{m:02}-{d:02} {h}:30:00.000"),
         |m, d, h| format!("2011-{m:02}-{d:02}T{:02}:30:00-{m:02}:00", h - m),
@@ -97,4 +99,53 @@ fn new_dates_have_the_order_that_training_showed() {
 
     let iso = load_dates(|m, d, _| format!("2011-{m:02}-{d:02}")).unwrap();
     assert_refused(prepare_text(&iso, "when\n1/2/2011\n"), &["day first", "month first"]);
+}
+
+#[test]
+fn texts_that_only_resemble_dates_are_categories() {
+    let columns = [
+        ["2009-10", "2010-11", "2011-12", "2012-13"],
+        ["1.2.10", "1.3.11", "2.1.12", "1.0.0"],
+        ["10-10-10", "5-10-10", "12-12-17", "20-20-20"],
+        ["1:1", "1:2", "4:3", "16:9"],
+        ["1/1000", "1/2000", "1/4000", "1/8000"],
+        ["6:00", "12:00", "18:00", "24:00"],
+    ];
+    for texts in columns {
+        let text = table("code,y", 80, |n| format!("{},{n}.5", texts[n % 4]));
+        let data = load_text(text, LoadOptions::default()).unwrap();
+        assert_eq!(data.preparation.columns()[0].1, "4 categories", "{texts:?}");
+    }
+}
+
+#[test]
+fn few_dates_each_have_an_input_besides_their_number() {
+    let text = table("at,y", 80, |n| format!("{},{n}.5", ["6:00", "18:00", "NA"][n % 3]));
+    let data = load_text(text, LoadOptions::default()).unwrap();
+    let names = [
+        "at in seconds since midnight",
+        "at nearest 06:00:00",
+        "at nearest 18:00:00",
+        "at is missing",
+    ];
+    assert_eq!(data.preparation.feature_names(), names);
+    let new = prepare_text(&data, "at\n6:00 PM\n7:00\nNA\n").unwrap();
+    assert_eq!(values(&new.narrow(1, 1, 3)), [0., 1., 0., 1., 0., 0., 0., 0., 1.]);
+    // As an exported model takes them.
+    let raw = Tensor::from_slice(&[64_800f32, 0., 1., 0., 25_200., 1., 0., 0.], [2, 4], &cpu());
+    assert_close(&data.preparation.standardize(&raw), &values(&new.narrow(0, 0, 2)), 1e-5);
+}
+
+#[test]
+fn a_fault_in_a_held_out_table_names_that_file() {
+    let part = |odd: &str| {
+        let day = |n| if n == 7 { odd.into() } else { format!("2011-01-{:02}", n + 1) };
+        table("day,y", 28, |n| format!("{},{n}.5", day(n)))
+    };
+    let load = |train: &str, test: &str| {
+        let files = folder(&[("train.csv", part(train)), ("test.csv", part(test))]);
+        datasets::load(files.path(), LoadOptions::default(), &cpu())
+    };
+    assert_refused(load("2011-02-01", "soon"), &["line 9 of test.csv", "\"soon\""]);
+    assert_refused(load("soon", "2011-02-01"), &["train.csv: line 9:", "\"soon\""]);
 }

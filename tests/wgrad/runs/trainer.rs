@@ -133,6 +133,33 @@ fn a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_checkpoint() 
 }
 
 #[test]
+fn a_run_that_fails_keeps_every_epoch_that_it_finished() {
+    for device in backends() {
+        let (data, model, folder) = (images(&device), model(&device), tempfile::tempdir().unwrap());
+        let mut steps = 0;
+        let loss = |x: &Tensor, y: &Tensor| {
+            steps += 1;
+            cross_entropy(&model.forward(x), y) * if steps == 8 { f32::NAN } else { 1.0 }
+        };
+        // These epochs of one step are too fast to be saved each.
+        let mut validated = Vec::new();
+        let validate = || {
+            validated.push(state_bits(&model));
+            Ok(1.0.into())
+        };
+        let mut adam = Adam::new(&model, 0.1);
+        let trainer = Trainer::new(9).folder(folder.path());
+        let outcome = trainer.fit_with(&model, &mut adam, &data, loss, validate, |_| Ok(()));
+        assert!(matches!(outcome, Err(Error::Diverged { epoch: 8, .. })), "{outcome:?}");
+        let state = read_checkpoint(folder.path().join("checkpoint.safetensors"), &device).unwrap();
+        assert_eq!(state.count("progress.epochs").unwrap(), 7);
+        let mut saved = super::model(&device);
+        saved.load_state_dict(&state.nested("model")).unwrap();
+        assert!(state_bits(&saved) == validated[6]);
+    }
+}
+
+#[test]
 fn f32_targets_are_fitted_by_their_squared_error_and_a_step_is_one_run() {
     for device in backends() {
         let x = Tensor::uniform([300, 3], -1.0, 1.0, &device);

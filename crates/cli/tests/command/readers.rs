@@ -86,7 +86,10 @@ fn many_categories_dates_and_unix_times_are_learnt() {
         format!("2011-{:02}-{:02},{}", month + 1, day + 1, (30 * month + day) as f32 / 10.0)
     });
     let seconds = table("time,y", 2000, |n| format!("{},{}", UNIX + n, n as f32 / 100.0));
-    for (text, most) in [(stores, 1.0), (dates, 1.0), (seconds, 0.5)] {
+    let months = table("month,y", 1500, |n| {
+        format!("{}-{:02},{}.5", 2015 + n % 48 / 12, n % 12 + 1, 10 * usize::from(n % 6 == 0))
+    });
+    for (text, most) in [(stores, 1.0), (months, 0.5), (dates, 1.0), (seconds, 0.5)] {
         let folder = folder_with(&[("a.csv", &text)]);
         let rows = on_cpu(folder.path(), "train --data a.csv --no-save").rows();
         let rmse = rows.last().unwrap()["test_rmse"].as_f64().unwrap();

@@ -98,7 +98,7 @@ impl Layout {
                 .all(|&count| count == 0 || count == self.shape[0])
     }
 
-    /// The examples at `path`, counted from the origins,  and their files if they are images.
+    /// The examples at `path`, counted from the origins, and their files if they are images.
     pub fn read(&self, path: &Path, notes: &mut Vec<String>) -> Result<(Array, Vec<PathBuf>)> {
         if path.is_dir() {
             return self.images(path, images_below(path)?, notes);

@@ -232,8 +232,9 @@ pub(super) fn read(
     let parts = part_folders(folder, is_format_1)?;
     let parts = parts.try_map(|path| ImageFolder::open(&path).map(|images| (path, images)))?;
     let (train_folder, train) = &parts.train;
-    if !is_format_1 {
-        train.expect_plain_classes(train_folder)?;
+    // Within a part, folders can only be classes.
+    if !is_format_1 && train_folder == folder {
+        train.expect_plain_classes(folder)?;
     }
     let (classes, [channels, height, width]) = (train.classes.clone(), train.shape);
     let [height, width] = size.unwrap_or([height, width]);

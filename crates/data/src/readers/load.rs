@@ -330,7 +330,7 @@ impl<'a> Job<'a> {
 
     fn tables(&mut self, files: Parts<&Path>) -> Result<Loaded> {
         self.expect(Source::Table)?;
-        let path = self.path;
+        let path = files.train;
         let in_file = |problem| Error::file(path, problem);
         let earlier = match self.fitted {
             Some(Fitted { inputs: Inputs::Table(encoding), target }) => Some((encoding, target)),

@@ -10,7 +10,7 @@ use wgrad_core::{Device, Error, Result, Tensor};
 use zip::ZipArchive;
 
 use super::format::{Format, PART_WORDS, Parts, part_of};
-use super::{listed, npy, quoted};
+use super::{listed, npy, quoted, signature};
 use crate::array::Decoder;
 use crate::files::{self, Stream, name, past_unpacked_limit, unpacked_limit, words};
 use crate::{Array, Example, idx};
@@ -53,7 +53,7 @@ fn several(path: &Path, is_wanted: Filter, decode: Decoder) -> Result<Vec<(Strin
         Format::Safetensors => safetensors(path, is_wanted, decode),
         _ => Err("it is not an .npz or a safetensors file".into()),
     };
-    arrays.map_err(|problem| Error::file(path, problem))
+    arrays.map_err(|problem| signature::explain_arrays(path, problem))
 }
 
 fn in_array(name: &str, problem: String) -> String {

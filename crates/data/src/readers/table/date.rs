@@ -1,5 +1,7 @@
 //! Dates and times of day as seconds.
 
+use std::ops::RangeInclusive;
+
 use jiff::Timestamp;
 use jiff::civil::{Date, Time};
 use jiff::fmt::strtime::BrokenDownTime;
@@ -18,6 +20,7 @@ const PLAIN_DATES: &[&str] = &[
     "%m/%Y",
     "%d %b %Y",
     "%d %B %Y",
+    "%d %b %y",
     "%d-%b-%Y",
     "%d-%b-%y",
     "%d/%b/%Y",
@@ -32,8 +35,14 @@ const PLAIN_DATES: &[&str] = &[
     "%a %b %d %Y",
     "%A %B %d %Y",
 ];
+/// Those of logs, where the time is not simply after the date.
+const STAMPS: [&str; 3] =
+    ["%a %b %d %H:%M:%S %Y", "%a %b %d %H:%M:%S %z %Y", "%d/%b/%Y:%H:%M:%S %z"];
+/// With no day, other years are rather a ratio or a code, such as `1/4000`.
+const YEARS_OF_MONTHS: RangeInclusive<i16> = 1700..=2200;
 const CLOCKS: [&str; 4] = ["%H:%M", "%H:%M:%S%.f", "%I:%M %p", "%I:%M:%S%.f %p"];
 const ZONES: [&str; 6] = ["", " %:::z", " %z", " Z", " UTC", " GMT"];
+pub(super) const FEW_DATES: usize = 64;
 const EPOCH: Date = Date::constant(1970, 1, 1);
 
 /// What comes first in a date such as `01/02/2024`.
@@ -89,7 +98,7 @@ impl DateParser {
     pub fn seconds(&mut self, text: &str) -> Option<f64> {
         let (date, time, offset) = match Pieces::parse(text) {
             Ok(iso) => (iso.date(), iso.time().unwrap_or_default(), iso.to_numeric_offset()),
-            Err(_) => self.pieces(&text.replace(',', " "))?,
+            Err(_) => self.pieces(&text.replace(',', " ")).or_else(|| stamp(text))?,
         };
         let local = date.to_datetime(time).duration_since(EPOCH.into()).as_secs_f64();
         Some(local - f64::from(offset.map_or(0, Offset::seconds)))
@@ -102,10 +111,17 @@ impl DateParser {
             Some((date, rest)) => (date, rest.trim_start_matches([' ', 'T'])),
             None => (EPOCH, text),
         };
+        // The parser also takes the one digit of a ratio, such as `16:9`, for minutes.
+        rest.split(':').nth(1)?.get(..2)?.parse::<u8>().ok()?;
         let clock =
             first_match(&mut self.clocks, |format| BrokenDownTime::parse(format, rest).ok())?;
         Some((date, clock.to_time().ok()?, clock.offset()))
     }
+}
+
+fn stamp(text: &str) -> Option<(Date, Time, Option<Offset>)> {
+    let fields = STAMPS.iter().find_map(|format| BrokenDownTime::parse(format, text).ok())?;
+    Some((fields.to_date().ok()?, fields.to_time().ok()?, fields.offset()))
 }
 
 /// What `parse` makes of the first of `formats` that fits, which is tried first the next time.
@@ -123,11 +139,17 @@ fn date_at_start<'a>(format: &str, text: &'a str) -> Option<(Date, &'a str)> {
     let year = fields.year().filter(|&year| year >= 1000)?;
     let ends_in_two_digits = own.bytes().rev().take(2).all(|byte| byte.is_ascii_digit());
     if (format.ends_with("%y") && !ends_in_two_digits)
+        || (fields.day().is_none() && !YEARS_OF_MONTHS.contains(&year))
         || !(rest.is_empty() || rest.starts_with([' ', 'T']))
     {
         return None;
     }
     Some((Date::new(year, fields.month()?, fields.day().unwrap_or(1)).ok()?, rest))
+}
+
+/// Whether a column's `distinct` dates are few, and come again in its `cells`, as categories do.
+pub(super) fn are_few(distinct: usize, cells: usize) -> bool {
+    distinct <= FEW_DATES && 2 * distinct <= cells
 }
 
 /// `seconds` since 1970 in ISO 8601.

@@ -7,7 +7,6 @@ use wgrad_core::{Device, Error, Result, Tensor};
 
 use super::categories::Lookup;
 use super::column::{Cell, Column};
-use super::date::Order;
 use super::feature::{Feature, Kind};
 use super::identifiers::numbers_the_rows;
 use super::{Labelled, Table};
@@ -56,8 +55,8 @@ impl Encoding {
         let used: Vec<_> = (0..data.table.width()).filter(is_used).collect();
         for at in used.iter().filter(|at| !categorical.contains(at)) {
             let column = &mut data.table.columns[*at];
-            if !column.name.is_empty() && column.looks_dated() {
-                column.read_dates(Order::Undecided)?;
+            if !column.name.is_empty() {
+                column.read_any_dates()?;
             }
         }
         let data = &*data;
@@ -178,18 +177,11 @@ impl Encoding {
 
     /// What makes inputs of stored rows, unless they are the inputs already.
     pub fn one_hot(&self, device: &Device) -> Option<OneHot> {
-        let (mut columns, mut codes, mut start) = (Vec::new(), Vec::new(), 0);
-        for feature in &self.features {
-            match feature.categories().len() {
-                0 => codes.push(0.0),
-                count => codes.extend((1..=count).map(|code| code as f32)),
-            }
-            columns.resize(codes.len(), start as i32);
-            if feature.flags_missing {
-                codes.push(0.0);
-                columns.push(start as i32 + 1);
-            }
-            start += feature.stored_width();
+        let (mut columns, mut codes) = (Vec::new(), Vec::new());
+        for (at, count) in self.features.iter().flat_map(Feature::stored).enumerate() {
+            // A plain number has the one code 0.
+            codes.extend((count.min(1)..=count).map(|code| code as f32));
+            columns.resize(codes.len(), at as i32);
         }
         codes.contains(&1.0).then(|| OneHot {
             columns: Tensor::from_slice(&columns, [codes.len()], device),
@@ -292,7 +284,7 @@ impl Encoding {
     }
 
     fn encode(&self, columns: &[&Column], rows: &[usize]) -> Result<Array, String> {
-        let width = self.features.iter().map(Feature::stored_width).sum();
+        let width = self.features.iter().flat_map(Feature::stored).count();
         let count = element_count(&[rows.len(), width])?;
         let mut inputs = with_room(count)?;
         inputs.resize(count, 0.0);
@@ -306,7 +298,7 @@ impl Encoding {
                 for (&row, inputs) in rows.iter().zip(block.chunks_mut(width)) {
                     feature.write(column, row, lookup, &mut inputs[start..]);
                 }
-                start += feature.stored_width();
+                start += feature.stored().count();
             }
         });
         Ok(Array::new(inputs, [rows.len(), width]))

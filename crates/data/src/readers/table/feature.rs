@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::categories::{self, Found, Lookup};
 use super::column::Column;
-use super::date::{self, Order};
+use super::date::{self, FEW_DATES, Order};
 use crate::Standardization;
 use crate::readers::host::moments;
 use crate::readers::origin::{self, is_far, origin, range};
@@ -38,6 +38,10 @@ pub(super) struct Feature {
     /// Its least and its greatest training number.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     range: Option<[f32; 2]>,
+    /// If its dates are few, the second of each. From the number alone a model hardly learns what
+    /// sets a month or an hour apart, so each has an input that is 1 where it is the nearest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    few_dates: Vec<i64>,
 }
 
 fn is_zero(value: &f64) -> bool {
@@ -64,6 +68,21 @@ fn widened(numbers: &[f32]) -> impl Iterator<Item = f64> + Clone {
     numbers.iter().copied().map(f64::from)
 }
 
+fn few_dates(column: &Column, rows: &[usize]) -> Vec<i64> {
+    if column.dates.is_none() {
+        return Vec::new();
+    }
+    let mut seconds: Vec<_> = rows.iter().filter_map(|&row| second(column, row)).collect();
+    let cells = seconds.len();
+    seconds.sort_unstable();
+    seconds.dedup();
+    if date::are_few(seconds.len(), cells) { seconds } else { Vec::new() }
+}
+
+fn second(column: &Column, row: usize) -> Option<i64> {
+    column.number(row).map(|seconds| seconds as i64)
+}
+
 impl Feature {
     /// Fits column `at` on `rows`, with one input for each of its values, and counts the full cells.
     pub fn of_categories(column: &Column, at: usize, rows: &[usize]) -> (Self, usize) {
@@ -80,6 +99,7 @@ impl Feature {
             dates: None,
             origin: 0.0,
             range: None,
+            few_dates: Vec::new(),
         };
         (feature, cells)
     }
@@ -103,6 +123,7 @@ impl Feature {
             dates: column.dates,
             origin,
             range: Some(range(widened(&values)).map(|end| end as f32)),
+            few_dates: few_dates(column, rows),
         };
         (feature, values.len())
     }
@@ -132,8 +153,10 @@ impl Feature {
 
     pub fn is_valid(&self) -> bool {
         match &self.kind {
-            Kind::Number(scale) => scale.is_valid(1),
-            Kind::Categories(names) => !names.is_empty() && self.dates.is_none(),
+            Kind::Number(scale) => scale.is_valid(1) && self.few_dates.len() <= FEW_DATES,
+            Kind::Categories(names) => {
+                !names.is_empty() && self.dates.is_none() && self.few_dates.is_empty()
+            }
         }
     }
 
@@ -147,12 +170,15 @@ impl Feature {
 
     /// The number of its inputs.
     pub fn width(&self) -> usize {
-        self.categories().len().max(1) + usize::from(self.flags_missing)
+        self.stored().map(|count| count.max(1)).sum()
     }
 
-    /// The numbers that a row stores for it, where a category takes one.
-    pub fn stored_width(&self) -> usize {
-        1 + usize::from(self.flags_missing)
+    /// For each number that a row stores for it, the inputs that it is a code for, or else 0.
+    pub fn stored(&self) -> impl Iterator<Item = usize> {
+        let dates = Some(self.few_dates.len()).filter(|&count| count > 0);
+        [Some(self.categories().len()), dates, self.flags_missing.then_some(0)]
+            .into_iter()
+            .flatten()
     }
 
     /// What it is read as.
@@ -173,6 +199,11 @@ impl Feature {
         self.dates.is_some() && self.origin == 0.0 && self.range.is_some_and(is_within_a_day)
     }
 
+    fn shown_date(&self, second: i64) -> String {
+        let text = date::shown(second as f64);
+        if self.is_time_of_day() { text.replace("1970-01-01T", "").replace('Z', "") } else { text }
+    }
+
     /// What each of its inputs is.
     pub fn input_names(&self) -> Vec<String> {
         let (name, origin) = (&self.name, self.origin);
@@ -185,6 +216,11 @@ impl Feature {
             _ if origin != 0.0 => vec![format!("{name} minus {origin}")],
             _ => vec![name.clone()],
         };
+        all.extend(
+            self.few_dates
+                .iter()
+                .map(|&second| format!("{name} nearest {}", self.shown_date(second))),
+        );
         all.extend(self.flags_missing.then(|| format!("{name} is missing")));
         all
     }
@@ -204,8 +240,14 @@ impl Feature {
         };
         match value {
             Some(value) => stored[0] = value,
-            None if self.flags_missing => stored[1] = 1.0,
+            None if self.flags_missing => stored[self.stored().count() - 1] = 1.0,
             None => {}
+        }
+        if !self.few_dates.is_empty()
+            && let Some(own) = second(column, row)
+        {
+            let distances = self.few_dates.iter().map(|known| known.abs_diff(own));
+            stored[1] = distances.zip(1u16..).min().map_or(0.0, |(_, code)| code.into());
         }
     }
 

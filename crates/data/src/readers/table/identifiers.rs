@@ -19,12 +19,12 @@ fn is_named_as_one(name: &str) -> bool {
 }
 
 /// Whether column `at` has whole numbers that all differ, and either its name says that it identifies
-/// rows, or it comes first and counts them from 0 or 1 in a file that is sorted by class.
+/// rows, or it counts them from 0 or 1 in a file that is sorted by class.
 pub(super) fn numbers_the_rows(at: usize, data: &Labelled) -> bool {
     let column = &data.table.columns[at];
     let is_named = is_named_as_one(&column.name);
     // A lone input is meant as one.
-    if !(is_named || at == 0 && data.is_sorted && data.table.width() > 2)
+    if !(is_named || data.is_sorted && data.table.width() > 2)
         || data.counts[0] < LEAST_ROWS
         || column.dates.is_some()
     {

@@ -9,6 +9,7 @@ use super::categories::{self, Found, Lookup};
 use super::column::{Cell, Column};
 use super::encoding::is_near_unique;
 use super::{Encoding, Table, cells};
+use crate::files;
 use crate::readers::format::Parts;
 use crate::readers::target::{FEW_CLASSES, Outputs, Target, Targets};
 use crate::readers::{LoadOptions, OTHER_DATA, Task, listed, quoted};
@@ -51,7 +52,9 @@ impl Labelled {
         let target = target.map_err(|problem| Error::file(path, problem))?;
         let ((_, mut table), sizes) = tables.joined(
             |(_, table)| table.rows,
-            |(_, all), (path, part)| all.append(part).map_err(|problem| Error::file(path, problem)),
+            |(_, all), (path, part)| {
+                all.append(part, path).map_err(|problem| Error::file(path, problem))
+            },
         )?;
         table.expect_room().map_err(|problem| Error::file(path, problem))?;
 
@@ -194,8 +197,8 @@ fn class_names(column: &Column, rows: &[usize], train: usize) -> Vec<String> {
 }
 
 impl Table {
-    /// Adds the rows of `other`, whose columns are matched by name if both have a header.
-    fn append(&mut self, mut other: Self) -> Result<(), String> {
+    /// Adds the rows of `other` from `path`, whose columns are matched by name if both have a header.
+    fn append(&mut self, mut other: Self, path: &Path) -> Result<(), String> {
         let by_name = self.has_header && other.has_header;
         if !by_name && self.width() != other.width() {
             let (own, width) = (other.width(), self.width());
@@ -215,7 +218,9 @@ impl Table {
         }
         cells::make_room(&mut self.columns, other.rows)?;
         for (at, source) in sources {
-            self.columns[at].append(self.rows, std::mem::take(&mut other.columns[source]));
+            let column = &mut self.columns[at];
+            column.later_files.push((column.words().len(), files::name(path)));
+            column.append(self.rows, std::mem::take(&mut other.columns[source]));
         }
         self.rows += other.rows;
         Ok(())

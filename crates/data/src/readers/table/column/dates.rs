@@ -1,8 +1,8 @@
 //! Columns of dates and times, which become seconds.
 
-use super::Column;
+use super::{Column, NO_WORD};
 use crate::readers::quoted;
-use crate::readers::table::date::{DateParser, Order};
+use crate::readers::table::date::{DateParser, Order, are_few};
 
 /// The different words that tell whether a column holds dates.
 const SAMPLE_WORDS: usize = 20;
@@ -17,6 +17,17 @@ impl Column {
         };
         self.has_words()
             && Order::DECIDED.into_iter().any(|order| 2 * dates_in(order) > sample.len())
+    }
+
+    /// Makes numbers of its dates, if it is a column of them. A few texts of which only some are
+    /// dates stay categories, as the seasons `2011-12` and `2012-13` are.
+    pub fn read_any_dates(&mut self) -> Result<(), String> {
+        let cells = self.codes.iter().filter(|&&code| code != NO_WORD).count();
+        let are_all_dates = || Order::DECIDED.into_iter().any(|order| self.seconds(order).is_ok());
+        if !self.looks_dated() || (are_few(self.words.len(), cells) && !are_all_dates()) {
+            return Ok(());
+        }
+        self.read_dates(Order::Undecided)
     }
 
     /// Makes numbers of its dates. Unless `order` is decided, they must show it themselves.
@@ -57,8 +68,8 @@ impl Column {
                         continue;
                     };
                     return Err(format!(
-                        "line {}: {} in column {} could have its {} or its {}: write dates as 2024-12-31, or mark the column as categorical",
-                        self.word_lines[code],
+                        "{}: {} in column {} could have its {} or its {}: write dates as 2024-12-31, or mark the column as categorical",
+                        self.line_of(code),
                         quoted(&self.words[code]),
                         quoted(&self.name),
                         first.words().unwrap_or("day first"),
@@ -73,11 +84,13 @@ impl Column {
     fn no_date(&self, code: usize, order: Order) -> String {
         let remedy = match order.words() {
             Some(order) => format!("training had the {order}"),
-            None => "mend or empty that cell, or mark the column as categorical".into(),
+            None => {
+                "mend or empty that cell, or ignore the column or mark it as categorical".into()
+            }
         };
         format!(
-            "line {}: column {} has {}, which is not a date like the others: {remedy}",
-            self.word_lines[code],
+            "{}: column {} has {}, which is not a date like the others: {remedy}",
+            self.line_of(code),
             quoted(&self.name),
             quoted(&self.words[code])
         )

@@ -59,6 +59,8 @@ pub(super) struct Column {
     marks: [MarkUse; 2],
     /// The line on which each word first stands.
     word_lines: Vec<u64>,
+    /// For each further file whose rows it has, the code of its first new word, and its name.
+    pub later_files: Vec<(usize, String)>,
     /// The sign that all its words have, if they are amounts. `numbers` then holds those too.
     pub unit: Option<char>,
     /// How its dates are written, once they are read. `numbers` then holds their seconds.
@@ -264,16 +266,24 @@ impl Column {
         &self.words
     }
 
+    /// Where the word with this `code` first stands.
+    fn line_of(&self, code: usize) -> String {
+        match self.later_files.iter().rfind(|(first, _)| *first <= code) {
+            Some((_, file)) => format!("line {} of {file}", self.word_lines[code]),
+            None => format!("line {}", self.word_lines[code]),
+        }
+    }
+
     /// The line and the text of its first word, unless it has none or they are amounts.
-    fn first_word(&self) -> Result<Option<(u64, String)>, String> {
+    fn first_word(&self) -> Result<Option<(String, String)>, String> {
         self.unit_fault.clone().map_or(Ok(()), Err)?;
-        Ok(self.has_words().then(|| (self.word_lines[0], quoted(&self.words[0]))))
+        Ok(self.has_words().then(|| (self.line_of(0), quoted(&self.words[0]))))
     }
 
     /// An error that points to the first word, if there is one.
     pub fn expect_numbers(&self) -> Result<(), String> {
         let Some((line, text)) = self.first_word()? else { return Ok(()) };
-        Err(format!("line {line}: column {} needs numbers, but has {text}", quoted(&self.name)))
+        Err(format!("{line}: column {} needs numbers, but has {text}", quoted(&self.name)))
     }
 
     /// An error, if this is a column of numbers but for a few words.
@@ -286,7 +296,7 @@ impl Column {
         let are_rare = numbers > words && words <= ((numbers + words) / 10).max(1);
         if are_rare || distinct.len() > NUMBERS_PER_STRAY_WORD * self.words.len() {
             return Err(format!(
-                "line {line}: column {} has {text} among numbers: mend or empty that cell, or mark the column as categorical",
+                "{line}: column {} has {text} among numbers: mend or empty that cell, or mark the column as categorical",
                 quoted(&self.name)
             ));
         }
