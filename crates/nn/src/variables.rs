@@ -1,36 +1,17 @@
 //! Parameters as one vector, for the methods that treat them all together.
 
-use wgrad_core::{Param, Result, Tensor};
+use wgrad_core::{Param, Tensor};
 
 use crate::module::distinct_parameters;
 use crate::nn::Module;
 
 /// Trainable parameters with their names.
-pub(crate) struct Variables(pub Vec<(String, Param)>);
+#[derive(Debug)]
+pub struct Variables(pub Vec<(String, Param)>);
 
 pub(crate) fn concatenate(parts: &[Tensor]) -> Tensor {
     let parts: Vec<_> = parts.iter().map(|part| part.detach().flatten(0)).collect();
     Tensor::cat(&parts, 0).contiguous()
-}
-
-/// Booleans of the shape of `like`, true at one position. Any position has the same plan.
-pub(crate) fn only_at(position: usize, like: &Tensor) -> Tensor {
-    Tensor::arange(like.numel(), like.device()).eq(position as i32).reshape(like.shape())
-}
-
-/// A tensor shaped as `like`, of the scalars that `element` gives for each [`only_at`] in turn.
-pub(crate) fn element_by_element(
-    like: &Tensor,
-    mut element: impl FnMut(&Tensor) -> Tensor,
-) -> Result<Tensor> {
-    let mut all = like.zeros_like();
-    for position in 0..like.numel() {
-        let here = only_at(position, like);
-        all = here.if_else(element(&here).detach(), &all);
-        drop(here);
-        all.realize()?;
-    }
-    Ok(all)
 }
 
 impl Variables {
@@ -47,18 +28,22 @@ impl Variables {
         variables
     }
 
+    /// The parameters, in order.
     pub fn params(&self) -> impl Iterator<Item = &Param> {
         self.0.iter().map(|(_, param)| param)
     }
 
+    /// Their identities.
     pub fn ids(&self) -> Vec<u64> {
         self.params().map(Param::id).collect()
     }
 
+    /// Their values.
     pub fn values(&self) -> Vec<Tensor> {
         self.params().map(Param::value).collect()
     }
 
+    /// Their values as one vector.
     pub fn point(&self) -> Tensor {
         concatenate(&self.values())
     }

@@ -1,7 +1,7 @@
 //! Checks gradient rules against central differences.
 
+use wgrad_classic::optim::FiniteDifference;
 use wgrad_core::{Error, Result, Tensor, grad_or_zeros};
-use wgrad_nn::optim::FiniteDifference;
 
 /// A power of two, so that it is exact as a scalar.
 const STEP: f32 = 1.0 / (1 << 20) as f32;

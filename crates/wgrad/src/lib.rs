@@ -44,8 +44,19 @@ pub use wgrad_core::{
     Result, SampleOptions, Stats, Tensor, checkpoint, grad, grad_or_zeros, hvp, jacobian, jvp,
     keepdim, no_grad, realize, vjp,
 };
-pub use wgrad_nn::{nn, optim};
 pub use wgrad_wgpu::{Adapter, AdapterKind, Trial, Tuned, adapters};
+
+/// Modules, layers and losses.
+pub mod nn {
+    pub use wgrad_classic::nn::*;
+    pub use wgrad_nn::nn::*;
+}
+
+/// Optimizers. A step is one run: the forward pass, the backward pass and the update, fused.
+pub mod optim {
+    pub use wgrad_classic::optim::*;
+    pub use wgrad_nn::optim::*;
+}
 
 /// Data sets on the device, and the readers that make them.
 pub mod datasets {

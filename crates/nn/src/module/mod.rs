@@ -115,7 +115,7 @@ fn select(module: &(impl Module + ?Sized), test: &dyn Fn(&str) -> bool) -> Part 
 }
 
 /// Every parameter once, under the first of its names.
-pub(crate) fn distinct_parameters(
+pub fn distinct_parameters(
     module: &(impl Module + ?Sized),
 ) -> impl Iterator<Item = (String, Param)> {
     let mut seen = HashSet::new();

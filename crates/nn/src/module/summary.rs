@@ -5,7 +5,7 @@ use std::fmt;
 
 use wgrad_core::Tensor;
 
-use crate::nn::Module;
+use crate::nn::{Lambda, Module, Part, Pruner, Residual, Sequential};
 
 /// What [`Module::summary`] returns. It prints as a table. A tied tensor is counted once.
 #[derive(Clone, Debug, Default)]
@@ -67,17 +67,23 @@ impl fmt::Display for Summary {
     }
 }
 
-/// `Debug` for modules whose parts have none: their parameters and buffers by name.
+/// Implements `Debug` for modules whose parts have none: their parameters and buffers by name.
+#[doc(hidden)]
+#[macro_export]
 macro_rules! debug_by_name {
     ($($type:ident),*) => {$(
-        impl fmt::Debug for crate::nn::$type {
-            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        impl std::fmt::Debug for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
                 let mut fields = f.debug_struct(stringify!($type));
-                self.named_parameters().iter().for_each(|(name, x)| _ = fields.field(name, x));
-                self.named_buffers().iter().for_each(|(name, x)| _ = fields.field(name, x));
+                for (name, param) in $crate::nn::Module::named_parameters(self) {
+                    fields.field(&name, &param);
+                }
+                for (name, buffer) in $crate::nn::Module::named_buffers(self) {
+                    fields.field(&name, &buffer);
+                }
                 fields.finish_non_exhaustive()
             }
         }
     )*};
 }
-debug_by_name!(GraphNetwork, Lambda, LocallyConnected2d, Part, Pruner, Residual, Sequential);
+debug_by_name!(Lambda, Part, Pruner, Residual, Sequential);

@@ -2,30 +2,20 @@
 
 mod average;
 mod count;
-mod differences;
-mod diffusion;
-mod full_batch;
-mod max_norm;
+pub(crate) mod full_batch;
+pub(crate) mod max_norm;
 mod rule;
 mod scaler;
 mod schedule;
-mod selection;
-
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+pub(crate) mod shared;
 
 pub use average::AveragedModel;
-pub use differences::FiniteDifference;
-pub use diffusion::SGDDiffusion;
-pub use full_batch::{ConjugateGradient, LBFGS};
-pub use max_norm::MaxTotalNorm;
+pub use full_batch::LBFGS;
 pub use rule::{Adam, AdamW, MissingGradient, RMSprop, Rule, RuleOptimizer, SGD, Update};
 pub use scaler::GradScaler;
 pub use schedule::*;
-pub use selection::{best_of_restarts, grow_while_improving};
-use wgrad_core::composite::{Operation, Record};
-use wgrad_core::internal::Outcome;
-use wgrad_core::{Gradients, Result, Tensor};
+use shared::{Resumption, add_scaled, blend, unless_skipped};
+use wgrad_core::{Gradients, Result};
 
 use crate::nn::Stateful;
 
@@ -88,9 +78,6 @@ pub trait Optimizer: Stateful {
     }
 }
 
-/// Set when a scheduler turns out to resume the run that its optimizer was loaded from.
-type Resumption = Arc<AtomicBool>;
-
 /// The settings of some of an optimizer's parameters.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
@@ -118,30 +105,6 @@ impl ParamGroup {
     #[track_caller]
     pub fn weight_decay(self, weight_decay: f32) -> Self {
         Self { weight_decay: Some(at_least_zero("weight decay", weight_decay)), ..self }
-    }
-}
-
-static BLEND: Operation =
-    Operation::composite("update", |c| &c.inputs[0] * c.float(0) + &c.inputs[1] * c.float(1));
-static ADD_SCALED: Operation =
-    Operation::composite("update", |c| &c.inputs[0] + &c.inputs[1] * c.float(0));
-/// `a · a_weight + b · b_weight`, off the tape.
-#[track_caller]
-fn blend(a: &Tensor, a_weight: f32, b: &Tensor, b_weight: f32) -> Tensor {
-    Record::new(&BLEND, a.shape()).words([a_weight, b_weight]).of(&[a, b])
-}
-
-#[track_caller]
-fn add_scaled(a: &Tensor, b: &Tensor, scale: f32) -> Tensor {
-    Record::new(&ADD_SCALED, a.shape()).words([scale]).of(&[a, b])
-}
-
-/// For a write that follows `step`: `new`, or `old` if the step was skipped.
-#[track_caller]
-fn unless_skipped(step: Option<&Outcome>, old: &Tensor, new: Tensor) -> Tensor {
-    match step.and_then(Outcome::skip_condition) {
-        Some(skip) => skip.to(old.device()).if_else(old, new),
-        None => new,
     }
 }
 

@@ -10,6 +10,7 @@ use super::{Objective, add_scaled, dot, expect_finite, largest, read, within};
 use crate::module::distinct_parameters;
 use crate::nn::{Module, Pruner, StateDict, Stateful};
 use crate::optim::at_least_zero;
+use crate::prune::share_pruner;
 use crate::variables::Variables;
 
 /// The share of the slope that a line search may leave.
@@ -84,7 +85,7 @@ impl LBFGS {
 
     /// Leaves at 0 the weights that `pruner` has removed, or removes later.
     pub fn keep_pruned(self, pruner: &Pruner) -> Self {
-        Self { pruner: Some(pruner.shared()), ..self }
+        Self { pruner: Some(share_pruner(pruner)), ..self }
     }
 
     /// Iterates on the scalar that `loss` computes from the parameters, and returns its first value.

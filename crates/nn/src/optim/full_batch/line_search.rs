@@ -8,15 +8,20 @@ use super::{Objective, add_scaled, dot, read};
 const SUFFICIENT_DECREASE: f64 = 1e-4;
 
 /// What is known at one distance along the line.
-#[derive(Clone)]
-pub(super) struct Trial {
+#[derive(Clone, Debug)]
+pub struct Trial {
+    /// From the start, in multiples of the direction.
     pub distance: f64,
+    /// The loss there.
     pub loss: f64,
+    /// Its derivative along the line.
     pub slope: f64,
+    /// Its gradient.
     pub gradient: Tensor,
 }
 
 impl Trial {
+    /// Evaluates `objective` at `point + distance · direction`.
     pub fn at(
         distance: f64,
         point: &Tensor,
@@ -39,9 +44,12 @@ fn interpolate(a: &Trial, b: &Trial, [low, high]: [f64; 2]) -> f64 {
     if lowest.is_nan() { (low + high) / 2.0 } else { lowest.max(low).min(high) }
 }
 
-pub(super) struct LineSearch<F> {
+/// A search along one line for a point where the loss is lower and flatter.
+#[derive(Debug)]
+pub struct LineSearch<F> {
     /// The trial at distance zero.
     pub start: Trial,
+    /// Makes the trial at a distance.
     pub evaluate: F,
     /// How many more trials it may make after the first.
     pub budget: usize,

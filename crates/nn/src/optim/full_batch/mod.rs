@@ -1,12 +1,11 @@
 //! Methods that move all parameters as one vector, and evaluate the loss as often as they need.
 
-mod conjugate;
 mod curvature;
 mod lbfgs;
 mod line_search;
 
-pub use conjugate::ConjugateGradient;
 pub use lbfgs::LBFGS;
+pub use line_search::{LineSearch, Trial};
 use wgrad_core::{Device, Error, Result, Tensor, realize};
 
 use super::add_scaled;
@@ -14,7 +13,7 @@ use crate::nn::{Pruner, StateDict};
 use crate::variables::{Variables, concatenate};
 
 /// The loss and its gradient at a point.
-type Objective<'a> = dyn FnMut(&Tensor) -> Result<(f64, Tensor)> + 'a;
+pub type Objective<'a> = dyn FnMut(&Tensor) -> Result<(f64, Tensor)> + 'a;
 
 impl Variables {
     fn move_to(&self, point: &Tensor) -> Result<()> {
@@ -34,7 +33,7 @@ impl Variables {
     }
 
     /// Booleans for the whole vector, true for the weights that `pruner` has left.
-    fn mask(&self, pruner: Option<&Pruner>) -> Option<Tensor> {
+    pub fn mask(&self, pruner: Option<&Pruner>) -> Option<Tensor> {
         let masks = |pruner: &Pruner| self.params().map(|x| pruner.mask(x)).collect::<Vec<_>>();
         pruner.map(|pruner| concatenate(&masks(pruner)))
     }
@@ -42,7 +41,7 @@ impl Variables {
     /// Lets `iterate` move the point, and leaves the parameters there even after an error.
     ///
     /// The gradient is zero outside `mask`, and `iterate` must not move there.
-    fn descend(
+    pub fn descend(
         &self,
         mut loss: impl FnMut() -> Tensor,
         mask: Option<&Tensor>,
@@ -59,15 +58,18 @@ impl Variables {
     }
 }
 
-fn read(scalar: Tensor) -> Result<f64> {
+/// The value of a scalar.
+pub fn read(scalar: Tensor) -> Result<f64> {
     scalar.item().map(f64::from)
 }
 
-fn largest(vector: &Tensor) -> Result<f64> {
+/// The largest magnitude of an element.
+pub fn largest(vector: &Tensor) -> Result<f64> {
     read(vector.abs().amax(..))
 }
 
-fn expect_finite(optimizer: &str, loss: f64, slope: f64) -> Result<()> {
+/// An error unless a line search can start from here.
+pub fn expect_finite(optimizer: &str, loss: f64, slope: f64) -> Result<()> {
     if loss.is_finite() && slope.is_finite() {
         return Ok(());
     }
@@ -76,16 +78,18 @@ fn expect_finite(optimizer: &str, loss: f64, slope: f64) -> Result<()> {
     )))
 }
 
-fn load_vector(state: &StateDict, name: &str, device: &Device) -> Result<Tensor> {
+/// A stored copy on `device` of the entry `name`.
+pub fn load_vector(state: &StateDict, name: &str, device: &Device) -> Result<Tensor> {
     let vector = state.tensor(name)?.detach().to(device).contiguous();
     vector.realize().map(|()| vector)
 }
 
-fn dot(a: &Tensor, b: &Tensor) -> Tensor {
+/// The inner product of two vectors.
+pub fn dot(a: &Tensor, b: &Tensor) -> Tensor {
     (a * b).sum(..)
 }
 
 /// `vector`, with zeros outside `mask`.
-fn within(mask: Option<&Tensor>, vector: Tensor) -> Tensor {
+pub fn within(mask: Option<&Tensor>, vector: Tensor) -> Tensor {
     mask.map_or_else(|| vector.clone(), |mask| mask.if_else(&vector, 0.0))
 }

@@ -1,9 +1,10 @@
 //! Derivatives from values alone.
 
 use wgrad_core::{Gradients, Result, Tensor, no_grad};
+use wgrad_nn::internal::Variables;
+use wgrad_nn::nn::Module;
 
-use crate::nn::Module;
-use crate::variables::{Variables, element_by_element};
+use crate::elements::element_by_element;
 
 /// A way to estimate derivatives from values, with its step ε.
 ///

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use wgrad_core::composite::is_taping;
 use wgrad_core::internal::TensorInternals;
 use wgrad_core::{Device, Param, Tensor};
+use wgrad_nn::nn::{Layer, Mode, Module};
 
 use super::Link;
 use super::graph::Graph;
 use super::levels::Levels;
 use super::weights::{Limits, initial_biases, initial_weights};
-use crate::nn::{Layer, Mode, Module};
 
 /// A network of any [`Topology`](super::Topology), run a level at a time.
 ///
@@ -112,6 +112,8 @@ impl GraphNetwork {
         Tensor::stack(&outputs, 0).permute([2, 0, 1])
     }
 }
+
+wgrad_nn::debug_by_name!(GraphNetwork);
 
 impl Layer for GraphNetwork {
     #[track_caller]

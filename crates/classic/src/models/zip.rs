@@ -2,7 +2,7 @@
 
 use wgrad_core::{Error, Result};
 
-use crate::nn::{LayerSpec, ModelSpec};
+use super::{LayerSpec, ModelSpec};
 
 /// Each unit has its own weights on a patch. The maps are half as wide as those below.
 fn local(kernel: usize) -> Vec<LayerSpec> {

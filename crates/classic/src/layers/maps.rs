@@ -1,8 +1,7 @@
-//! The small layers around feature maps: a bias for each unit, sub-sampling, and making maps of vectors.
+//! The small layers around feature maps: a bias for each unit, and sub-sampling.
 
-use wgrad_core::{Device, Int, Pair, Param, Tensor};
-
-use crate::nn::{Layer, Module, init};
+use wgrad_core::{Device, Pair, Param, Tensor};
+use wgrad_nn::nn::{Layer, Module, init};
 
 /// Adds a bias of its own to each unit of an example.
 ///
@@ -82,34 +81,5 @@ impl Layer for Subsampling2d {
             x.avg_pool2d(self.window) * (self.window[0] * self.window[1]) as f32
         };
         pooled * weight.reshape([-1, 1, 1]) + self.bias.value().reshape([-1, 1, 1])
-    }
-}
-
-/// Splits one axis into several, such as a vector into an image.
-#[derive(Clone, Debug, Module)]
-pub struct Unflatten {
-    #[module(skip)]
-    axis: i64,
-    sizes: Vec<usize>,
-}
-
-impl Unflatten {
-    /// Splits `axis` into axes of these `sizes`.
-    pub fn new(axis: impl Int, sizes: impl AsRef<[usize]>) -> Self {
-        Self { axis: axis.signed(), sizes: sizes.as_ref().to_vec() }
-    }
-}
-
-impl Layer for Unflatten {
-    #[track_caller]
-    fn forward(&self, x: &Tensor) -> Tensor {
-        let (shape, sizes) = (x.shape(), &self.sizes[..]);
-        assert!(
-            x.size(self.axis) == sizes.iter().product::<usize>(),
-            "Unflatten: axis {} of shape {shape:?} cannot become {sizes:?}",
-            self.axis
-        );
-        let axis = self.axis.rem_euclid(x.ndim() as i64) as usize;
-        x.reshape([&shape[..axis], sizes, &shape[axis + 1..]].concat())
     }
 }

@@ -49,11 +49,6 @@ impl Pruner {
         Self { weights, masks }
     }
 
-    /// Another handle to the same weights and masks.
-    pub(crate) fn shared(&self) -> Self {
-        Self { weights: Variables(self.weights.0.clone()), masks: self.masks.clone() }
-    }
-
     fn position(&self, param: &Param) -> Option<usize> {
         self.weights.params().position(|known| known.id() == param.id())
     }
@@ -74,8 +69,8 @@ impl Pruner {
 
     /// `½ H w²` for each weight of `param`: at a minimum, what setting it to 0 would add to the loss.
     ///
-    /// `diagonal` is from [`gauss_newton_diagonal`](super::gauss_newton_diagonal) or
-    /// [`hessian_diagonal`](super::hessian_diagonal).
+    /// `diagonal` is from [`gauss_newton_diagonal`](fn.gauss_newton_diagonal.html) or
+    /// [`hessian_diagonal`](fn.hessian_diagonal.html).
     #[track_caller]
     pub fn saliency(param: &Param, diagonal: &Gradients) -> Tensor {
         let Some(curvature) = diagonal.get(param) else {
@@ -152,6 +147,11 @@ impl Pruner {
         let has_link = by_input(&self.mask(weight)).any(1).to_vec::<bool>()?;
         Ok((0..has_link.len()).filter(|&input| has_link[input]).collect())
     }
+}
+
+/// Another handle to the same weights and masks.
+pub fn share_pruner(pruner: &Pruner) -> Pruner {
+    Pruner { weights: Variables(pruner.weights.0.clone()), masks: pruner.masks.clone() }
 }
 
 fn all_of(param: &Param) -> Tensor {

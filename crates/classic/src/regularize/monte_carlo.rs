@@ -1,8 +1,7 @@
 //! Prediction by averaging over dropout masks.
 
 use wgrad_core::{Result, Tensor, no_grad, realize};
-
-use crate::nn::Module;
+use wgrad_nn::nn::Module;
 
 /// What [`monte_carlo_dropout`] found, in the shape of one prediction.
 #[derive(Clone, Debug)]

@@ -2,8 +2,7 @@
 
 use wgrad_core::internal::named;
 use wgrad_core::{Device, Param, Tensor, no_grad};
-
-use crate::nn::{Dropout, Layer, Module};
+use wgrad_nn::nn::{Dropout, Layer, Module};
 
 /// A restricted Boltzmann machine with binary units: `P(v, h) ∝ exp(hᵀWv + aᵀh + bᵀv)`.
 ///

@@ -1,12 +1,11 @@
 //! Nonlinear conjugate gradients.
 
 use wgrad_core::{Param, Result, Tensor};
-
-use super::line_search::{LineSearch, Trial};
-use super::{Objective, add_scaled, dot, expect_finite, largest, load_vector, read, within};
-use crate::module::distinct_parameters;
-use crate::nn::{Module, Pruner, StateDict, Stateful};
-use crate::variables::Variables;
+use wgrad_nn::internal::full_batch::{
+    LineSearch, Objective, Trial, dot, expect_finite, largest, load_vector, read, within,
+};
+use wgrad_nn::internal::{Variables, add_scaled, distinct_parameters, share_pruner};
+use wgrad_nn::nn::{Module, Pruner, StateDict, Stateful};
 
 /// The most evaluations in a line search, after its first.
 const SEARCH_BUDGET: usize = 25;
@@ -23,7 +22,7 @@ struct Line {
 /// Conjugate gradients by Polak and Ribière's rule, for losses over all the data and without
 /// randomness: `d ← -g + βd` with `β = max(0, g·(g - g_old) / ‖g_old‖²)`, and a line search.
 ///
-/// As [`LBFGS`](crate::optim::LBFGS), it takes a closure. It remembers only two vectors.
+/// As [`LBFGS`](wgrad_nn::optim::LBFGS), it takes a closure. It remembers only two vectors.
 pub struct ConjugateGradient {
     params: Vec<(String, Param)>,
     last: Option<Line>,
@@ -78,7 +77,7 @@ impl ConjugateGradient {
 
     /// Leaves at 0 the weights that `pruner` has removed, or removes later.
     pub fn keep_pruned(self, pruner: &Pruner) -> Self {
-        Self { pruner: Some(pruner.shared()), ..self }
+        Self { pruner: Some(share_pruner(pruner)), ..self }
     }
 
     /// Iterates on the scalar that `loss` computes from the parameters, and returns its first value.

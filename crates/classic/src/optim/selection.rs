@@ -1,8 +1,7 @@
 //! Choosing among trained models by their validation loss.
 
 use wgrad_core::{Error, Result};
-
-use crate::nn::Module;
+use wgrad_nn::nn::Module;
 
 /// Calls `train` with `0..count`, and returns the model with the lowest validation loss, and that loss.
 ///
@@ -29,8 +28,8 @@ pub fn best_of_restarts<M>(
 /// Trains `model`, and then grows and trains it again, up to `rounds` times, while that lowers the
 /// validation loss that `train` returns. The result is the last model that improved, and its loss.
 ///
-/// `grow` gets a deep copy, for [`Linear::grow`](crate::nn::Linear::grow) or to add a
-/// [`Residual::neutral`](crate::nn::Residual::neutral). So `train` must make its own optimizer.
+/// `grow` gets a deep copy, for [`Linear::grow`](wgrad_nn::nn::Linear::grow) or to add a
+/// [`Residual::neutral`](wgrad_nn::nn::Residual::neutral). So `train` must make its own optimizer.
 #[track_caller]
 pub fn grow_while_improving<M: Module>(
     mut model: M,

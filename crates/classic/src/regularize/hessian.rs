@@ -1,9 +1,10 @@
 //! The second derivative of a loss by each single weight.
 
 use wgrad_core::{Error, Gradients, Result, Tensor, grad, grad_or_zeros, realize};
+use wgrad_nn::internal::Variables;
+use wgrad_nn::nn::{Layer, Module};
 
-use crate::nn::{Layer, Module};
-use crate::variables::{Variables, element_by_element, only_at};
+use crate::elements::{element_by_element, only_at};
 
 /// The gradient of `y · weights`, with `weights` held constant, off the tape.
 fn pulled_back(y: &Tensor, weights: &Tensor, inputs: &[&Tensor]) -> Vec<Tensor> {

@@ -1,8 +1,7 @@
 //! The average of several models.
 
 use wgrad_core::Tensor;
-
-use crate::nn::{Layer, Module};
+use wgrad_nn::nn::{Layer, Module};
 
 /// Models whose outputs are averaged. For classifiers those are logits, so the softmax of the
 /// average is the normalised geometric mean of the members' probabilities.

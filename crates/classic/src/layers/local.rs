@@ -2,9 +2,8 @@
 
 use wgrad_core::internal::{TensorInternals, count, named};
 use wgrad_core::{Device, Pair, Param, Tensor};
-
-use super::initial;
-use crate::nn::{Layer, Module};
+use wgrad_nn::internal::initial;
+use wgrad_nn::nn::{Layer, Module};
 
 /// Moving one element of a patch takes about as long as this many terms of a matrix product.
 const TERMS_PER_TAP: usize = 48;
@@ -143,6 +142,8 @@ impl LocallyConnected2d {
         Self { weight: Param::new(&weight), bias: Some(Param::new(&bias)), geometry, dense_columns }
     }
 }
+
+wgrad_nn::debug_by_name!(LocallyConnected2d);
 
 impl Layer for LocallyConnected2d {
     #[track_caller]

@@ -1,10 +1,10 @@
 //! SGD as a random process (Mandt, Hoffman and Blei 2017).
 
 use wgrad_core::{Error, Result, Tensor, grad_or_zeros, realize, vjp};
+use wgrad_nn::internal::Variables;
+use wgrad_nn::nn::Module;
 
-use crate::linalg::{self, Eigen};
-use crate::nn::Module;
-use crate::variables::Variables;
+use crate::eigen::{self, Eigen};
 
 /// The gradient noise of a small model, and how far plain SGD wanders about a minimum because of it.
 ///
@@ -36,7 +36,7 @@ impl SGDDiffusion {
         let weights = Variables::of("SGDDiffusion", model).values();
         let size = weights.iter().map(Tensor::numel).sum();
         assert!(size > 0, "SGDDiffusion: the model has no trainable weights");
-        linalg::check_size("SGDDiffusion", size, "weights")?;
+        eigen::check_size("SGDDiffusion", size, "weights")?;
         let cases = losses.numel();
         if cases == 0 {
             return Err(Error::invalid("SGDDiffusion: there are no cases"));

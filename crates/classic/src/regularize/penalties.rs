@@ -3,9 +3,8 @@
 use std::f32::consts::TAU;
 
 use wgrad_core::{Device, Param, Tensor};
-
-use crate::nn::Module;
-use crate::variables::Variables;
+use wgrad_nn::internal::Variables;
+use wgrad_nn::nn::{Module, init};
 
 /// The sum of `term` over all elements of all `weights`, of which there is at least one.
 fn total(weights: &[Tensor], term: impl Fn(&Tensor) -> Tensor) -> Tensor {
@@ -84,7 +83,7 @@ impl SoftWeightSharing {
             floor > 0.0 && floor < first,
             "SoftWeightSharing: the floor is {floor}, but must be above 0 and below the deviation {first}"
         );
-        crate::init::constant(&self.log_excess, (first - floor).ln());
+        init::constant(&self.log_excess, (first - floor).ln());
         Self { floor, ..self }
     }
 

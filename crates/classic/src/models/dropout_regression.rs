@@ -2,10 +2,10 @@
 
 use wgrad_core::composite::untaped;
 use wgrad_core::{Error, Result, Tensor};
+use wgrad_nn::nn::{Dropout, Layer, Linear, Module, mse_loss};
 
+use crate::eigen::{self, Eigen};
 use crate::layers::mask_variance;
-use crate::linalg::{self, Eigen};
-use crate::nn::{Dropout, Layer, Linear, Module, mse_loss};
 
 /// A variance this far below the mean square is the rounding of a constant.
 const ROUNDING: f32 = 1e-12;
@@ -50,7 +50,7 @@ impl DropoutRegression {
     #[track_caller]
     pub fn solve(&self, x: &Tensor, y: &Tensor) -> Result<()> {
         self.expect_shapes(x, y);
-        linalg::check_size("DropoutRegression", x.size(1), "inputs")?;
+        eigen::check_size("DropoutRegression", x.size(1), "inputs")?;
         let _scope = untaped();
         if x.size(0) == 0 {
             return Err(Error::invalid("DropoutRegression: there are no cases"));

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 use wgrad_core::internal::{count, named};
 use wgrad_core::{Device, Error, Result};
+use wgrad_nn::nn::*;
 
-use crate::layers::*;
-use crate::nn::Module;
+use crate::layers::{LocallyConnected2d, Subsampling2d, UnitBias};
 
 /// The largest size, kernel, stride or padding in a model.
 const MAX_SETTING: usize = 1 << 24;
