@@ -35,6 +35,7 @@
 
 mod device;
 mod gradcheck;
+pub mod prelude;
 
 pub use device::{device, tune};
 pub use gradcheck::gradcheck;
@@ -66,18 +67,6 @@ pub mod datasets {
 /// The ready-made loop and its parts: scores, checkpoints, logs, weight files and export.
 pub mod train {
     pub use wgrad_train::train::*;
-}
-
-/// What most programs need: `use wgrad::prelude::*`.
-pub mod prelude {
-    pub use crate::datasets::{self, BatchSource, DataLoader, Dataset, TensorDataset};
-    pub use crate::nn::*;
-    pub use crate::optim::*;
-    pub use crate::train::{Trainer, evaluate, load_weights, save_weights};
-    pub use crate::{
-        Buffer, ConvOptions, DType, Device, Gradients, Param, PoolOptions, SampleOptions, Tensor,
-        grad, keepdim, no_grad,
-    };
 }
 
 /// The manual's programs are tests.
