@@ -20,7 +20,8 @@ type Twin = dyn Fn(&[&[f32]], &[&[usize]], &mut [f32]) + Send + Sync;
 /// One input of each of the least bindings that a GPU has, less the output.
 const MAX_INPUTS: usize = 7;
 
-static KERNEL: Operation = Operation::primitive("kernel", |builder, step| {
+/// Its setting is the kernel's id.
+static KERNEL: Operation<usize> = Operation::primitive("kernel", |builder, step| {
     let Some(Extra::Kernel(kernel)) = step.extra else {
         unreachable!("`apply` attaches the kernel")
     };
@@ -116,10 +117,8 @@ impl Kernel {
         }
         let shapes: Vec<_> = inputs.iter().map(|x| x.shape()).collect();
         let shape = self.shape.as_ref().map_or_else(|| shapes[0].to_vec(), |rule| rule(&shapes));
-        let value = Record::new(&KERNEL, &shape)
-            .settings([self.id])
-            .extra(Extra::Kernel(self.clone()))
-            .of(inputs);
+        let value =
+            Record::with(&KERNEL, self.id, &shape).extra(Extra::Kernel(self.clone())).of(inputs);
         let (rule, location) = (self.gradient.clone(), std::panic::Location::caller());
         value.with_gradient(inputs, move |grad, inputs, output| match &rule {
             Some(rule) => rule(grad, inputs, output),

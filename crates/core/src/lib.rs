@@ -50,6 +50,10 @@ pub mod backend {
 pub mod composite {
     pub use crate::context::{is_taping, untaped};
     pub use crate::node::Record;
-    pub use crate::operation::{Backward, Call, Operation, Reads, Word};
+    pub use crate::operation::{
+        Action, Backward, Call, Encoded, Field, Operation, Reads, Settings, Word,
+    };
     pub use crate::ops::{Deviations, checked_index};
+    pub use crate::settings;
+    pub use crate::shape::AxisSet;
 }

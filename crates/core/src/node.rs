@@ -13,7 +13,7 @@ use crate::custom::Kernel;
 use crate::device::Device;
 use crate::dtype::{DType, Kind};
 use crate::error::{Error, Origin};
-use crate::operation::{Operation, Word};
+use crate::operation::{AnyOperation, Call, Encoded, Operation, Settings, Word};
 use crate::plan::Pattern;
 use crate::runtime::Doubt;
 use crate::runtime::pending::{self, NOTHING_PENDING};
@@ -52,8 +52,8 @@ pub(crate) enum Extra {
 pub(crate) type Inputs = SmallVec<[Tensor; 3]>;
 
 pub(crate) struct Node {
-    pub operation: &'static Operation,
-    pub settings: SmallVec<[usize; 4]>,
+    pub operation: &'static AnyOperation,
+    pub settings: Encoded,
     pub words: SmallVec<[Word; 4]>,
     pub extra: Option<Arc<Extra>>,
     pub shape: Shape,
@@ -81,6 +81,24 @@ pub(crate) struct Node {
     pub provisional: Option<Box<[Provisional]>>,
 }
 
+impl Node {
+    /// This use of its operation, on `inputs`.
+    pub fn call<'a>(&'a self, inputs: &'a [Tensor]) -> Call<'a, &'a [usize]> {
+        Call {
+            inputs,
+            settings: &self.settings,
+            words: &self.words,
+            shape: &self.shape,
+            device: &self.device,
+        }
+    }
+
+    /// Its settings, if it is a use of `operation`.
+    pub fn settings_of<S: Settings>(&self, operation: &Operation<S>) -> Option<S> {
+        (self.operation.id() == operation.id()).then(|| S::decode(&self.settings))
+    }
+}
+
 impl Drop for Node {
     /// Unlinks the graph with a loop, since a recursive drop overflows the stack on a long chain.
     fn drop(&mut self) {
@@ -105,10 +123,10 @@ impl Drop for Node {
 #[derive(Clone)]
 #[must_use]
 pub struct Record {
-    operation: &'static Operation,
+    operation: &'static AnyOperation,
     shape: Shape,
     dtype: Option<DType>,
-    settings: SmallVec<[usize; 4]>,
+    settings: Encoded,
     words: SmallVec<[Word; 4]>,
     extra: Option<Arc<Extra>>,
     leaf: Option<LeafId>,
@@ -118,13 +136,22 @@ impl Record {
     /// A use of `operation` whose result has `shape`.
     #[inline]
     pub fn new(operation: &'static Operation, shape: &[usize]) -> Self {
-        let (settings, words) = Default::default();
+        Self::with(operation, (), shape)
+    }
+
+    /// The same for an operation that has settings.
+    #[inline]
+    pub fn with<S: Settings>(
+        operation: &'static Operation<S>,
+        settings: S,
+        shape: &[usize],
+    ) -> Self {
         Self {
             operation,
             shape: Shape::from_slice(shape),
             dtype: None,
-            settings,
-            words,
+            settings: settings.encode(),
+            words: SmallVec::new(),
             extra: None,
             leaf: None,
         }
@@ -132,23 +159,21 @@ impl Record {
 
     /// A use with the same operation, settings and scalars as `node`.
     pub(crate) fn like(node: &Node) -> Self {
-        let record = Self::new(node.operation, &node.shape)
-            .dtype(node.dtype)
-            .words(node.words.iter().copied());
-        Self { extra: node.extra.clone(), ..record.settings(node.settings.iter().copied()) }
+        Self {
+            operation: node.operation,
+            shape: node.shape.clone(),
+            dtype: Some(node.dtype),
+            settings: node.settings.clone(),
+            words: node.words.clone(),
+            extra: node.extra.clone(),
+            leaf: None,
+        }
     }
 
     /// The result's type, where it is not that of the first input.
     #[inline]
     pub fn dtype(mut self, dtype: DType) -> Self {
         self.dtype = Some(dtype);
-        self
-    }
-
-    /// Appends settings. A change of these takes a new plan.
-    #[inline]
-    pub fn settings(mut self, settings: impl IntoIterator<Item = usize>) -> Self {
-        settings.into_iter().for_each(|setting| self.settings.push(setting));
         self
     }
 
@@ -208,7 +233,8 @@ impl Record {
         );
         let context = context::current();
         let dtype = dtype.unwrap_or_else(|| inputs.first().map_or(DType::F32, |x| x.dtype()));
-        let has_rule = operation.rule.is_some() || matches!(extra.as_deref(), Some(Extra::Rule(_)));
+        let has_rule =
+            operation.is_differentiable || matches!(extra.as_deref(), Some(Extra::Rule(_)));
         let differentiable = context.taping && has_rule && dtype == DType::F32;
         let taped = differentiable && inputs.iter().any(|input| input.is_taped());
         // What follows only from a freed tape keeps nothing alive, yet cannot pass for a constant.

@@ -111,14 +111,9 @@ pub fn keepdim(axes: impl Into<Axes>) -> Axes {
 }
 
 impl Axes {
-    pub(crate) fn from_mask(mask: usize) -> Self {
-        let listed = (0..MAX_RANK as i64).filter(|axis| mask >> axis & 1 == 1).collect();
-        Self { listed: Some(listed), keepdim: true }
-    }
-
     #[track_caller]
-    pub(crate) fn mask(&self, operation: &str, shape: &[usize]) -> usize {
-        let Some(listed) = &self.listed else { return (1 << shape.len()) - 1 };
+    pub(crate) fn resolve(&self, operation: &str, shape: &[usize]) -> AxisSet {
+        let Some(listed) = &self.listed else { return AxisSet { mask: (1 << shape.len()) - 1 } };
         let mut mask = 0;
         // As in PyTorch, a scalar answers to the axes 0 and -1.
         for &axis in listed.iter().filter(|axis| !shape.is_empty() || !matches!(axis, -1 | 0)) {
@@ -126,7 +121,48 @@ impl Axes {
             assert!(mask & bit == 0, "{operation}: the axes {listed:?} of {shape:?} repeat one");
             mask |= bit;
         }
-        mask
+        AxisSet { mask }
+    }
+}
+
+/// Some of a tensor's axes, counted from the front.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AxisSet {
+    mask: usize,
+}
+crate::settings!(AxisSet { mask });
+
+impl AxisSet {
+    /// Whether `axis` is one of them.
+    pub fn contains(self, axis: usize) -> bool {
+        self.mask >> axis & 1 == 1
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(self) -> bool {
+        self.mask == 0
+    }
+
+    /// How many there are.
+    pub fn len(self) -> usize {
+        self.mask.count_ones() as usize
+    }
+
+    /// Each, from the first on.
+    pub fn iter(self) -> impl Iterator<Item = usize> {
+        let end = (usize::BITS - self.mask.leading_zeros()) as usize;
+        (0..end).filter(move |&axis| self.contains(axis))
+    }
+
+    /// As the axes of a reduction that keeps them, with extent 1.
+    pub fn keepdim(self) -> Axes {
+        Axes { listed: Some(self.iter().map(Int::signed).collect()), keepdim: true }
+    }
+}
+
+impl FromIterator<usize> for AxisSet {
+    fn from_iter<I: IntoIterator<Item = usize>>(axes: I) -> Self {
+        Self { mask: axes.into_iter().fold(0, |mask, axis| mask | 1 << axis) }
     }
 }
 

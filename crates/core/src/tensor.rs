@@ -8,7 +8,7 @@ use crate::device::Device;
 use crate::dtype::{DType, Element};
 use crate::error::{Error, Result};
 use crate::node::{Extra, Node, Record, Storage};
-use crate::operation::{Operation, Reads};
+use crate::operation::{Action, Operation, Reads};
 use crate::plan::Pattern;
 use crate::runtime::pending::BYTES_PER_TICK;
 use crate::shape::{self, Int};
@@ -17,8 +17,10 @@ use crate::state::note_failure;
 /// Its only input, if any, is the tensor on another device that it was moved from.
 static UPLOAD: Operation =
     Operation::primitive("upload", |_, _| unreachable!("uploads are stored"))
-        .gradient(Reads::Nothing, |b, _| b.grad.to(b.inputs[0].device()));
-static DETACH: Operation = Operation::primitive("detach", |_, step| step.inputs[0].clone());
+        .gradient(Reads::Nothing, |b, _| b.grad.to(b.inputs[0].device()))
+        .action(|()| Action::Upload);
+static DETACH: Operation =
+    Operation::primitive("detach", |_, step| step.inputs[0].clone()).action(|()| Action::Unchanged);
 
 /// An immutable array with a shape, an element type and a device. Cloning it is cheap.
 ///

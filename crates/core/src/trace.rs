@@ -11,28 +11,8 @@ use crate::context;
 use crate::dtype::DType;
 use crate::error::{Error, Origin, Result};
 use crate::node::{Extra, Node};
-use crate::operation::{Call, Lowering, Word};
-use crate::plan::{Binary, Unary};
+pub use crate::operation::{Action, Convolution, Pooling};
 use crate::tensor::Tensor;
-
-/// What a step does.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Action {
-    /// It is the traced function's argument.
-    Input,
-    /// It is a tensor from before the trace.
-    Captured(Identity),
-    /// It is made from the host's numbers within the trace.
-    Upload,
-    /// A function of each element.
-    Unary(Unary),
-    /// A function of each pair of elements.
-    Binary(Binary),
-    /// Any other built-in operation, by its name.
-    Named(&'static str),
-    /// A user's kernel, by its name.
-    Kernel(String),
-}
 
 /// Tells tensors apart while they live.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -57,8 +37,6 @@ pub struct Step<Input = usize> {
     pub action: Action,
     /// What it does that to.
     pub inputs: Vec<Input>,
-    /// As in [`Call::settings`].
-    pub settings: Vec<usize>,
     /// Its result, which has usually not run.
     pub result: Tensor,
 }
@@ -66,11 +44,7 @@ pub struct Step<Input = usize> {
 impl<Input> Step<Input> {
     /// The bits of its run-time scalars.
     pub fn words(&self) -> Vec<u32> {
-        let bits = |word: &Word| match *word {
-            Word::Value(bits) | Word::Size(bits) => bits,
-            Word::Slot(_) => unreachable!("slots stay inside plans"),
-        };
-        self.result.0.words.iter().map(bits).collect()
+        self.result.0.words.iter().map(|word| word.bits()).collect()
     }
 
     /// The operation that the user called, and where.
@@ -93,27 +67,20 @@ impl Step<Tensor> {
     /// The same result from simpler operations, unless this one is primitive.
     pub fn expansion(&self) -> Option<Tensor> {
         let node = &*self.result.0;
-        if !matches!(self.action, Action::Named(_)) {
+        if matches!(self.action, Action::Captured(_)) {
             return None;
         }
-        let Lowering::Composite(expand) = node.operation.lowering else {
-            return with_log(|log| log.entries[&self.result.address()].summarised.clone());
-        };
-        let call = Call {
-            inputs: &self.inputs,
-            settings: &node.settings,
-            words: &node.words,
-            shape: &node.shape,
-            device: &node.device,
-        };
-        Some(expand(&call).expand(call.shape))
+        match node.operation.rules.expand(&node.call(&self.inputs)) {
+            Some(expansion) => Some(expansion.expand(self.shape())),
+            None => with_log(|log| log.entries[&self.result.address()].summarised.clone()),
+        }
     }
 
     /// The input that it hands on unchanged, if it only steers the tape or the planner.
     fn passed_on(&self) -> Option<Tensor> {
         match self.action {
-            Action::Named("detach" | "pin" | "contiguous" | "check") => self.inputs.first(),
-            Action::Named("with_gradient") => self.inputs.last(),
+            Action::Unchanged => self.inputs.first(),
+            Action::WithGradient => self.inputs.last(),
             _ => None,
         }
         .cloned()
@@ -167,7 +134,6 @@ impl Log {
                 .map(|&x| x.clone())
                 .collect(),
             action,
-            settings: result.0.settings.to_vec(),
             result: result.clone(),
         };
         self.entries.insert(result.address(), Entry { step, follows_input, summarised: None });
@@ -178,15 +144,12 @@ impl Log {
 #[cold]
 pub(crate) fn note_node(result: &Tensor, inputs: &[&Tensor]) {
     let node = &*result.0;
-    let action = match (node.operation.lowering, node.extra.as_deref(), node.operation.name) {
-        (Lowering::Unary(function), ..) => Action::Unary(function),
-        (Lowering::Binary(function), ..) => Action::Binary(function),
-        (_, Some(Extra::Kernel(kernel)), _) => Action::Kernel(kernel.name.to_string()),
-        (.., "upload") => Action::Upload,
-        (.., name) => Action::Named(name),
+    let action = match node.extra.as_deref() {
+        Some(Extra::Kernel(kernel)) => Action::Kernel(kernel.name.to_string()),
+        _ => node.operation.rules.action(&node.settings),
     };
     with_log(|log| {
-        if matches!(action, Action::Named("set" | "update")) {
+        if action == Action::Write {
             let location = node.origin.location;
             log.object(format!("it writes a parameter or buffer at {location}"));
         }
@@ -210,18 +173,17 @@ pub(crate) fn note_read(x: &Tensor) {
 }
 
 impl Tensor {
-    /// Has a trace show this result of several operations as one, called `name`, of `input`.
+    /// Has a trace show this result of several operations as one `action` on `input`.
     #[track_caller]
-    pub(crate) fn summarised(self, name: &'static str, input: &Self, settings: &[usize]) -> Self {
+    pub(crate) fn summarised(self, action: Action, input: &Self) -> Self {
         if !context::current().tracing {
             return self;
         }
         let result = self.reshape(self.shape());
         with_log(|log| {
             let entry = log.entries.get_mut(&result.address()).expect("it was just recorded");
-            entry.step.action = Action::Named(name);
+            entry.step.action = action;
             entry.step.inputs = vec![input.clone()];
-            entry.step.settings = settings.to_vec();
             entry.summarised = Some(self);
         });
         result
@@ -278,10 +240,10 @@ fn steps_behind(output: Tensor, rewrite: impl Fn(&Step<Tensor>) -> Option<Tensor
                     tasks.extend(inputs.into_iter().rev().map(Task::Visit));
                 }
             }
-            Task::Number(Step { action, inputs, settings, result }) => {
+            Task::Number(Step { action, inputs, result }) => {
                 let inputs = inputs.iter().map(|x| positions[&x.address()]).collect();
                 positions.insert(result.address(), steps.len());
-                steps.push(Step { action, inputs, settings, result });
+                steps.push(Step { action, inputs, result });
             }
             Task::Equate { original, substitute } => {
                 positions.insert(original.address(), positions[&substitute.address()]);

@@ -1,8 +1,10 @@
 //! Normalisation as functions.
 
-use wgrad_core::composite::{Deviations, Operation, Reads, Record, is_taping, untaped};
+use wgrad_core::composite::{
+    Action, AxisSet, Deviations, Operation, Reads, Record, is_taping, untaped,
+};
 use wgrad_core::internal::TensorInternals;
-use wgrad_core::{Axes, Int, Tensor, keepdim};
+use wgrad_core::{Int, Tensor, keepdim};
 
 /// The optional settings of a normalisation, with PyTorch's defaults.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,11 +28,11 @@ impl NormOptions {
 
 /// Of `[x, scale, mean, 1/σ, scale/σ]`, where all but `x` are constant along the axes in the
 /// settings. The last three are off the tape: the rule accounts for them.
-static STANDARDIZE: Operation =
-    Operation::composite("normalize", |c| (&c.inputs[0] - &c.inputs[2]) * &c.inputs[4]).gradient(
-        Reads::Inputs,
-        |b, input| {
-            let (x, axes) = (&b.inputs[0], || keepdim(b.settings));
+static STANDARDIZE: Operation<AxisSet> =
+    Operation::<AxisSet>::composite("normalize", |c| (&c.inputs[0] - &c.inputs[2]) * &c.inputs[4])
+        .gradient(Reads::Inputs, |b, input| {
+            let x = &b.inputs[0];
+            let axes = || b.settings.keepdim();
             let centred = x - &b.inputs[2];
             let (centred, inverse, gain) = if is_taping() {
                 // A higher derivative must see how the statistics depend on `x`.
@@ -46,23 +48,23 @@ static STANDARDIZE: Operation =
             }
             let count = b.size(x.numel() / along.numel().max(1));
             (b.grad - b.grad.sum(axes()) / &count - centred * (along * inverse / count)) * gain
-        },
-    );
+        })
+        .action(Action::Standardize);
 
 /// The mean and biased variance along some axes, off the tape.
 pub(crate) struct Statistics {
     pub mean: Tensor,
     pub variance: Tensor,
-    axes: Vec<usize>,
+    axes: AxisSet,
     eps: f32,
 }
 
 impl Statistics {
     #[track_caller]
-    fn new(x: &Tensor, axes: Vec<usize>, options: NormOptions) -> Self {
+    fn new(x: &Tensor, axes: AxisSet, options: NormOptions) -> Self {
         let _scope = untaped();
-        let along: Axes = keepdim(&axes[..]);
-        let count: usize = axes.iter().map(|&axis| x.size(axis)).product();
+        let along = axes.keepdim();
+        let count: usize = axes.iter().map(|axis| x.size(axis)).product();
         let count = Tensor::scalar(count as f32, x.device());
         // A plain sum, which the product that makes `x` can take over.
         let estimate = x.mean(along.clone());
@@ -74,10 +76,7 @@ impl Statistics {
     pub fn standardize(&self, x: &Tensor, scale: &Tensor) -> Tensor {
         let inverse = (&self.variance + self.eps).rsqrt();
         let inputs = [x, scale, &self.mean, &inverse, &(&inverse * scale.detach())];
-        Record::new(&STANDARDIZE, x.shape())
-            .settings(self.axes.iter().copied())
-            .words([self.eps])
-            .of(&inputs)
+        Record::with(&STANDARDIZE, self.axes, x.shape()).words([self.eps]).of(&inputs)
     }
 }
 

@@ -14,7 +14,7 @@ pub use gradients::{Gradients, GradientsInternals, Leaf};
 pub use transforms::{grad, grad_or_zeros, hvp, jacobian, jvp, vjp};
 
 use crate::node::{Extra, Record};
-use crate::operation::{Operation, Reads};
+use crate::operation::{Action, Operation, Reads};
 use crate::tensor::Tensor;
 
 /// Names a parameter, or a tensor that `requires_grad`.
@@ -36,6 +36,7 @@ pub(crate) type CustomRule =
 static CUSTOM: Operation = Operation {
     reads: Reads::Both,
     ..Operation::primitive("with_gradient", |_, step| step.inputs[step.inputs.len() - 1].clone())
+        .action(|()| Action::WithGradient)
 };
 
 impl Tensor {

@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::node::{Node, Record};
-use crate::operation::Word;
+use crate::operation::Strided;
 use crate::ops::{SLICE, UNSLICE};
 use crate::tensor::Tensor;
 
@@ -25,14 +25,8 @@ pub(super) struct Slice {
 impl Slice {
     /// `grad` with its place, if `node` is a slice with no gaps.
     pub fn of(node: &Node, grad: &Tensor) -> Option<Self> {
-        let (&[axis, 1], &[Word::Value(start)]) = (&node.settings[..], &node.words[..]) else {
-            return None;
-        };
-        std::ptr::eq(node.operation, &SLICE).then(|| Self {
-            axis,
-            start: start as usize,
-            grad: grad.clone(),
-        })
+        let Strided { axis, step } = node.settings_of(&SLICE)?;
+        (step == 1).then(|| Self { axis, start: node.words[0].bits() as usize, grad: grad.clone() })
     }
 
     fn end(&self) -> usize {
@@ -43,7 +37,8 @@ impl Slice {
         if self.grad.shape() == shape {
             return self.grad.clone();
         }
-        Record::new(&UNSLICE, shape).settings([self.axis, 1]).words([self.start]).of(&[&self.grad])
+        let settings = Strided { axis: self.axis, step: 1 };
+        Record::with(&UNSLICE, settings, shape).words([self.start]).of(&[&self.grad])
     }
 }
 

@@ -11,7 +11,7 @@ use super::slices::{Slice, Slices};
 use crate::context;
 use crate::error::Origin;
 use crate::node::{Extra, Inputs};
-use crate::operation::{Backward, Call};
+use crate::shape::AxisSet;
 use crate::state::provisional::{self, Provisional};
 use crate::tensor::Tensor;
 
@@ -177,29 +177,21 @@ impl Link {
     }
 
     fn input_gradients(&self, grad: &Tensor) -> SmallVec<[Option<Tensor>; 3]> {
-        let (node, inputs, output) = (&*self.tensor.0, &self.inputs[..], &self.tensor);
-        match (node.extra.as_deref(), node.operation.rule) {
-            _ if self.sources.iter().all(Option::is_none) => SmallVec::new(),
-            (Some(Extra::Rule(rule)), _) => rule(grad, &inputs[..inputs.len() - 1], output).into(),
-            (_, Some(rule)) => {
-                let call = Call {
-                    inputs,
-                    settings: &node.settings,
-                    words: &node.words,
-                    shape: &node.shape,
-                    device: &node.device,
-                };
-                let backward = Backward { call, output, grad };
-                let gradient =
-                    |input: usize| rule(&backward, input).fitted_to(inputs[input].shape());
-                self.sources
-                    .iter()
-                    .enumerate()
-                    .map(|(input, source)| source.map(|_| gradient(input)))
-                    .collect()
-            }
-            (_, None) => unreachable!("only operations with a rule are taped"),
+        if self.sources.iter().all(Option::is_none) {
+            return SmallVec::new();
         }
+        let node = &*self.tensor.0;
+        let inputs = &self.inputs[..];
+        if let Some(Extra::Rule(rule)) = node.extra.as_deref() {
+            return rule(grad, &inputs[..inputs.len() - 1], &self.tensor).into();
+        }
+        let call = node.call(inputs);
+        let gradient = |input: usize| {
+            let share = node.operation.rules.gradient(&call, &self.tensor, grad, input);
+            share.fitted_to(inputs[input].shape())
+        };
+        let sources = self.sources.iter().enumerate();
+        sources.map(|(input, source)| source.map(|_| gradient(input))).collect()
     }
 }
 
@@ -213,11 +205,8 @@ impl Tensor {
             .expect("gradients broadcast with their inputs");
         let grad = if self.shape() == &full[..] { self } else { self.expand(&full) };
         let added = full.len() - shape.len();
-        let repeated =
-            (0..full.len()).filter(|&axis| axis < added || shape[axis - added] != full[axis]);
-        match repeated.fold(0, |mask, axis| mask | 1 << axis) {
-            0 => grad,
-            mask => grad.sum_to(mask, shape),
-        }
+        let is_repeated = |&axis: &usize| axis < added || shape[axis - added] != full[axis];
+        let repeated: AxisSet = (0..full.len()).filter(is_repeated).collect();
+        if repeated.is_empty() { grad } else { grad.sum_to(repeated, shape) }
     }
 }

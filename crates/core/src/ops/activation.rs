@@ -6,8 +6,8 @@ use super::math::functions;
 use crate::dtype::DType;
 use crate::internal::TensorInternals;
 use crate::node::Record;
-use crate::operation::{Call, Operation, Reads};
-use crate::shape::{Axes, Int};
+use crate::operation::{Action, Call, Operation, Reads};
+use crate::shape::{Axes, AxisSet, Int};
 use crate::tensor::Tensor;
 
 fn normal_cdf(x: &Tensor) -> Tensor {
@@ -29,16 +29,19 @@ fn gate(value: &Tensor, gate: &Tensor) -> Tensor {
 
 functions! {
     /// `max(x, 0)`. NaN stays NaN, and the gradient at 0 is 0.
-    relu(I32) = Operation::composite("relu", |c| c.inputs[0].maximum(0)).gradient(Reads::Output, |b, _| gate(b.grad, b.output));
+    relu(I32) = Operation::composite("relu", |c| c.inputs[0].maximum(0)).gradient(Reads::Output, |b, _| gate(b.grad, b.output))
+        .action(|()| Action::Relu);
     /// The logistic function, `1 / (1 + e⁻ˣ)`.
     sigmoid(F32) = Operation::composite("sigmoid", |c| {
         let small = (-c.inputs[0].abs()).exp();
         c.inputs[0].ge(0).if_else(1, &small) / (&small + 1)
     })
-    .gradient(Reads::Output, |b, _| b.grad * b.output * (1 - b.output));
+    .gradient(Reads::Output, |b, _| b.grad * b.output * (1 - b.output))
+        .action(|()| Action::Sigmoid);
     /// `log(1 + eˣ)`.
     softplus(F32) = Operation::composite("softplus", |c| c.inputs[0].relu() + (-c.inputs[0].abs()).exp().log1p())
-        .gradient(Reads::Inputs, |b, _| b.grad * b.inputs[0].sigmoid());
+        .gradient(Reads::Inputs, |b, _| b.grad * b.inputs[0].sigmoid())
+        .action(|()| Action::Softplus);
     /// `log(sigmoid(x))`.
     logsigmoid(F32) = Operation::composite("logsigmoid", |c| -(-&c.inputs[0]).softplus())
         .gradient(Reads::Inputs, |b, _| b.grad * (-&b.inputs[0]).sigmoid());
@@ -55,25 +58,23 @@ functions! {
 }
 
 /// The input less its largest element along the axis, so that its exponential cannot overflow.
-fn shifted(c: &Call) -> Tensor {
-    &c.inputs[0] - c.inputs[0].amax(Axes::from_mask(c.settings[0]))
+fn shifted(c: &Call<AxisSet>) -> Tensor {
+    &c.inputs[0] - c.inputs[0].amax(c.settings.keepdim())
 }
 
-static SOFTMAX: Operation = Operation::composite("softmax", |c| {
+static SOFTMAX: Operation<AxisSet> = Operation::<AxisSet>::composite("softmax", |c| {
     let weights = shifted(c).exp();
-    &weights * weights.sum(Axes::from_mask(c.settings[0])).reciprocal()
+    &weights * weights.sum(c.settings.keepdim()).reciprocal()
 })
-.gradient(Reads::Output, |b, _| {
-    b.output * (b.grad - (b.grad * b.output).sum(Axes::from_mask(b.settings[0])))
-});
+.gradient(Reads::Output, |b, _| b.output * (b.grad - (b.grad * b.output).sum(b.settings.keepdim())))
+.action(Action::Softmax);
 
-static LOG_SOFTMAX: Operation = Operation::composite("log_softmax", |c| {
+static LOG_SOFTMAX: Operation<AxisSet> = Operation::<AxisSet>::composite("log_softmax", |c| {
     let shifted = shifted(c);
-    &shifted - shifted.exp().sum(Axes::from_mask(c.settings[0])).log()
+    &shifted - shifted.exp().sum(c.settings.keepdim()).log()
 })
-.gradient(Reads::Output, |b, _| {
-    b.grad - b.output.exp() * b.grad.sum(Axes::from_mask(b.settings[0]))
-});
+.gradient(Reads::Output, |b, _| b.grad - b.output.exp() * b.grad.sum(b.settings.keepdim()))
+.action(Action::LogSoftmax);
 
 impl Tensor {
     /// GELU with the tanh approximation of `Φ`.
@@ -100,17 +101,15 @@ impl Tensor {
     #[track_caller]
     pub fn softmax(&self, axis: impl Int) -> Self {
         self.expect_float("softmax");
-        Record::new(&SOFTMAX, self.shape())
-            .settings([Axes::from(axis.signed()).mask("softmax", self.shape())])
-            .of(&[self])
+        let axes = Axes::from(axis.signed()).resolve("softmax", self.shape());
+        Record::with(&SOFTMAX, axes, self.shape()).of(&[self])
     }
 
     /// The logarithm of [`Self::softmax`].
     #[track_caller]
     pub fn log_softmax(&self, axis: impl Int) -> Self {
         self.expect_float("log_softmax");
-        Record::new(&LOG_SOFTMAX, self.shape())
-            .settings([Axes::from(axis.signed()).mask("log_softmax", self.shape())])
-            .of(&[self])
+        let axes = Axes::from(axis.signed()).resolve("log_softmax", self.shape());
+        Record::with(&LOG_SOFTMAX, axes, self.shape()).of(&[self])
     }
 }

@@ -5,15 +5,17 @@ use super::elementwise::expect_in_range;
 use crate::device::Device;
 use crate::dtype::{DType, Element, Kind};
 use crate::node::Record;
-use crate::operation::{Operation, Word};
+use crate::operation::{Action, Operation, Word};
 use crate::plan::Primitive;
 use crate::tensor::Tensor;
 
 static FULL: Operation =
-    Operation::view("full", |builder, step| builder.fill(step.words[0], step.shape, step.kind));
+    Operation::view("full", |builder, step| builder.fill(step.words[0], step.shape, step.kind))
+        .action(|()| Action::Full);
 static IOTA: Operation = Operation::view("arange", |builder, step| {
     builder.add(Primitive::Iota, &[], step.shape, Kind::Int)
-});
+})
+.action(|()| Action::Arange);
 
 /// f32 holds every whole number up to this one.
 const LARGEST_WHOLE: f64 = (1 << f32::MANTISSA_DIGITS) as f64;

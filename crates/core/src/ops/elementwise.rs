@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use crate::device::Device;
 use crate::dtype::DType;
 use crate::node::Record;
-use crate::operation::{Operation, Word};
+use crate::operation::{Action, Operation, Word};
 use crate::plan::{Binary, Unary};
 use crate::shape;
 use crate::tensor::Tensor;
@@ -98,7 +98,8 @@ static TO_FLOAT: Operation = Operation::unary("cast", Unary::ToFloat);
 static TO_INT: Operation = Operation::unary("cast", Unary::ToInt);
 static LOW_BYTE: Operation = Operation::binary("cast", Binary::And);
 /// Booleans and bytes are integers already.
-static WIDEN: Operation = Operation::view("cast", |_, step| step.inputs[0].clone());
+static WIDEN: Operation =
+    Operation::view("cast", |_, step| step.inputs[0].clone()).action(|()| Action::Widen);
 
 /// Records an elementwise operation on two operands, after promoting them to at least `least`.
 #[track_caller]

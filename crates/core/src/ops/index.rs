@@ -3,26 +3,35 @@
 use crate::dtype::DType;
 use crate::internal::TensorInternals;
 use crate::node::Record;
-use crate::operation::{Backward, Operation, Reads};
+use crate::operation::{Action, Along, Backward, Call, Operation, Reads};
 use crate::plan::{Check, Lines, Opaque};
 use crate::shape::{self, Int, Shape};
 use crate::tensor::Tensor;
 
 /// Of the source and one index for each axis in the settings. The indices must be in range.
-static TAKE: Operation = Operation::primitive("take", |builder, step| {
+static TAKE: Operation<Shape> = Operation::<Shape>::primitive("take", |builder, step| {
     let indices: Vec<_> =
         step.settings.iter().copied().zip(step.inputs[1..].iter().cloned()).collect();
     builder.take(&step.inputs[0], &indices, step.shape)
-});
+})
+.action(|axes| Action::Take { axes });
 
-/// Of `[index, the nearest valid index]`. Setting: the size.
-static TRAP: Operation = Operation::primitive("check", |builder, step| {
-    builder.trap(&step.inputs[0], &step.inputs[1], Check::IndexBelow(step.settings[0]))
-});
+struct Bounds {
+    size: usize,
+}
+crate::settings!(Bounds { size });
+
+/// Of `[index, the nearest valid index]`.
+static TRAP: Operation<Bounds> = Operation::<Bounds>::primitive("check", |builder, step| {
+    builder.trap(&step.inputs[0], &step.inputs[1], Check::IndexBelow(step.settings.size))
+})
+.action(|_| Action::Unchanged);
 
 /// Of `[values, index]`: zeros, with the values added at the index along the axis.
-static ADD_AT: Operation = Operation::primitive("scatter_add", |builder, step| {
-    let (values, index, axis) = (&step.inputs[0], &step.inputs[1], step.settings[0]);
+static ADD_AT: Operation<Along> = Operation::primitive("scatter_add", |builder, step| {
+    let Along { axis } = step.settings;
+    let values = &step.inputs[0];
+    let index = &step.inputs[1];
     if values.shape.contains(&0) {
         return builder.zeros(step.shape, step.kind);
     }
@@ -31,13 +40,12 @@ static ADD_AT: Operation = Operation::primitive("scatter_add", |builder, step| {
     let index = if shared_index { index.clone() } else { builder.broadcast(index, &values.shape) };
     let scatter = Opaque::Scatter { lines, size: step.shape[axis], shared_index };
     builder.opaque(scatter, &[index, values.clone()], step.shape, step.kind)
-});
+})
+.action(|Along { axis }| Action::ScatterAdd { axis });
 
 /// The gradient of gathering is scattering with the same index, and the other way round.
-fn with_same_index(operation: &'static Operation, b: &Backward) -> Tensor {
-    Record::new(operation, b.inputs[0].shape())
-        .settings([b.settings[0]])
-        .of(&[b.grad, &b.inputs[1]])
+fn with_same_index(operation: &'static Operation<Along>, b: &Backward<Along>) -> Tensor {
+    Record::with(operation, b.settings, b.inputs[0].shape()).of(&[b.grad, &b.inputs[1]])
 }
 
 /// `indices`, in a composite. One outside `0..size` raises a fault, and reads as the nearest inside.
@@ -46,25 +54,32 @@ pub fn checked_index(indices: &Tensor, size: usize) -> Tensor {
         0 => indices + 1,
         _ => indices.clamp(0, Tensor::from_size(size - 1, indices.device())),
     };
-    Record::new(&TRAP, indices.shape()).dtype(DType::I32).settings([size]).of(&[indices, &nearest])
+    Record::with(&TRAP, Bounds { size }, indices.shape()).dtype(DType::I32).of(&[indices, &nearest])
 }
 
-static GATHER: Operation = Operation::composite("gather", |c| {
-    let (x, axis) = (&c.inputs[0], c.settings[0]);
+fn gather(c: &Call<Along>) -> Tensor {
+    let Along { axis } = c.settings;
+    let x = &c.inputs[0];
     let index = checked_index(&c.inputs[1], x.shape()[axis]);
     if x.numel() == 0 { index.cast(x.dtype()) } else { x.take(&[(axis, index)], c.shape) }
-})
-.gradient(Reads::Inputs, |b, _| with_same_index(&SCATTER, b));
+}
 
-static INDEX_SELECT: Operation = Operation { name: "index_select", ..GATHER };
+static GATHER: Operation<Along> = Operation::composite("gather", gather)
+    .gradient(Reads::Inputs, |b, _| with_same_index(&SCATTER, b));
 
-static SCATTER: Operation = Operation::composite("scatter_add", |c| {
-    let index = checked_index(&c.inputs[1], c.shape[c.settings[0]]);
-    Record::new(&ADD_AT, c.shape).settings([c.settings[0]]).of(&[&c.inputs[0], &index])
-})
-.gradient(Reads::Inputs, |b, _| with_same_index(&GATHER, b));
+static INDEX_SELECT: Operation<Along> = Operation::composite("index_select", gather)
+    .form_of(&GATHER)
+    .action(|Along { axis }| Action::IndexSelect { axis });
 
-static INDEX_ADD: Operation = Operation { name: "index_add", ..SCATTER };
+fn scatter(c: &Call<Along>) -> Tensor {
+    let index = checked_index(&c.inputs[1], c.shape[c.settings.axis]);
+    Record::with(&ADD_AT, c.settings, c.shape).of(&[&c.inputs[0], &index])
+}
+
+static SCATTER: Operation<Along> = Operation::composite("scatter_add", scatter)
+    .gradient(Reads::Inputs, |b, _| with_same_index(&GATHER, b));
+
+static INDEX_ADD: Operation<Along> = Operation::composite("index_add", scatter).form_of(&SCATTER);
 
 static ONE_HOT: Operation = Operation::composite("one_hot", |c| {
     let classes = c.shape[c.shape.len() - 1];
@@ -76,7 +91,8 @@ impl Tensor {
     pub(crate) fn take(&self, indices: &[(usize, Self)], shape: &[usize]) -> Self {
         let inputs: Vec<_> =
             [self].into_iter().chain(indices.iter().map(|(_, index)| index)).collect();
-        Record::new(&TAKE, shape).settings(indices.iter().map(|(axis, _)| *axis)).of(&inputs)
+        let axes = indices.iter().map(|(axis, _)| *axis).collect();
+        Record::with(&TAKE, axes, shape).of(&inputs)
     }
 
     /// The slices along `axis` that the vector `index` names, in its order.
@@ -92,7 +108,7 @@ impl Tensor {
         );
         let index = self.lined_up(axis, index);
         let shape = shape::with_extent(self.shape(), axis, index.numel());
-        Record::new(&INDEX_SELECT, &shape).settings([axis]).of(&[self, &index])
+        Record::with(&INDEX_SELECT, Along { axis }, &shape).of(&[self, &index])
     }
 
     /// For each element of `index`, the element of `self` at its place but for `axis`, where it
@@ -110,7 +126,7 @@ impl Tensor {
     pub fn gather(&self, axis: impl Int, index: &Self) -> Self {
         let axis = self.axis("gather", axis);
         let source = self.cropped_to("gather", index, Some(axis));
-        Record::new(&GATHER, index.shape()).settings([axis]).of(&[&source, index])
+        Record::with(&GATHER, Along { axis }, index.shape()).of(&[&source, index])
     }
 
     /// `self`, with each of `values` added where [`Self::gather`] would read. Sums run in order.
@@ -121,7 +137,7 @@ impl Tensor {
             .cropped_to("scatter_add", index, None)
             .cast(self.dtype().max(values.dtype()).max(DType::I32));
         let reached = self.cropped_to("scatter_add", index, Some(axis));
-        let sums = Record::new(&SCATTER, reached.shape()).settings([axis]).of(&[&values, index]);
+        let sums = Record::with(&SCATTER, Along { axis }, reached.shape()).of(&[&values, index]);
         let widths: Vec<_> =
             self.shape().iter().zip(sums.shape()).map(|(full, part)| [0, full - part]).collect();
         self + sums.pad(&widths, 0.0)
@@ -140,8 +156,7 @@ impl Tensor {
             values.shape()
         );
         let values = values.cast(self.dtype().max(values.dtype()).max(DType::I32));
-        self + Record::new(&INDEX_ADD, shape)
-            .settings([axis])
+        self + Record::with(&INDEX_ADD, Along { axis }, shape)
             .of(&[&values, &self.lined_up(axis, index)])
     }
 

@@ -2,7 +2,7 @@
 
 use super::elementwise::{Operand, broadcast};
 use crate::dtype::DType;
-use crate::operation::{Call, Lowering, Operation, Reads};
+use crate::operation::{Call, Operation, Reads};
 use crate::tensor::Tensor;
 
 /// From the nearer end, so that both ends are exact however far apart they are.
@@ -22,14 +22,12 @@ static LERP: Operation =
     });
 
 /// The same, except that an infinite end keeps its sign, as it does in a weighted sum.
-static WEIGHTED_MEAN: Operation = Operation {
-    lowering: Lowering::Composite(|c| {
-        let (start, end, weight) = (&c.inputs[0], &c.inputs[1], &c.inputs[2]);
-        let weighted_sum = start * (1 - weight) + end * weight;
-        (end - start).isfinite().if_else(from_nearer_end(c), weighted_sum)
-    }),
-    ..LERP
-};
+static WEIGHTED_MEAN: Operation = Operation::composite("lerp", |c| {
+    let (start, end, weight) = (&c.inputs[0], &c.inputs[1], &c.inputs[2]);
+    let weighted_sum = start * (1 - weight) + end * weight;
+    (end - start).isfinite().if_else(from_nearer_end(c), weighted_sum)
+})
+.form_of(&LERP);
 
 impl Tensor {
     /// `self + weight * (end - self)`. Weights of 0 and 1 give the ends exactly, if their

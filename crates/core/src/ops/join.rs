@@ -5,7 +5,7 @@ use std::borrow::Borrow;
 use super::elementwise::expect_in_range;
 use crate::dtype::{DType, Kind};
 use crate::node::Record;
-use crate::operation::{Lowering, Operation, Reads, Word};
+use crate::operation::{Action, Along, Operation, Reads, Word};
 use crate::plan::builder::Array;
 use crate::plan::{Binary, Lines, Primitive};
 use crate::shape::{self, Int, Shape};
@@ -33,21 +33,23 @@ fn placed(x: &Tensor, before: &[usize], shape: &[usize]) -> (Tensor, Tensor) {
 }
 
 /// Settings: the width before each axis. Word: the value.
-static PAD: Operation = Operation::composite("pad", |c| {
-    let (inside, x) = placed(&c.inputs[0], c.settings, c.shape);
+static PAD: Operation<Shape> = Operation::<Shape>::composite("pad", |c| {
+    let (inside, x) = placed(&c.inputs[0], &c.settings, c.shape);
     inside.if_else(&x, Tensor::from_word(c.words[0], x.dtype(), &[], c.device))
 })
 .gradient(Reads::Nothing, |b, _| {
     let shape = b.inputs[0].shape();
     let padded = (0..shape.len()).filter(|&axis| shape[axis] != b.shape[axis]);
     padded.fold(b.grad.clone(), |grad, axis| grad.narrow(axis, b.settings[axis], shape[axis]))
-});
+})
+.action(|before| Action::Pad { before });
 
 /// The most parts that one kernel chooses between. Longer lists are joined as a tree.
 const MAX_PARTS: usize = 4;
 
-static CAT: Operation = Operation::composite("cat", |c| {
-    let (axis, mut before) = (c.settings[0], Shape::from_elem(0, c.shape.len()));
+static CAT: Operation<Along> = Operation::composite("cat", |c| {
+    let Along { axis } = c.settings;
+    let mut before = Shape::from_elem(0, c.shape.len());
     let (_, mut joined) = placed(&c.inputs[0], &before, c.shape);
     for pair in c.inputs.windows(2) {
         before[axis] += pair[0].shape()[axis];
@@ -57,46 +59,41 @@ static CAT: Operation = Operation::composite("cat", |c| {
     joined
 })
 .gradient(Reads::Nothing, |b, input| {
-    let (axis, extent) = (b.settings[0], |x: &Tensor| x.shape()[b.settings[0]]);
+    let Along { axis } = b.settings;
+    let extent = |x: &Tensor| x.shape()[axis];
     b.grad.narrow(axis, b.inputs[..input].iter().map(extent).sum(), extent(&b.inputs[input]))
-});
+})
+.action(|Along { axis }| Action::Cat { axis });
 
 /// Parts of one shape need no gather: each is broadcast along a new axis, whose position picks one.
-static CAT_ALIKE: Operation = Operation {
-    lowering: Lowering::Primitive(|builder, step| {
-        let order = builder.order(step.inputs);
-        let ordered: Shape = order.iter().map(|&axis| step.shape[axis]).collect();
-        let place = shape::inverse(&order)[step.settings[0]];
-        let (Lines { outer, length, inner }, parts) =
-            (Lines::along(&ordered, place), step.inputs.len());
-        let all = [outer, parts, length / parts * inner];
-        let numbers = builder.add(Primitive::Iota, &[], &[parts, 1], Kind::Int);
-        let numbers = builder.broadcast(&numbers, &all);
-        let mut joined = None;
-        for (number, part) in step.inputs.iter().enumerate() {
-            let part = builder.permute(part, &order).reshape(&[outer, 1, all[2]]);
-            let part = builder.broadcast(&part, &all);
-            joined = Some(joined.map_or(part.clone(), |earlier: Array| {
-                let number = builder.fill(number.into(), &all, Kind::Int);
-                let is_earlier = builder.add(
-                    Primitive::Binary(Binary::Lt),
-                    &[numbers.id, number.id],
-                    &all,
-                    Kind::Int,
-                );
-                builder.add(
-                    Primitive::Select,
-                    &[is_earlier.id, earlier.id, part.id],
-                    &all,
-                    step.kind,
-                )
-            }));
-        }
-        builder
-            .permute(&joined.expect("there is a part").reshape(&ordered), &shape::inverse(&order))
-    }),
-    ..CAT
-};
+static CAT_ALIKE: Operation<Along> = Operation::primitive("cat", |builder, step| {
+    let Along { axis } = step.settings;
+    let order = builder.order(step.inputs);
+    let ordered: Shape = order.iter().map(|&axis| step.shape[axis]).collect();
+    let place = shape::inverse(&order)[axis];
+    let (Lines { outer, length, inner }, parts) =
+        (Lines::along(&ordered, place), step.inputs.len());
+    let all = [outer, parts, length / parts * inner];
+    let numbers = builder.add(Primitive::Iota, &[], &[parts, 1], Kind::Int);
+    let numbers = builder.broadcast(&numbers, &all);
+    let mut joined = None;
+    for (number, part) in step.inputs.iter().enumerate() {
+        let part = builder.permute(part, &order).reshape(&[outer, 1, all[2]]);
+        let part = builder.broadcast(&part, &all);
+        joined = Some(joined.map_or(part.clone(), |earlier: Array| {
+            let number = builder.fill(number.into(), &all, Kind::Int);
+            let is_earlier = builder.add(
+                Primitive::Binary(Binary::Lt),
+                &[numbers.id, number.id],
+                &all,
+                Kind::Int,
+            );
+            builder.add(Primitive::Select, &[is_earlier.id, earlier.id, part.id], &all, step.kind)
+        }));
+    }
+    builder.permute(&joined.expect("there is a part").reshape(&ordered), &shape::inverse(&order))
+})
+.form_of(&CAT);
 
 impl Tensor {
     /// Adds `[before, after]` positions of `value` to each of the last `widths.len()` axes.
@@ -123,8 +120,7 @@ impl Tensor {
             DType::U8 => u32::from(value as u8),
             DType::Bool => u32::from(value != 0.0),
         };
-        Record::new(&PAD, &shape)
-            .settings(widths().map(|width| width[0]))
+        Record::with(&PAD, widths().map(|width| width[0]).collect(), &shape)
             .words([Word::Value(bits)])
             .of(&[self])
     }
@@ -206,11 +202,9 @@ impl Tensor {
                     group.iter().map(|x| x.shape()[axis]).sum(),
                 );
                 let are_alike = group.iter().all(|part| part.shape() == group[0].shape());
-                level.push(
-                    Record::new(if are_alike { &CAT_ALIKE } else { &CAT }, &shape)
-                        .settings([axis])
-                        .of(&group.iter().collect::<Vec<_>>()),
-                );
+                let form = if are_alike { &CAT_ALIKE } else { &CAT };
+                let group: Vec<_> = group.iter().collect();
+                level.push(Record::with(form, Along { axis }, &shape).of(&group));
             }
         }
         level.remove(0)

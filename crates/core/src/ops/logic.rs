@@ -2,7 +2,7 @@
 
 use super::elementwise::{Operand, broadcast, expect_in_range};
 use crate::dtype::DType;
-use crate::operation::{Operation, Reads};
+use crate::operation::{Action, Operation, Reads};
 use crate::plan::{Binary, Primitive, Unary};
 use crate::tensor::Tensor;
 
@@ -12,7 +12,8 @@ static IF_ELSE: Operation = Operation::primitive("if_else", |builder, step| {
 })
 .gradient(Reads::Inputs, |b, input| {
     if input == 1 { b.inputs[0].if_else(b.grad, 0) } else { b.inputs[0].if_else(0, b.grad) }
-});
+})
+.action(|()| Action::IfElse);
 
 macro_rules! predicates {
     ($($(#[$doc:meta])* $name:ident = $op:ident($a:literal, $b:literal) $(on $dtype:ident)?;)*) => {

@@ -4,7 +4,7 @@ use std::f32::consts::FRAC_2_SQRT_PI;
 
 use super::elementwise::{Operand, binary};
 use crate::dtype::DType;
-use crate::operation::{Backward, Operation, Reads};
+use crate::operation::{Action, Backward, Operation, Reads};
 use crate::plan::{Binary, Unary};
 use crate::tensor::Tensor;
 
@@ -45,10 +45,12 @@ functions! {
     sqrt(F32) = Operation::unary("sqrt", Unary::Sqrt).gradient(Reads::Output, |b, _| b.grad / (b.output * 2.0));
     /// `1 / √x`.
     rsqrt(F32) = Operation::composite("rsqrt", |c| 1.0 / c.inputs[0].sqrt())
-        .gradient(Reads::Output, |b, _| b.grad * -0.5 * b.output * b.output.square());
+        .gradient(Reads::Output, |b, _| b.grad * -0.5 * b.output * b.output.square())
+        .action(|()| Action::Rsqrt);
     /// `1 / x`.
     reciprocal(F32) = Operation::composite("reciprocal", |c| 1.0 / &c.inputs[0])
-        .gradient(Reads::Output, |b, _| -b.grad * b.output.square());
+        .gradient(Reads::Output, |b, _| -b.grad * b.output.square())
+        .action(|()| Action::Reciprocal);
     /// `x²`.
     square(I32) = Operation::composite("square", |c| &c.inputs[0] * &c.inputs[0])
         .gradient(Reads::Inputs, |b, _| b.grad * (&b.inputs[0] + &b.inputs[0]));
@@ -67,7 +69,8 @@ functions! {
     /// Rounds down.
     floor(I32) = Operation::composite("floor", |c| rounded(&c.inputs[0], &FLOOR)).gradient(Reads::Nothing, flat);
     /// Rounds up.
-    ceil(I32) = Operation::composite("ceil", |c| -(-&c.inputs[0]).floor()).gradient(Reads::Nothing, flat);
+    ceil(I32) = Operation::composite("ceil", |c| -(-&c.inputs[0]).floor()).gradient(Reads::Nothing, flat)
+        .action(|()| Action::Ceil);
     /// Rounds to the nearest integer, and halves to the even one.
     round(I32) = Operation::composite("round", |c| rounded(&c.inputs[0], &ROUND)).gradient(Reads::Nothing, flat);
 }

@@ -4,14 +4,20 @@ use crate::context;
 use crate::dtype::Kind;
 use crate::internal::TensorInternals;
 use crate::node::Record;
-use crate::operation::{Operation, Reads};
+use crate::operation::{Action, Operation, Reads};
 use crate::plan::Product;
 use crate::shape::{self, Shape};
 use crate::tensor::Tensor;
 
-/// Settings: whether each input is transposed, and the precision. With the transposes inside, a
-/// weight's gradient comes out in the weight's own layout.
-static MATMUL: Operation = Operation::primitive("matmul", |builder, step| {
+struct Matmul {
+    /// With the transposes inside, a weight's gradient comes out in the weight's own layout.
+    transposed: [bool; 2],
+    mixed_precision: bool,
+}
+crate::settings!(Matmul { transposed, mixed_precision });
+
+static MATMUL: Operation<Matmul> = Operation::primitive("matmul", |builder, step| {
+    let Matmul { transposed, mixed_precision } = step.settings;
     if step.inputs[0].shape.contains(&0) {
         return builder.zeros(step.shape, Kind::Float);
     }
@@ -20,7 +26,7 @@ static MATMUL: Operation = Operation::primitive("matmul", |builder, step| {
         let x = &step.inputs[side];
         let mut order: Shape = (0..x.shape.len()).collect();
         // An operand's summed axis is last, which the right one's is only when transposed.
-        if step.settings[side] != side {
+        if transposed[side] != (side == 1) {
             order.swap(x.shape.len() - 2, x.shape.len() - 1);
         }
         let matrix = [2, 1].map(|from_end| x.shape[order[order.len() - from_end]]);
@@ -29,19 +35,20 @@ static MATMUL: Operation = Operation::primitive("matmul", |builder, step| {
             builder.broadcast(&x, &[batch, &matrix].concat())
         })
     });
-    builder.product(Product::new(operands, step.settings[2] == 1), step.shape)
+    builder.product(Product::new(operands, mixed_precision), step.shape)
 })
 .gradient(Reads::Inputs, |b, input| {
     let ([left, right], g) = ([&b.inputs[0], &b.inputs[1]], b.grad);
-    let (left_flipped, right_flipped, precision) =
-        (b.settings[0] == 1, b.settings[1] == 1, b.settings[2] == 1);
+    let Matmul { transposed: [left_flipped, right_flipped], mixed_precision: precision } =
+        b.settings;
     match (input, left_flipped, right_flipped) {
         (0, false, _) => multiply([g, right], [false, !right_flipped], precision),
         (0, true, _) => multiply([right, g], [right_flipped, true], precision),
         (_, _, false) => multiply([left, g], [!left_flipped, false], precision),
         (_, _, true) => multiply([g, left], [true, left_flipped], precision),
     }
-});
+})
+.action(|Matmul { transposed, .. }| Action::Matmul { transposed });
 
 /// The product of two batches of matrices whose shapes are known to fit.
 #[track_caller]
@@ -49,9 +56,7 @@ fn multiply([left, right]: [&Tensor; 2], transposed: [bool; 2], mixed_precision:
     let (a, b) = (left.shape().split_at(left.ndim() - 2), right.shape().split_at(right.ndim() - 2));
     let mut shape = shape::broadcast(a.0, b.0).expect("the batches were checked");
     shape.extend([a.1[usize::from(transposed[0])], b.1[usize::from(!transposed[1])]]);
-    Record::new(&MATMUL, &shape)
-        .settings([transposed[0], transposed[1], mixed_precision].map(usize::from))
-        .of(&[left, right])
+    Record::with(&MATMUL, Matmul { transposed, mixed_precision }, &shape).of(&[left, right])
 }
 
 impl Tensor {

@@ -2,13 +2,14 @@
 
 use crate::dtype::DType;
 use crate::node::Record;
-use crate::operation::Operation;
+use crate::operation::{Action, Operation};
 use crate::plan::Check;
 use crate::tensor::Tensor;
 
 static REFUSE_OVERFLOW: Operation = Operation::primitive("check", |builder, step| {
     builder.trap(&step.inputs[0], &step.inputs[1], Check::Overflow)
-});
+})
+.action(|()| Action::Unchanged);
 
 /// `add_up(terms)`, in a composite, for sums of at most `length` terms. An integer sum that does
 /// not fit an i32 raises a fault.

@@ -5,24 +5,27 @@ use super::view::adjoint;
 use crate::dtype::DType;
 use crate::internal::TensorInternals;
 use crate::node::Record;
-use crate::operation::{Operation, Reads};
+use crate::operation::{Action, Operation, Pooling, Reads, Strided};
 use crate::plan::{Lines, Pattern};
 use crate::shape::{self, Int, Pair};
 use crate::tensor::Tensor;
 
-/// Settings: axis and step. The window is a new last axis.
-static UNFOLD: Operation = Operation::view("unfold", |builder, step| {
-    let (x, axis) = (&step.inputs[0], step.settings[0]);
+/// The window is a new last axis.
+static UNFOLD: Operation<Strided> = Operation::view("unfold", |builder, step| {
+    let Strided { axis, step: every } = step.settings;
+    let x = &step.inputs[0];
     let mut strides = shape::row_major(&x.shape);
     strides.push(strides[axis]);
-    strides[axis] *= step.settings[1] as i64;
+    strides[axis] *= every as i64;
     builder.view(x, Pattern::new(step.shape.iter().copied().zip(strides)), step.shape)
 })
-.gradient(Reads::Nothing, |b, _| adjoint(&FOLD, b, b.grad));
+.gradient(Reads::Nothing, |b, _| adjoint(&FOLD, b, b.grad))
+.action(|Strided { axis, step }| Action::Unfold { axis, step });
 
 /// Adds windows back where they came from: each is cut into pieces of one step, which tile.
-static FOLD: Operation = Operation::composite("fold", |c| {
-    let (x, axis, step) = (&c.inputs[0], c.settings[0], c.settings[1]);
+static FOLD: Operation<Strided> = Operation::composite("fold", |c| {
+    let Strided { axis, step } = c.settings;
+    let x = &c.inputs[0];
     let (Lines { outer, length, inner }, windows, size) =
         (Lines::along(c.shape, axis), x.size(axis), x.size(-1));
     let x = x.reshape([outer, windows, inner, size]).transpose(2, 3);
@@ -35,24 +38,20 @@ static FOLD: Operation = Operation::composite("fold", |c| {
 })
 .gradient(Reads::Nothing, |b, _| adjoint(&UNFOLD, b, b.grad));
 
-/// The largest of the last axis of [`PoolOptions::windows`], whose settings it has. Unlike `amax`,
-/// the first of several takes the whole gradient.
-static MAX_POOL: Operation =
+/// The largest of the last axis of [`PoolOptions::windows`]. Unlike `amax`, the first of several
+/// takes the whole gradient.
+static MAX_POOL: Operation<PoolOptions> =
     Operation::composite("max_pool2d", |c| c.inputs[0].amax(-1)).gradient(Reads::Inputs, |b, _| {
-        let winners = Record::new(&WINNING_TAP, b.shape)
-            .dtype(DType::I32)
-            .settings(b.settings.iter().copied())
-            .of(&[&b.inputs[0]]);
+        let winners =
+            Record::with(&WINNING_TAP, b.settings, b.shape).dtype(DType::I32).of(&[&b.inputs[0]]);
         let taps = Tensor::arange(b.inputs[0].size(-1), b.device);
         winners.unsqueeze(-1).eq(taps).if_else(b.grad.unsqueeze(-1), 0)
     });
 
 /// The padding holds -∞, so it is only first in a window of nothing else. The first tap inside the
 /// image wins then, and in any other window the largest is not before that one.
-static WINNING_TAP: Operation = Operation::composite("max_pool2d", |c| {
-    let &[kernel, stride, padding, dilation, _] = c.settings.as_chunks().0 else {
-        unreachable!("a pool has five pairs of settings")
-    };
+static WINNING_TAP: Operation<PoolOptions> = Operation::composite("max_pool2d", |c| {
+    let PoolOptions { kernel, stride, padding, dilation, .. } = c.settings;
     let first_largest = c.inputs[0].argmax(-1);
     if padding == [0; 2] {
         return first_largest;
@@ -78,6 +77,7 @@ pub struct PoolOptions {
     ceil_mode: bool,
     count_include_pad: bool,
 }
+crate::settings!(PoolOptions { kernel, stride, padding, dilation, ceil_mode, count_include_pad });
 
 impl<T: Pair> From<T> for PoolOptions {
     fn from(kernel: T) -> Self {
@@ -124,10 +124,9 @@ impl PoolOptions {
         Self { count_include_pad, ..self }
     }
 
-    /// What a node or a trace keeps of a pool.
-    fn settings(&self) -> [[usize; 2]; 5] {
-        let flags = [self.ceil_mode, self.count_include_pad].map(usize::from);
-        [self.kernel, self.stride, self.padding, self.dilation, flags]
+    fn pooling(self) -> Pooling {
+        let Self { kernel, stride, padding, dilation, count_include_pad, .. } = self;
+        Pooling { kernel, stride, padding, dilation, count_include_pad }
     }
 
     /// The `[images, height, width, channels, taps]` windows of `x`. The padding holds `fill`, and
@@ -185,7 +184,7 @@ impl Tensor {
         );
         let mut shape = shape::with_extent(shape, axis, (shape[axis] - size) / step + 1);
         shape.push(size);
-        Record::new(&UNFOLD, &shape).settings([axis, step]).of(&[self])
+        Record::with(&UNFOLD, Strided { axis, step }, &shape).of(&[self])
     }
 
     /// The largest element of each window. The first of equal ones takes the gradient.
@@ -193,12 +192,11 @@ impl Tensor {
     pub fn max_pool2d(&self, options: impl Into<PoolOptions>) -> Self {
         let options = options.into();
         let windows = options.windows("max_pool2d", self, f32::NEG_INFINITY, f32::NEG_INFINITY);
-        Record::new(&MAX_POOL, &windows.shape()[..4])
-            .settings(options.settings().into_iter().flatten())
+        Record::with(&MAX_POOL, options, &windows.shape()[..4])
             .of(&[&windows])
             .contiguous()
             .permute(FROM_CHANNELS_LAST)
-            .summarised("max_pool", self, options.settings().as_flattened())
+            .summarised(Action::MaxPool2d(options.pooling()), self)
     }
 
     /// The mean of each window.
@@ -216,7 +214,7 @@ impl Tensor {
             windows.mean(-1)
         };
         let means = means.contiguous().permute(FROM_CHANNELS_LAST);
-        means.summarised("avg_pool", self, options.settings().as_flattened())
+        means.summarised(Action::AvgPool2d(options.pooling()), self)
     }
 
     /// Averages over windows that are sized to give `output_size`.

@@ -1,76 +1,82 @@
-//! Reductions over any set of axes. Each records the axes as a bit mask in its first setting.
+//! Reductions over any set of axes.
 
 use super::overflow::checked_sums;
 use crate::dtype::DType;
 use crate::node::Record;
-use crate::operation::{Backward, Call, Operation, Reads, Step};
+use crate::operation::{Action, Backward, Call, Operation, Reads, Step};
 use crate::plan::Binary;
 use crate::plan::builder::{Array, Builder, UNROLLED_LENGTH};
-use crate::shape::{self, Axes, Int, Shape, keepdim};
+use crate::shape::{Axes, AxisSet, Int, Shape, keepdim};
 use crate::tensor::Tensor;
 
-/// `shape` without the axes in `mask`, or with those at extent 1.
-fn reduced(shape: &[usize], mask: usize, keepdim: bool) -> Shape {
+/// `shape` without `axes`, or with those at extent 1.
+pub(super) fn reduced(shape: &[usize], axes: AxisSet, keepdim: bool) -> Shape {
     let extents = shape.iter().enumerate();
     extents
-        .filter_map(|(axis, &n)| if mask >> axis & 1 == 0 { Some(n) } else { keepdim.then_some(1) })
+        .filter_map(|(axis, &n)| if axes.contains(axis) { keepdim.then_some(1) } else { Some(n) })
         .collect()
 }
 
 /// The number of elements behind each result.
-pub(super) fn length(shape: &[usize], mask: usize) -> usize {
-    shape::count(&reduced(shape, !mask, false))
+pub(super) fn length(shape: &[usize], axes: AxisSet) -> usize {
+    axes.iter().map(|axis| shape[axis]).fold(1, usize::saturating_mul)
 }
 
-pub(super) fn axes(c: &Call) -> Axes {
-    Axes::from_mask(c.settings[0])
+/// `x`, which has the shape of a reduction of `input` over `axes`, made to broadcast with `input`.
+pub(super) fn unreduced(x: &Tensor, input: &Tensor, axes: AxisSet) -> Tensor {
+    if x.ndim() == 0 { x.clone() } else { x.reshape(reduced(input.shape(), axes, true)) }
 }
 
-/// A tensor of the result's shape, made to broadcast with the input.
-pub(super) fn spread(b: &Backward, x: &Tensor) -> Tensor {
-    if x.ndim() == 0 {
-        x.clone()
-    } else {
-        x.reshape(reduced(b.inputs[0].shape(), b.settings[0], true))
-    }
+fn axes(c: &Call<AxisSet>) -> Axes {
+    c.settings.keepdim()
 }
 
-fn fold(op: Binary, builder: &mut Builder, step: &Step) -> Array {
-    builder.reduce(op, &step.inputs[0], step.settings[0]).reshape(step.shape)
+fn spread(b: &Backward<AxisSet>, x: &Tensor) -> Tensor {
+    unreduced(x, &b.inputs[0], b.settings)
+}
+
+fn fold(op: Binary, builder: &mut Builder, step: &Step<AxisSet>) -> Array {
+    builder.reduce(op, &step.inputs[0], step.settings).reshape(step.shape)
 }
 
 /// Ties share the gradient.
-fn extreme_gradient(b: &Backward, _: usize) -> Tensor {
+fn extreme_gradient(b: &Backward<AxisSet>, _: usize) -> Tensor {
     let is_extreme = b.inputs[0].eq(spread(b, b.output));
     is_extreme.float() / is_extreme.sum(axes(b)) * spread(b, b.grad)
 }
 
-static SUM: Operation =
+static SUM: Operation<AxisSet> =
     Operation::primitive("sum", |builder, step| fold(Binary::Add, builder, step))
-        .gradient(Reads::Nothing, |b, _| spread(b, b.grad));
-static INTEGER_SUM: Operation = Operation::composite("sum", |c| {
-    let (x, mask) = (&c.inputs[0], c.settings[0]);
-    checked_sums(x, length(x.shape(), mask), |terms| terms.sum_to(mask, c.shape))
-});
-static AMAX: Operation =
+        .gradient(Reads::Nothing, |b, _| spread(b, b.grad))
+        .action(Action::Sum);
+static INTEGER_SUM: Operation<AxisSet> = Operation::composite("sum", |c| {
+    let x = &c.inputs[0];
+    checked_sums(x, length(x.shape(), c.settings), |terms| terms.sum_to(c.settings, c.shape))
+})
+.action(Action::Sum);
+static AMAX: Operation<AxisSet> =
     Operation::primitive("amax", |builder, step| fold(Binary::Max, builder, step))
-        .gradient(Reads::Both, extreme_gradient);
-static AMIN: Operation =
+        .gradient(Reads::Both, extreme_gradient)
+        .action(Action::Amax);
+static AMIN: Operation<AxisSet> =
     Operation::primitive("amin", |builder, step| fold(Binary::Min, builder, step))
-        .gradient(Reads::Both, extreme_gradient);
+        .gradient(Reads::Both, extreme_gradient)
+        .action(Action::Amin);
 static PIN: Operation =
     Operation::primitive("pin", |builder, step| builder.pinned(&step.inputs[0]))
-        .gradient(Reads::Nothing, |b, _| b.grad.clone());
+        .gradient(Reads::Nothing, |b, _| b.grad.clone())
+        .action(|()| Action::Unchanged);
 
-fn size(c: &Call) -> Tensor {
-    c.size(length(c.inputs[0].shape(), c.settings[0]))
+fn size(c: &Call<AxisSet>) -> Tensor {
+    c.size(length(c.inputs[0].shape(), c.settings))
 }
 
-static MEAN: Operation =
+static MEAN: Operation<AxisSet> =
     Operation::composite("mean", |c| (c.inputs[0].sum(axes(c)) / size(c)).reshape(c.shape))
-        .gradient(Reads::Nothing, |b, _| spread(b, &(b.grad / size(b))));
+        .gradient(Reads::Nothing, |b, _| spread(b, &(b.grad / size(b))))
+        .action(Action::Mean);
 
-static LOGSUMEXP: Operation = Operation::composite("logsumexp", |c| {
+static LOGSUMEXP: Operation<AxisSet> = Operation::composite("logsumexp", |c| {
     let x = &c.inputs[0];
     let largest = if x.numel() == 0 { Tensor::zeros([], c.device) } else { x.amax(axes(c)) };
     let shift = largest.isfinite().if_else(&largest, 0);
@@ -78,18 +84,14 @@ static LOGSUMEXP: Operation = Operation::composite("logsumexp", |c| {
 })
 .gradient(Reads::Both, |b, _| spread(b, b.grad) * (&b.inputs[0] - spread(b, b.output)).exp());
 
-static ARGMAX: Operation = Operation::composite("argmax", |c| {
-    let (x, axis) = (&c.inputs[0], c.settings[0].trailing_zeros() as usize);
-    if x.ndim() == 0 {
-        return Tensor::scalar(0, c.device);
-    }
+static ARGMAX: Operation<AxisSet> = Operation::<AxisSet>::composite("argmax", |c| {
+    let x = &c.inputs[0];
+    let Some(axis) = c.settings.iter().next() else { return Tensor::scalar(0, c.device) };
     let length = x.shape()[axis];
     let position = if length <= UNROLLED_LENGTH {
         // A chain of comparisons fuses with the maximum itself, as in pooling.
-        let (mut best, mut position) = (
-            x.narrow(axis, 0, 1),
-            Tensor::full(reduced(x.shape(), c.settings[0], true), 0, c.device),
-        );
+        let (mut best, mut position) =
+            (x.narrow(axis, 0, 1), Tensor::full(reduced(x.shape(), c.settings, true), 0, c.device));
         for next in 1..length {
             let rival = x.narrow(axis, next, 1);
             position = rival.le(&best).logical_or(best.isnan()).if_else(position, next as i32);
@@ -102,20 +104,21 @@ static ARGMAX: Operation = Operation::composite("argmax", |c| {
         is_best.if_else(Tensor::coordinate(x.shape(), axis, c.device), i32::MAX).amin(axes(c))
     };
     position.reshape(c.shape)
-});
+})
+.action(Action::Argmax);
 
 impl Tensor {
     #[track_caller]
-    pub(super) fn reduction(&self, operation: &'static Operation, axes: &Axes) -> Record {
-        let mask = axes.mask(operation.name, self.shape());
-        Record::new(operation, &reduced(self.shape(), mask, axes.keepdim)).settings([mask])
+    fn reduction(&self, operation: &'static Operation<AxisSet>, axes: &Axes) -> Record {
+        let set = axes.resolve(operation.name, self.shape());
+        Record::with(operation, set, &reduced(self.shape(), set, axes.keepdim))
     }
 
     #[track_caller]
-    fn nonempty_reduction(&self, operation: &'static Operation, axes: &Axes) -> Record {
+    fn nonempty_reduction(&self, operation: &'static Operation<AxisSet>, axes: &Axes) -> Record {
         let (name, shape) = (operation.name, self.shape());
         assert!(
-            length(shape, axes.mask(name, shape)) > 0,
+            length(shape, axes.resolve(name, shape)) > 0,
             "{name}: shape {shape:?} has no elements along the reduced axes"
         );
         self.reduction(operation, axes)
@@ -127,10 +130,10 @@ impl Tensor {
         Record::new(&PIN, self.shape()).of(&[self])
     }
 
-    /// Sums the axes in `mask`, and gives the result `shape`.
+    /// Sums over `axes`, and gives the result `shape`.
     #[track_caller]
-    pub(crate) fn sum_to(&self, mask: usize, shape: &[usize]) -> Self {
-        Record::new(&SUM, shape).dtype(self.dtype().max(DType::I32)).settings([mask]).of(&[self])
+    pub(crate) fn sum_to(&self, axes: AxisSet, shape: &[usize]) -> Self {
+        Record::with(&SUM, axes, shape).dtype(self.dtype().max(DType::I32)).of(&[self])
     }
 
     /// The sum over `axes`: one (`1`), several (`[0, 2]`), all (`..`), or any of these in [`keepdim`].
@@ -178,15 +181,12 @@ impl Tensor {
     #[track_caller]
     pub fn argmax(&self, axis: impl Into<Axes>) -> Self {
         let (axes, shape) = (axis.into(), self.shape());
-        let mask = axes.mask("argmax", shape);
-        if mask.count_ones() as usize == shape.len().min(1) {
+        let set = axes.resolve("argmax", shape);
+        if set.len() == shape.len().min(1) {
             return self.nonempty_reduction(&ARGMAX, &axes).dtype(DType::I32).of(&[self]);
         }
-        assert!(
-            mask.count_ones() as usize == shape.len(),
-            "argmax: it takes one axis of shape {shape:?}, or all"
-        );
-        self.flatten(0).argmax(0).reshape(reduced(shape, mask, axes.keepdim))
+        assert!(set.len() == shape.len(), "argmax: it takes one axis of shape {shape:?}, or all");
+        self.flatten(0).argmax(0).reshape(reduced(shape, set, axes.keepdim))
     }
 
     /// As [`Self::argmax`], for the first smallest element. NaN counts as smallest.

@@ -4,14 +4,15 @@ use std::ops::{Bound, RangeBounds};
 
 use super::view::adjoint;
 use crate::node::Record;
-use crate::operation::{Operation, Reads, Word};
+use crate::operation::{Action, Operation, Reads, Strided, Word};
 use crate::plan::{Dim, Pattern, Shift};
 use crate::shape::{self, Int};
 use crate::tensor::Tensor;
 
-/// Settings: axis and step. Word: the start.
-pub(crate) static SLICE: Operation = Operation::view("slice", |builder, step| {
-    let (x, axis, every) = (&step.inputs[0], step.settings[0], step.settings[1]);
+/// Its word is the start.
+pub(crate) static SLICE: Operation<Strided> = Operation::view("slice", |builder, step| {
+    let Strided { axis, step: every } = step.settings;
+    let x = &step.inputs[0];
     let mut strides = shape::row_major(&x.shape);
     let starts =
         Dim { extent: x.shape[axis] - (step.shape[axis] - 1) * every, stride: strides[axis] };
@@ -26,11 +27,14 @@ pub(crate) static SLICE: Operation = Operation::view("slice", |builder, step| {
     }
     builder.view(x, pattern, step.shape)
 })
-.gradient(Reads::Nothing, |b, _| adjoint(&UNSLICE, b, b.grad));
+.gradient(Reads::Nothing, |b, _| adjoint(&UNSLICE, b, b.grad))
+.action(|Strided { axis, step }| Action::Slice { axis, step });
 
 /// Puts a slice back among zeros.
-pub(crate) static UNSLICE: Operation = Operation::composite("unslice", |c| {
-    let (x, axis, every) = (&c.inputs[0], c.settings[0], c.settings[1] as i32);
+pub(crate) static UNSLICE: Operation<Strided> = Operation::composite("unslice", |c| {
+    let Strided { axis, step } = c.settings;
+    let every = step as i32;
+    let x = &c.inputs[0];
     if x.numel() == 0 {
         return Tensor::zeros([], c.device);
     }
@@ -96,7 +100,7 @@ impl Tensor {
     #[track_caller]
     fn sliced(&self, axis: usize, start: usize, length: usize, step: usize) -> Self {
         let shape = shape::with_extent(self.shape(), axis, length);
-        Record::new(&SLICE, &shape).settings([axis, step]).words([start]).of(&[self])
+        Record::with(&SLICE, Strided { axis, step }, &shape).words([start]).of(&[self])
     }
 
     /// Position `index` along `axis`, without that axis.

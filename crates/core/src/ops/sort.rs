@@ -3,7 +3,7 @@
 use super::overflow::checked_sums;
 use crate::dtype::{DType, Kind};
 use crate::node::Record;
-use crate::operation::{Operation, Reads};
+use crate::operation::{Action, Along, Operation, Reads};
 use crate::plan::{Lines, Opaque, Unary};
 use crate::shape::Int;
 use crate::tensor::Tensor;
@@ -11,13 +11,9 @@ use crate::tensor::Tensor;
 /// The longest line that one thread sums. Blocks also keep rounding from piling up.
 const SCAN_BLOCK: usize = 256;
 
-static SCAN: Operation = Operation::primitive("cumsum", |builder, step| {
-    builder.opaque(
-        Opaque::Scan(Lines::along(step.shape, step.settings[0])),
-        step.inputs,
-        step.shape,
-        step.kind,
-    )
+static SCAN: Operation<Along> = Operation::primitive("cumsum", |builder, step| {
+    let Along { axis } = step.settings;
+    builder.opaque(Opaque::Scan(Lines::along(step.shape, axis)), step.inputs, step.shape, step.kind)
 });
 
 /// Integer sums wrap.
@@ -25,7 +21,7 @@ fn running_sums(x: &Tensor, axis: usize) -> Tensor {
     let x = x.cast(x.dtype().max(DType::I32));
     let Lines { outer, length, inner } = Lines::along(x.shape(), axis);
     if length <= SCAN_BLOCK {
-        return Record::new(&SCAN, x.shape()).settings([axis]).of(&[&x]);
+        return Record::with(&SCAN, Along { axis }, x.shape()).of(&[&x]);
     }
     let blocks = length.div_ceil(SCAN_BLOCK);
     let padded =
@@ -39,13 +35,15 @@ fn running_sums(x: &Tensor, axis: usize) -> Tensor {
         .reshape(x.shape())
 }
 
-static CUMSUM: Operation = Operation::composite("cumsum", |c| {
-    let axis = c.settings[0];
+static CUMSUM: Operation<Along> = Operation::composite("cumsum", |c| {
+    let Along { axis } = c.settings;
     checked_sums(&c.inputs[0], c.shape[axis], |terms| running_sums(terms, axis))
 })
 .gradient(Reads::Nothing, |b, _| {
-    b.grad.flip(b.settings[0]).cumsum(b.settings[0]).flip(b.settings[0])
-});
+    let Along { axis } = b.settings;
+    b.grad.flip(axis).cumsum(axis).flip(axis)
+})
+.action(|Along { axis }| Action::Cumsum { axis });
 
 static SORT_KEY: Operation = Operation::unary("sort", Unary::SortKey);
 static SORT_ROWS: Operation = Operation::primitive("sort", |builder, step| {
@@ -64,18 +62,19 @@ impl Tensor {
         if self.ndim() == 0 {
             return self.sum(axis.signed());
         }
-        Record::new(&CUMSUM, self.shape())
+        let axis = self.axis("cumsum", axis);
+        Record::with(&CUMSUM, Along { axis }, self.shape())
             .dtype(self.dtype().max(DType::I32))
-            .settings([self.axis("cumsum", axis)])
             .of(&[self])
     }
 
     /// The i32 positions that sort along `axis`, smallest first. It is stable, and NaN is largest.
     #[track_caller]
     pub fn argsort(&self, axis: impl Int) -> Self {
-        let rows = self.sort_keys().transpose(self.axis("sort", axis), -1);
+        let axis = self.axis("sort", axis);
+        let rows = self.sort_keys().transpose(axis, -1);
         let positions = Record::new(&SORT_ROWS, rows.shape()).dtype(DType::I32).of(&[&rows]);
-        positions.transpose(axis, -1).summarised("smallest", self, &[self.axis("sort", axis)])
+        positions.transpose(axis, -1).summarised(Action::TopK { axis, largest: false }, self)
     }
 
     #[track_caller]
@@ -103,7 +102,7 @@ impl Tensor {
             "topk: axis {axis} of shape {shape:?} has fewer than {k} elements"
         );
         let positions = self.sort_keys().reversed_order().argsort(axis).narrow(axis, 0, k);
-        let positions = positions.summarised("largest", self, &[axis]);
+        let positions = positions.summarised(Action::TopK { axis, largest: true }, self);
         (self.gather(axis, &positions), positions)
     }
 }

@@ -1,9 +1,10 @@
 //! Variances, by the corrected two-pass algorithm.
 
-use super::reduce::{axes, length, spread};
+use super::reduce::{length, reduced, unreduced};
 use crate::internal::TensorInternals;
+use crate::node::Record;
 use crate::operation::{Call, Operation, Reads};
-use crate::shape::{Axes, keepdim};
+use crate::shape::{Axes, AxisSet, keepdim};
 use crate::tensor::Tensor;
 
 /// What one pass learns from the distances between values and an estimate of their mean.
@@ -31,29 +32,40 @@ impl Deviations {
     }
 }
 
-fn count(c: &Call) -> usize {
-    length(c.inputs[0].shape(), c.settings[0])
+struct Variance {
+    axes: AxisSet,
+    correction: usize,
+}
+crate::settings!(Variance { axes, correction });
+
+fn axes(c: &Call<Variance>) -> Axes {
+    c.settings.axes.keepdim()
 }
 
-fn degrees_of_freedom(c: &Call) -> Tensor {
-    c.size(count(c).saturating_sub(c.settings[1]))
+fn count(c: &Call<Variance>) -> usize {
+    length(c.inputs[0].shape(), c.settings.axes)
+}
+
+fn degrees_of_freedom(c: &Call<Variance>) -> Tensor {
+    c.size(count(c).saturating_sub(c.settings.correction))
 }
 
 /// The mean, kept among the values. That of equal ones is then exact, even if their sum overflows.
-fn estimate_mean(c: &Call) -> Tensor {
+fn estimate_mean(c: &Call<Variance>) -> Tensor {
     let x = c.inputs[0].detach();
     let mean = x.mean(axes(c));
     if x.numel() == 0 { mean } else { mean.clamp(x.amin(axes(c)), x.amax(axes(c))) }
 }
 
-/// Settings: the axes, and the correction.
-static VAR: Operation = Operation::composite("var", |c| {
+static VAR: Operation<Variance> = Operation::composite("var", |c| {
     let deviations = Deviations::new(&c.inputs[0], &estimate_mean(c), axes(c), &c.size(count(c)));
     (deviations.squares / degrees_of_freedom(c)).reshape(c.shape)
 })
 .gradient(Reads::Inputs, |b, _| {
     let distances = &b.inputs[0] - estimate_mean(b);
-    (&distances - distances.mean(axes(b))) * spread(b, &(b.grad * 2.0 / degrees_of_freedom(b)))
+    let centred = &distances - distances.mean(axes(b));
+    let slope = b.grad * 2.0 / degrees_of_freedom(b);
+    centred * unreduced(&slope, &b.inputs[0], b.settings.axes)
 });
 
 impl Tensor {
@@ -69,7 +81,10 @@ impl Tensor {
     #[track_caller]
     pub fn var_with_correction(&self, axes: impl Into<Axes>, correction: usize) -> Self {
         self.expect_float("var");
-        self.reduction(&VAR, &axes.into()).settings([correction]).of(&[self])
+        let given = axes.into();
+        let axes = given.resolve("var", self.shape());
+        let shape = reduced(self.shape(), axes, given.keepdim);
+        Record::with(&VAR, Variance { axes, correction }, &shape).of(&[self])
     }
 
     /// The square root of [`Self::var`]. Where it is zero, so is its gradient.

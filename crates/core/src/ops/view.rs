@@ -1,26 +1,30 @@
 //! Views: other shapes and orders of the same elements. They fold into the indexing of kernels.
 
 use crate::node::Record;
-use crate::operation::{Call, Operation, Reads};
+use crate::operation::{Action, Call, Operation, Reads, Strided};
 use crate::plan::Pattern;
-use crate::shape::{self, Axes, Extents, Int, Shape};
+use crate::shape::{self, Axes, AxisSet, Extents, Int, Shape};
 use crate::tensor::Tensor;
 
 static RESHAPE: Operation =
     Operation::view("reshape", |_, step| step.inputs[0].reshape(step.shape))
-        .gradient(Reads::Nothing, |b, _| b.grad.reshape(b.inputs[0].shape()));
+        .gradient(Reads::Nothing, |b, _| b.grad.reshape(b.inputs[0].shape()))
+        .action(|()| Action::Reshape);
 
-static PERMUTE: Operation =
-    Operation::view("permute", |builder, step| builder.permute(&step.inputs[0], step.settings))
-        .gradient(Reads::Nothing, |b, _| b.grad.permute(shape::inverse(b.settings)));
+static PERMUTE: Operation<Shape> = Operation::<Shape>::view("permute", |builder, step| {
+    builder.permute(&step.inputs[0], &step.settings)
+})
+.gradient(Reads::Nothing, |b, _| b.grad.permute(shape::inverse(&b.settings)))
+.action(|order| Action::Permute { order });
 
 static EXPAND: Operation =
     Operation::view("expand", |builder, step| builder.broadcast(&step.inputs[0], step.shape))
-        .gradient(Reads::Nothing, |b, _| b.grad.clone());
+        .gradient(Reads::Nothing, |b, _| b.grad.clone())
+        .action(|()| Action::Expand);
 
-static FLIP: Operation = Operation::view("flip", |builder, step| {
+static FLIP: Operation<AxisSet> = Operation::<AxisSet>::view("flip", |builder, step| {
     let (mut strides, mut offset) = (shape::row_major(step.shape), 0);
-    for axis in (0..strides.len()).filter(|axis| step.settings[0] >> axis & 1 == 1) {
+    for axis in step.settings.iter() {
         offset += (step.shape[axis] as i64 - 1) * strides[axis];
         strides[axis] *= -1;
     }
@@ -30,17 +34,23 @@ static FLIP: Operation = Operation::view("flip", |builder, step| {
         step.shape,
     )
 })
-.gradient(Reads::Nothing, |b, _| b.grad.flip(Axes::from_mask(b.settings[0])));
+.gradient(Reads::Nothing, |b, _| b.grad.flip(b.settings.keepdim()))
+.action(Action::Flip);
 
 /// Applies the operation that undoes `call`'s change of shape, with the same settings.
-pub(super) fn adjoint(operation: &'static Operation, call: &Call, grad: &Tensor) -> Tensor {
-    let record = Record::new(operation, call.inputs[0].shape());
-    record.settings(call.settings.iter().copied()).words(call.words.iter().copied()).of(&[grad])
+pub(super) fn adjoint(
+    operation: &'static Operation<Strided>,
+    call: &Call<Strided>,
+    grad: &Tensor,
+) -> Tensor {
+    let record = Record::with(operation, call.settings, call.inputs[0].shape());
+    record.words(call.words.iter().copied()).of(&[grad])
 }
 
 static CONTIGUOUS: Operation =
     Operation::primitive("contiguous", |builder, step| builder.dense(&step.inputs[0]))
-        .gradient(Reads::Nothing, |b, _| b.grad.contiguous());
+        .gradient(Reads::Nothing, |b, _| b.grad.contiguous())
+        .action(|()| Action::Unchanged);
 
 impl Tensor {
     /// The same elements in row-major order under another shape. One extent may be -1.
@@ -126,7 +136,7 @@ impl Tensor {
             self.shape()
         );
         let shape: Shape = order.iter().map(|&axis| self.shape()[axis]).collect();
-        Record::new(&PERMUTE, &shape).settings(order).of(&[self])
+        Record::with(&PERMUTE, order, &shape).of(&[self])
     }
 
     /// Swaps two axes.
@@ -198,9 +208,8 @@ impl Tensor {
     /// Reverses the order along `axes`.
     #[track_caller]
     pub fn flip(&self, axes: impl Into<Axes>) -> Self {
-        Record::new(&FLIP, self.shape())
-            .settings([axes.into().mask("flip", self.shape())])
-            .of(&[self])
+        let axes = axes.into().resolve("flip", self.shape());
+        Record::with(&FLIP, axes, self.shape()).of(&[self])
     }
 
     /// The same tensor, stored in row-major order. No operation needs this for its result.

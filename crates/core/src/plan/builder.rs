@@ -9,7 +9,7 @@ use super::{
 };
 use crate::dtype::Kind;
 use crate::operation::Word;
-use crate::shape::{self, Shape};
+use crate::shape::{self, AxisSet, Shape};
 
 /// Reductions this short become elementwise operations, which fuse more freely.
 pub const UNROLLED_LENGTH: usize = 4;
@@ -216,8 +216,8 @@ impl Builder {
     }
 
     /// Folds the axes in `mask`, which remain with extent 1.
-    pub(crate) fn reduce(&mut self, op: Binary, x: &Array, mask: usize) -> Array {
-        let folded = |axis: usize| mask >> axis & 1 == 1;
+    pub(crate) fn reduce(&mut self, op: Binary, x: &Array, axes: AxisSet) -> Array {
+        let folded = |axis: usize| axes.contains(axis);
         if x.shape.contains(&0) {
             let kept: Shape = x
                 .shape

@@ -3,19 +3,17 @@
 use rustc_hash::FxHashMap;
 
 use super::builder::{Array, Builder};
-use super::{Check, Pattern, Primitive};
+use super::{Check, Id, Pattern, Primitive};
 use crate::context;
 use crate::dtype::{DType, Kind};
 use crate::node::{Node, Record};
-use crate::operation::{Call, Lowering, Operation, Step, Word};
+use crate::operation::{Call, Operation, Step, Word};
 use crate::shape;
 use crate::tensor::Tensor;
 
 /// Stands for a value of the graph while a composite is expanded.
-static SYMBOL: Operation = Operation::primitive("symbol", |_, step| Array {
-    id: step.settings[0],
-    shape: step.shape.into(),
-});
+static SYMBOL: Operation<Id> =
+    Operation::primitive("symbol", |_, step| Array { id: step.settings, shape: step.shape.into() });
 
 impl Builder {
     pub(super) fn input(&mut self, number: usize, node: &Node) -> Array {
@@ -36,33 +34,26 @@ impl Builder {
         inputs: &[Array],
         words: &[Word],
     ) -> Array {
-        let (shape, settings, kind) = (&node.shape[..], &node.settings[..], Kind::of(node.dtype));
+        let shape = &node.shape[..];
+        let kind = Kind::of(node.dtype);
         if shape::count(shape) == 0 {
             return self.zeros(shape, kind);
         }
-        match node.operation.lowering {
-            Lowering::Unary(op) => self.map(Primitive::Unary(op), inputs, shape, kind),
-            Lowering::Binary(op) => self.map(Primitive::Binary(op), inputs, shape, kind),
-            Lowering::Primitive(lower) => {
-                let extra = node.extra.as_deref();
-                lower(self, &Step { inputs, settings, words, shape, kind, extra })
-            }
-            Lowering::Composite(expand) => {
-                let device = &node.device;
-                let result = context::expanding(|| {
-                    let symbol = |(x, array): (&Tensor, &Array)| {
-                        Record::new(&SYMBOL, x.shape())
-                            .dtype(x.dtype())
-                            .settings([array.id])
-                            .source(device)
-                    };
-                    let inputs: Vec<_> = tensors.iter().zip(inputs).map(symbol).collect();
-                    expand(&Call { inputs: &inputs, settings, words, shape, device })
-                });
-                let result = self.import(&result, &mut FxHashMap::default());
-                self.broadcast(&result, shape)
-            }
+        let rules = &node.operation.rules;
+        let extra = node.extra.as_deref();
+        let step = Step { inputs, settings: &node.settings[..], words, shape, kind, extra };
+        if let Some(array) = rules.lower(self, &step) {
+            return array;
         }
+        let result = context::expanding(|| {
+            let symbol = |(x, array): (&Tensor, &Array)| {
+                Record::with(&SYMBOL, array.id, x.shape()).dtype(x.dtype()).source(&node.device)
+            };
+            let symbols: Vec<_> = tensors.iter().zip(inputs).map(symbol).collect();
+            rules.expand(&Call { words, ..node.call(&symbols) }).expect("it is a composite")
+        });
+        let result = self.import(&result, &mut FxHashMap::default());
+        self.broadcast(&result, shape)
     }
 
     fn import(&mut self, tensor: &Tensor, done: &mut FxHashMap<*const Node, Array>) -> Array {

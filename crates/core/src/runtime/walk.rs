@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::fence;
 
 use crate::node::Extra;
-use crate::operation::{Reads, Word};
+use crate::operation::Reads;
 use crate::tensor::Tensor;
 
 /// A node of the run.
@@ -110,10 +110,7 @@ impl Walk {
         }
         let (is_input, first_word) = (tensor.0.storage.get().is_some(), self.words.len());
         if !is_input {
-            self.words.extend(tensor.0.words.iter().map(|word| match *word {
-                Word::Value(bits) | Word::Size(bits) => bits,
-                Word::Slot(_) => unreachable!("slots stay inside expansions"),
-            }));
+            self.words.extend(tensor.0.words.iter().map(|word| word.bits()));
         }
         tensor.0.number.store(self.entries.len(), Relaxed);
         self.finished.push(self.entries.len());
@@ -192,7 +189,7 @@ impl Walk {
                 continue;
             }
             let lengths = node.words.len() | node.settings.len() << 8 | entry.edges.len() << 16;
-            key.extend([std::ptr::from_ref(node.operation) as usize, lengths]);
+            key.extend([node.operation.id(), lengths]);
             key.extend_from_slice(&node.settings);
             key.extend_from_slice(&self.edges[entry.edges.clone()]);
         }

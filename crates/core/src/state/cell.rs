@@ -94,8 +94,8 @@ impl Cell {
         self.contents.lock().value.clone()
     }
 
-    fn record(&self, operation: &'static Operation, value: &Tensor) -> Record {
-        Record::new(operation, value.shape()).settings(self.order.iter().copied())
+    fn record(&self, operation: &'static Operation<Shape>, value: &Tensor) -> Record {
+        Record::with(operation, self.order.clone(), value.shape())
     }
 
     /// The storage of `value`, if the cell can take it as it is.

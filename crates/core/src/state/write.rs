@@ -1,32 +1,37 @@
 //! The operations that write a cell. Each keeps the old value as a fallback until it has run.
 
-use crate::operation::{Operation, Step, Write};
+use crate::operation::{Action, Operation, Step, Write};
 use crate::plan::builder::{Array, Builder};
-use crate::shape;
+use crate::shape::{self, Shape};
 use crate::tensor::Tensor;
 
 /// Of `[new, fallback]`. The settings are as in [`lay_out`].
-pub(super) static SET: Operation =
-    Operation { write: Some(Write::Single), ..Operation::primitive("set", guard) };
+pub(super) static SET: Operation<Shape> = Operation {
+    write: Some(Write::Single),
+    ..Operation::primitive("set", guard).action(|_| Action::Write)
+};
 
 /// The same, as one of a step's writes.
-pub(super) static UPDATE: Operation =
-    Operation { write: Some(Write::OfStep), ..Operation::primitive("update", guard) };
+pub(super) static UPDATE: Operation<Shape> = Operation {
+    write: Some(Write::OfStep),
+    ..Operation::primitive("update", guard).action(|_| Action::Write)
+};
 
 /// Its input, in a cell's layout. It has no fallback.
-pub(super) static LAY_OUT: Operation = Operation::primitive("set", lay_out);
+pub(super) static LAY_OUT: Operation<Shape> =
+    Operation::primitive("set", lay_out).action(|_| Action::Write);
 
-fn guard(builder: &mut Builder, step: &Step) -> Array {
+fn guard(builder: &mut Builder, step: &Step<Shape>) -> Array {
     let chosen = builder.unless_faulted(&step.inputs[0], &step.inputs[1]);
-    in_order(builder, &chosen, step.settings)
+    in_order(builder, &chosen, &step.settings)
 }
 
 /// The input, with its axes in memory in the order of the settings. None means row-major.
-fn lay_out(builder: &mut Builder, step: &Step) -> Array {
+fn lay_out(builder: &mut Builder, step: &Step<Shape>) -> Array {
     let x = &step.inputs[0];
     // A constant has no layout until it is stored.
     let x = if step.settings.is_empty() { x.clone() } else { builder.pinned(x) };
-    in_order(builder, &x, step.settings)
+    in_order(builder, &x, &step.settings)
 }
 
 fn in_order(builder: &mut Builder, x: &Array, order: &[usize]) -> Array {

@@ -1,54 +1,52 @@
 //! The cross-entropy of a softmax.
 
-use wgrad_core::composite::{Call, Operation, Reads, Record, checked_index};
+use wgrad_core::composite::{Call, Operation, Reads, Record, checked_index, settings};
 use wgrad_core::internal::TensorInternals;
 use wgrad_core::{DType, Tensor, keepdim};
 
 use super::Reduction;
 use super::divisors::report_divisor;
 
-/// The one setting of the operations here.
-fn ignored(c: &Call) -> i32 {
-    c.settings[0] as i32
+#[derive(Clone, Copy)]
+struct Labels {
+    ignore_index: i32,
 }
+settings!(Labels { ignore_index });
 
 /// Of `[rows, classes]` logits and `[rows]` labels: whether each label counts, and each row's class.
-fn classes(c: &Call) -> (Tensor, Tensor) {
+fn classes(c: &Call<Labels>) -> (Tensor, Tensor) {
     let (labels, count) = (c.inputs[1].unsqueeze(1), c.inputs[0].size(1));
-    let counts = labels.ne(ignored(c));
+    let counts = labels.ne(c.settings.ignore_index);
     let is_label =
         checked_index(&counts.if_else(labels, 0), count).eq(Tensor::arange(count, c.device));
     (counts, is_label)
 }
 
 /// The logits less their row's largest, their exponentials, and the sums of those.
-fn softmax_parts(c: &Call) -> [Tensor; 3] {
+fn softmax_parts(c: &Call<Labels>) -> [Tensor; 3] {
     let shifted = &c.inputs[0] - c.inputs[0].amax(keepdim(1));
     let weights = shifted.exp();
     [shifted, weights.clone(), weights.sum(keepdim(1))]
 }
 
 /// Each row's loss.
-static ROW_LOSSES: Operation = Operation::composite("cross_entropy", |c| {
+static ROW_LOSSES: Operation<Labels> = Operation::composite("cross_entropy", |c| {
     let ((counts, is_label), [shifted, _, total]) = (classes(c), softmax_parts(c));
     counts.if_else(total.log() - is_label.if_else(shifted, 0).sum(keepdim(1)), 0).squeeze(1)
 })
 .gradient(Reads::Inputs, |b, _| {
-    Record::new(&SLOPES, b.inputs[0].shape()).settings([b.settings[0]]).of(&[
-        &b.inputs[0],
-        &b.inputs[1],
-        b.grad,
-    ])
+    Record::with(&SLOPES, b.settings, b.inputs[0].shape()).of(&[&b.inputs[0], &b.inputs[1], b.grad])
 });
 
 /// The gradient of [`ROW_LOSSES`], given that of each row. It checks the labels again, since the
 /// loss itself is never computed if nobody holds it.
-static SLOPES: Operation = Operation::composite("cross_entropy", |c| {
+static SLOPES: Operation<Labels> = Operation::<Labels>::composite("cross_entropy", |c| {
     let ((counts, is_label), [_, weights, total]) = (classes(c), softmax_parts(c));
     counts.if_else((weights / total - is_label) * c.inputs[2].unsqueeze(1), 0)
 })
 .gradient(Reads::Inputs, |b, input| {
-    let (counts, softmax) = (b.inputs[1].ne(ignored(b)).unsqueeze(1), b.inputs[0].softmax(1));
+    let (counts, softmax) =
+        (b.inputs[1].ne(b.settings.ignore_index).unsqueeze(1), b.inputs[0].softmax(1));
     let grad = counts.if_else(b.grad, 0);
     if input == 0 {
         b.inputs[2].unsqueeze(1) * &softmax * (&grad - (&grad * &softmax).sum(keepdim(1)))
@@ -59,12 +57,10 @@ static SLOPES: Operation = Operation::composite("cross_entropy", |c| {
 });
 
 /// Of the row losses and the labels: their sum over the number of labels that count.
-static MEAN: Operation = Operation::composite("cross_entropy", |c| {
-    c.inputs[0].sum(..) / c.inputs[1].ne(ignored(c)).sum(..)
+static MEAN: Operation<Labels> = Operation::<Labels>::composite("cross_entropy", |c| {
+    c.inputs[0].sum(..) / c.inputs[1].ne(c.settings.ignore_index).sum(..)
 })
-.gradient(Reads::Inputs, |b, _| {
-    Record::new(&MEAN, &[]).settings([b.settings[0]]).of(&[b.grad, &b.inputs[1]])
-});
+.gradient(Reads::Inputs, |b, _| Record::with(&MEAN, b.settings, &[]).of(&[b.grad, &b.inputs[1]]));
 
 /// The cross-entropy between the softmax of logits and a target.
 ///
@@ -185,11 +181,9 @@ impl CrossEntropyLoss {
 
     #[track_caller]
     fn with_labels(&self, logits: &Tensor, labels: &Tensor) -> Tensor {
-        let ignored = [self.ignore_index as usize];
-        let (mut losses, mut weights) = (
-            Record::new(&ROW_LOSSES, labels.shape()).settings(ignored).of(&[logits, labels]),
-            None,
-        );
+        let settings = Labels { ignore_index: self.ignore_index };
+        let mut losses = Record::with(&ROW_LOSSES, settings, labels.shape()).of(&[logits, labels]);
+        let mut weights = None;
         if let Some(weight) = &self.weight {
             let counts = labels.ne(self.ignore_index);
             losses *= &*weights
@@ -209,7 +203,7 @@ impl CrossEntropyLoss {
             }
             (Reduction::Mean, None) => {
                 report_divisor(|| labels.ne(self.ignore_index).float().sum(..));
-                Record::new(&MEAN, &[]).settings(ignored).of(&[&losses, labels])
+                Record::with(&MEAN, settings, &[]).of(&[&losses, labels])
             }
             (reduction, _) => reduction.apply(losses),
         }

@@ -98,14 +98,14 @@ fn check_alike(first: &Trace, other: &Trace) -> Result<()> {
                 "{origin} is new in each call, but was not recorded by that call on its thread"
             )));
         }
-        let is_alike = (&a.action, &a.inputs, &a.settings) == (&b.action, &b.inputs, &b.settings)
+        let is_alike = (&a.action, &a.inputs) == (&b.action, &b.inputs)
             && (a.dtype(), a.shape().len()) == (b.dtype(), b.shape().len())
             && match a.action {
                 Action::Upload => {
                     a.shape() == b.shape() && bytes_of(&a.result)? == bytes_of(&b.result)?
                 }
                 // The words of these may follow the batch size, and the others have none in use.
-                Action::Named("full" | "slice") | Action::Input | Action::Captured(_) => true,
+                Action::Full | Action::Slice { .. } | Action::Input | Action::Captured(_) => true,
                 _ => a.words() == b.words(),
             };
         if !is_alike {

@@ -1,20 +1,21 @@
 //! The ONNX operator for each operation that `rewrite` leaves.
 
+use wgrad_core::composite::AxisSet;
 use wgrad_core::plan::{Binary, Unary};
 use wgrad_core::trace::Action;
 use wgrad_core::{DType, Error, Result};
 
 use super::batch::{Line, Op};
 use super::graph::Graph;
-use super::proto::{int, ints, string};
+use super::layers::as_convolution;
+use super::proto::{AttributeProto, int, ints, string};
 
 fn unsupported(op: Op) -> Error {
     Error::invalid(format!("ONNX has no operator for {}", op.origin()))
 }
 
-/// The axes in the bit mask that is the first setting of `op`.
-fn masked_axes(op: Op) -> Vec<usize> {
-    (0..op.input(0).rank()).filter(|axis| op.settings[0] >> axis & 1 == 1).collect()
+fn only_axis(axes: AxisSet) -> AttributeProto {
+    int("axis", axes.iter().next().expect("on a scalar, the operation is expanded"))
 }
 
 impl Graph {
@@ -26,19 +27,19 @@ impl Graph {
         match op.action {
             Action::Unary(function) => self.unary(function, op),
             Action::Binary(function) => self.binary(function, op),
-            Action::Named("full") => {
+            Action::Full => {
                 let value = self.scalar(op.number()?, op.dtype());
                 self.expanded(value, op)
             }
-            Action::Named("arange") => {
+            Action::Arange => {
                 let count = op.size(|step, _| step.result.numel())?;
                 let range = [Line::fixed(0), count, Line::fixed(1)];
                 let range = range.map(|number| self.scalar(number, DType::I32));
                 let values = self.node("Range", range, []);
                 if op.rank() == 1 { Ok(values) } else { self.reshaped(values, op) }
             }
-            Action::Named(name) if !op.inputs.is_empty() => self.named(name, op),
-            _ => Err(unsupported(op)),
+            _ if op.inputs.is_empty() => Err(unsupported(op)),
+            _ => self.on_tensor(op),
         }
     }
 
@@ -97,84 +98,89 @@ impl Graph {
         Ok(self.narrowed(number, op))
     }
 
-    fn named(&mut self, name: &str, op: Op) -> Result<String> {
+    /// An operation on a tensor `x`, and perhaps on others.
+    fn on_tensor(&mut self, op: Op) -> Result<String> {
         let x = self.value(op.input(0));
-        let axis = || int("axis", op.settings[0]);
-        let masked_axis = || int("axis", masked_axes(op)[0]);
-        Ok(match name {
-            "cast" => self.cast(x, op.dtype()),
-            "relu" => self.node("Relu", [x], []),
-            "sigmoid" => self.node("Sigmoid", [x], []),
-            "softplus" => self.node("Softplus", [x], []),
-            "ceil" => self.node("Ceil", [x], []),
-            "reciprocal" => self.node("Reciprocal", [x], []),
-            "rsqrt" => {
+        Ok(match op.action {
+            Action::Widen => self.cast(x, op.dtype()),
+            Action::Relu => self.node("Relu", [x], []),
+            Action::Sigmoid => self.node("Sigmoid", [x], []),
+            Action::Softplus => self.node("Softplus", [x], []),
+            Action::Ceil => self.node("Ceil", [x], []),
+            Action::Reciprocal => self.node("Reciprocal", [x], []),
+            Action::Rsqrt => {
                 let root = self.node("Sqrt", [x], []);
                 self.node("Reciprocal", [root], [])
             }
-            "if_else" => {
+            Action::IfElse => {
                 let [yes, no] = [1, 2].map(|side| self.widened(op.input(side)));
                 let chosen = self.node("Where", [x, yes, no], []);
                 self.narrowed(chosen, op)
             }
 
-            "softmax" => self.node("Softmax", [x], [masked_axis()]),
-            "log_softmax" => self.node("LogSoftmax", [x], [masked_axis()]),
-            "sum" => self.reduction("ReduceSum", op)?,
-            "mean" => self.reduction("ReduceMean", op)?,
-            "amax" => self.reduction("ReduceMax", op)?,
-            "amin" => self.reduction("ReduceMin", op)?,
-            "argmax" => {
+            Action::Softmax(axes) => self.node("Softmax", [x], [only_axis(axes)]),
+            Action::LogSoftmax(axes) => self.node("LogSoftmax", [x], [only_axis(axes)]),
+            Action::Sum(axes) => self.reduction("ReduceSum", op, axes)?,
+            Action::Mean(axes) => self.reduction("ReduceMean", op, axes)?,
+            Action::Amax(axes) => self.reduction("ReduceMax", op, axes)?,
+            Action::Amin(axes) => self.reduction("ReduceMin", op, axes)?,
+            Action::Argmax(axes) => {
                 let x = self.widened(op.input(0));
                 let keepdims = int("keepdims", usize::from(op.rank() == op.input(0).rank()));
-                let position = self.node("ArgMax", [x], [masked_axis(), keepdims]);
+                let position = self.node("ArgMax", [x], [only_axis(axes), keepdims]);
                 self.cast(position, DType::I32)
             }
-            "cumsum" => {
-                let axis = self.scalar(Line::fixed(op.settings[0] as f64), DType::I32);
+            Action::Cumsum { axis } => {
+                let axis = self.scalar(Line::fixed(axis as f64), DType::I32);
                 let inputs = [self.widened(op.input(0)), axis];
                 self.node("CumSum", inputs, [])
             }
-            "smallest" | "largest" => {
-                let inputs = [self.widened(op.input(0)), self.sizes(&[op.extent(op.settings[0])?])];
-                let largest = int("largest", usize::from(name == "largest"));
-                let [_, positions] = self.node_with("TopK", inputs, [axis(), largest]);
+            Action::TopK { axis, largest } => {
+                let inputs = [self.widened(op.input(0)), self.sizes(&[op.extent(axis)?])];
+                let largest = int("largest", usize::from(largest));
+                let [_, positions] = self.node_with("TopK", inputs, [int("axis", axis), largest]);
                 self.cast(positions, DType::I32)
             }
 
-            "reshape" | "expand" if op.is_shaped_as(op.input(0)) => x,
-            "reshape" => self.reshaped(x, op)?,
-            "expand" => self.expanded(x, op)?,
-            "permute" if op.settings.is_sorted() => x,
-            "permute" => self.node("Transpose", [x], [ints("perm", &op.settings)]),
-            "flip" => self.flip(op),
-            "slice" => self.slice(op)?,
-            "pad" => self.pad(op)?,
-            "cat" => {
+            Action::Reshape | Action::Expand if op.is_shaped_as(op.input(0)) => x,
+            Action::Reshape => self.reshaped(x, op)?,
+            Action::Expand => self.expanded(x, op)?,
+            Action::Permute { ref order } if order.is_sorted() => x,
+            Action::Permute { ref order } => self.node("Transpose", [x], [ints("perm", order)]),
+            Action::Flip(axes) => self.flip(op, axes),
+            Action::Slice { axis, step } => self.slice(op, axis, step)?,
+            Action::Pad { ref before } => self.pad(op, before)?,
+            Action::Cat { axis } => {
                 let parts: Vec<_> = (0..op.inputs.len()).map(|n| self.value(op.input(n))).collect();
-                self.node("Concat", parts, [axis()])
+                self.node("Concat", parts, [int("axis", axis)])
             }
 
-            "index_select" => {
+            Action::IndexSelect { axis } => {
                 let inputs = [self.widened(op.input(1)), self.sizes(&[Line::fixed(-1)])];
                 let index = self.node("Reshape", inputs, []);
-                self.node("Gather", [x, index], [axis()])
+                self.node("Gather", [x, index], [int("axis", axis)])
             }
-            "take" if op.settings.len() == 1 => {
+            Action::Take { ref axes } if axes.len() == 1 => {
                 let index = self.index(op.input(1), op)?;
-                self.node("GatherElements", [x, index], [axis()])
+                self.node("GatherElements", [x, index], [int("axis", axes[0])])
             }
-            "scatter_add" => {
+            Action::ScatterAdd { axis } => {
                 let zero = self.scalar(Line::fixed(0), op.dtype());
                 let inputs = [self.expanded(zero, op)?, self.index(op.input(1), op.input(0))?, x];
-                self.node("ScatterElements", inputs, [axis(), string("reduction", "add")])
+                self.node(
+                    "ScatterElements",
+                    inputs,
+                    [int("axis", axis), string("reduction", "add")],
+                )
             }
 
-            "matmul" => self.matmul(op, None),
-            "max_pool" | "avg_pool" => self.pool(op)?,
-            "normalize" => self.layer_norm(op)?,
-            _ if super::layers::is_convolution(op) => self.convolution(op, None)?,
-            _ => return Err(unsupported(op)),
+            Action::Matmul { transposed } => self.matmul(op, transposed, None),
+            Action::MaxPool2d(pooling) | Action::AvgPool2d(pooling) => self.pool(op, pooling)?,
+            Action::Standardize(axes) => self.layer_norm(op, axes)?,
+            _ => {
+                let convolution = as_convolution(op).ok_or_else(|| unsupported(op))?;
+                self.convolution(op, convolution, None)?
+            }
         })
     }
 
@@ -184,8 +190,8 @@ impl Graph {
         if index.is_shaped_as(like) { Ok(value) } else { self.expanded(value, like) }
     }
 
-    fn reduction(&mut self, op_type: &str, op: Op) -> Result<String> {
-        let axes = masked_axes(op);
+    fn reduction(&mut self, op_type: &str, op: Op, axes: AxisSet) -> Result<String> {
+        let axes: Vec<_> = axes.iter().collect();
         let is_reduced = |keepdims: bool| {
             op.is_shaped(op.input(0), |shape| {
                 let extent = |(axis, &extent)| match axes.contains(&axis) {
@@ -208,8 +214,9 @@ impl Graph {
         Ok(self.narrowed(value, op))
     }
 
-    fn flip(&mut self, op: Op) -> String {
-        let (x, axes) = (self.value(op.input(0)), masked_axes(op));
+    fn flip(&mut self, op: Op, axes: AxisSet) -> String {
+        let x = self.value(op.input(0));
+        let axes: Vec<_> = axes.iter().collect();
         if axes.is_empty() {
             return x;
         }
@@ -219,8 +226,7 @@ impl Graph {
         self.node("Slice", inputs, [])
     }
 
-    fn slice(&mut self, op: Op) -> Result<String> {
-        let (axis, stride) = (op.settings[0], op.settings[1]);
+    fn slice(&mut self, op: Op, axis: usize, stride: usize) -> Result<String> {
         let start = op.size(|step, _| step.words()[0] as usize)?;
         let end = op.size(|step, _| step.words()[0] as usize + step.shape()[axis] * stride)?;
         let inputs = [
@@ -233,9 +239,9 @@ impl Graph {
         Ok(self.node("Slice", inputs, []))
     }
 
-    fn pad(&mut self, op: Op) -> Result<String> {
-        let mut widths: Vec<_> = op.settings.iter().map(|&n| Line::fixed(n as f64)).collect();
-        for (axis, before) in op.settings.iter().enumerate() {
+    fn pad(&mut self, op: Op, before: &[usize]) -> Result<String> {
+        let mut widths: Vec<_> = before.iter().map(|&n| Line::fixed(n as f64)).collect();
+        for (axis, before) in before.iter().enumerate() {
             widths.push(op.size(|step, from| step.shape()[axis] - from[axis] - before)?);
         }
         let fill = self.scalar(op.number()?, op.dtype());

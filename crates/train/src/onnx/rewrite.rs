@@ -11,29 +11,27 @@ pub fn rewrite(step: &Step<Tensor>) -> Option<Tensor> {
     match step.action {
         Action::Unary(Unary::Expm1) => Some(expm1(&step.inputs[0])),
         Action::Unary(Unary::Log1p) => Some(log1p(&step.inputs[0])),
-        Action::Named("unfold") => Some(unfold(step)),
-        Action::Named(name) if !has_operator(name, step) => step.expansion(),
-        _ => None,
+        Action::Unfold { axis, step: stride } => Some(unfold(step, axis, stride)),
+        _ if has_operator(step) => None,
+        _ => step.expansion(),
     }
 }
 
-/// Whether this use of a composite is better off whole.
-fn has_operator(name: &str, step: &Step<Tensor>) -> bool {
-    match name {
-        "sigmoid" | "softplus" | "reciprocal" | "rsqrt" | "sum" | "mean" | "cumsum" => true,
-        "pad" | "cat" | "index_select" | "smallest" | "largest" => true,
-        "conv2d" | "conv_transpose2d" => true,
-        // The gradient of `relu` has its name and two inputs.
-        "relu" | "ceil" => step.dtype() == DType::F32 && step.inputs.len() == 1,
-        "softmax" | "log_softmax" | "argmax" => step.inputs[0].ndim() > 0,
-        "max_pool" | "avg_pool" => Pool::new(step, step.inputs[0].shape()).has_operator(),
-        "normalize" => {
-            let rank = step.shape().len();
-            let last_axes = rank - step.settings.len()..rank;
-            let is_unscaled = step.inputs[1].ndim() == 0;
-            is_unscaled && !last_axes.is_empty() && last_axes.eq(step.settings.iter().copied())
+/// Whether an ONNX operator takes this use of the operation.
+fn has_operator(step: &Step<Tensor>) -> bool {
+    match step.action {
+        Action::Other => false,
+        Action::Relu | Action::Ceil => step.dtype() == DType::F32,
+        Action::Softmax(axes) | Action::LogSoftmax(axes) | Action::Argmax(axes) => !axes.is_empty(),
+        Action::MaxPool2d(pooling) | Action::AvgPool2d(pooling) => {
+            Pool::new(pooling, step, step.inputs[0].shape()).has_operator()
         }
-        _ => false,
+        Action::Standardize(axes) => {
+            let rank = step.shape().len();
+            let is_unscaled = step.inputs[1].ndim() == 0;
+            is_unscaled && !axes.is_empty() && axes.iter().eq(rank - axes.len()..rank)
+        }
+        _ => true,
     }
 }
 
@@ -48,8 +46,8 @@ fn log1p(x: &Tensor) -> Tensor {
     x.abs().lt(0.005).if_else(series, (x + 1).log())
 }
 
-fn unfold(step: &Step<Tensor>) -> Tensor {
-    let (x, axis, stride) = (&step.inputs[0], step.settings[0], step.settings[1]);
+fn unfold(step: &Step<Tensor>, axis: usize, stride: usize) -> Tensor {
+    let x = &step.inputs[0];
     let (windows, size) = (step.result.size(axis), step.result.size(-1));
     let starts = Tensor::arange(windows, x.device()).unsqueeze(1) * stride as i32;
     let positions = (starts + Tensor::arange(size, x.device())).flatten(0);

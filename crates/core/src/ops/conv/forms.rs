@@ -4,42 +4,29 @@ use super::winograd::Winograd;
 use super::{ConvOptions, FROM_CHANNELS_LAST, TO_CHANNELS_LAST, widen};
 use crate::dtype::Kind;
 use crate::node::Record;
-use crate::operation::{Backward, Lowering, Operation, Reads};
+use crate::operation::{Action, Backward, Convolution, Operation, Reads};
 use crate::plan::builder::{Array, Builder};
 use crate::plan::{Operand, Patches, Product};
 use crate::tensor::Tensor;
 
 impl ConvOptions {
-    pub(super) fn from_settings(s: &[usize]) -> Self {
-        let (stride, padding, dilation) = ([s[0], s[1]], [s[2] as i64, s[3] as i64], [s[4], s[5]]);
-        Self {
-            stride,
-            padding,
-            dilation,
-            groups: s[6],
-            output_padding: [0; 2],
-            mixed_precision: s[7],
-            direct: s[8] == 1,
-        }
+    /// A trace never sees the negative padding inside an expansion.
+    fn convolution(self) -> Convolution {
+        let Self { stride, padding, dilation, groups, .. } = self;
+        Convolution { stride, padding: padding.map(|width| width as usize), dilation, groups }
     }
 
     #[track_caller]
     pub(super) fn record(
         self,
-        form: &'static Operation,
+        form: &'static Operation<ConvOptions>,
         shape: &[usize],
         inputs: [&Tensor; 2],
     ) -> Tensor {
-        let pairs = [
-            self.stride,
-            self.padding.map(|width| width as usize),
-            self.dilation,
-            [self.groups, self.mixed_precision],
-        ];
         let is_depthwise = self.groups > 1 && self.groups == inputs[0].shape()[1];
         let widens = |weight, result| widen::factor(self, weight, result, inputs[0].device()) > 1;
         let [is_forward, is_weight_gradient] =
-            [&FORWARD, &WEIGHT_GRADIENT].map(|known| std::ptr::eq(form, known));
+            [&FORWARD, &WEIGHT_GRADIENT].map(|known| form.id() == known.id());
         let form = match form {
             _ if is_forward && is_depthwise => &DEPTHWISE,
             _ if is_forward && widens(inputs[1].shape(), shape) => &widen::WIDE_FORWARD,
@@ -49,8 +36,8 @@ impl ConvOptions {
             }
             _ => form,
         };
-        let settings = pairs.into_iter().flatten().chain([self.direct.into()]);
-        Record::new(form, shape).settings(settings).of(&inputs)
+        // The output padding is in `shape` by now.
+        Record::with(form, Self { output_padding: [0; 2], ..self }, shape).of(&inputs)
     }
 
     fn winograd(&self, builder: &Builder, weight: &[usize], result: &[usize]) -> Option<Winograd> {
@@ -59,7 +46,7 @@ impl ConvOptions {
     }
 
     fn product(&self, operands: [Operand; 2], winograd: Option<Winograd>) -> Product {
-        Product { tiled: winograd.is_some(), ..Product::new(operands, self.mixed_precision == 1) }
+        Product { tiled: winograd.is_some(), ..Product::new(operands, self.mixed_precision) }
     }
 
     /// The `[images, height, width, kernel height, kernel width, channels, 1]` windows of `x`.
@@ -120,116 +107,118 @@ impl ConvOptions {
 }
 
 /// Of `[input, weight]`.
-pub(super) static FORWARD: Operation = Operation::primitive("conv2d", |builder, step| {
-    let (options, [x, weight]) =
-        (ConvOptions::from_settings(step.settings), [&step.inputs[0], &step.inputs[1]]);
-    if x.shape.contains(&0) {
-        return builder.zeros(step.shape, Kind::Float);
-    }
-    let winograd = options.winograd(builder, &weight.shape, step.shape);
-    if let Some(winograd) = winograd.as_ref().filter(|winograd| !winograd.fused) {
-        return winograd.forward(builder, x, weight, step.shape);
-    }
-    let &[images, channels, height, width] = step.shape else {
-        unreachable!("results have four axes")
-    };
-    let patches = options.patches(builder, x, &weight.shape, step.shape, false);
-    let filters = builder.permute(weight, &TO_CHANNELS_LAST);
-    let filters = builder.operand(
-        &filters,
-        [channels / options.groups, patches.inner.count()],
-        |_, filters| filters.clone(),
-    );
-    let grouped = [options.groups, images, height * width, channels / options.groups];
-    let result = builder.product(options.product([patches, filters], winograd), &grouped);
-    builder.permute(&result, &[1, 0, 3, 2]).reshape(step.shape)
-})
-.gradient(Reads::Inputs, |b, input| match input {
-    0 => other_form(b, 0, &INPUT_GRADIENT, [b.grad, &b.inputs[1]]),
-    _ => other_form(b, 1, &WEIGHT_GRADIENT, [&b.inputs[0], b.grad]),
-});
+pub(super) static FORWARD: Operation<ConvOptions> =
+    Operation::primitive("conv2d", |builder, step| {
+        let options: ConvOptions = step.settings;
+        let x = &step.inputs[0];
+        let weight = &step.inputs[1];
+        if x.shape.contains(&0) {
+            return builder.zeros(step.shape, Kind::Float);
+        }
+        let winograd = options.winograd(builder, &weight.shape, step.shape);
+        if let Some(winograd) = winograd.as_ref().filter(|winograd| !winograd.fused) {
+            return winograd.forward(builder, x, weight, step.shape);
+        }
+        let &[images, channels, height, width] = step.shape else {
+            unreachable!("results have four axes")
+        };
+        let patches = options.patches(builder, x, &weight.shape, step.shape, false);
+        let filters = builder.permute(weight, &TO_CHANNELS_LAST);
+        let filters = builder.operand(
+            &filters,
+            [channels / options.groups, patches.inner.count()],
+            |_, filters| filters.clone(),
+        );
+        let grouped = [options.groups, images, height * width, channels / options.groups];
+        let result = builder.product(options.product([patches, filters], winograd), &grouped);
+        builder.permute(&result, &[1, 0, 3, 2]).reshape(step.shape)
+    })
+    .gradient(Reads::Inputs, |b, input| match input {
+        0 => other_form(b, 0, &INPUT_GRADIENT, [b.grad, &b.inputs[1]]),
+        _ => other_form(b, 1, &WEIGHT_GRADIENT, [&b.inputs[0], b.grad]),
+    })
+    .action(|options| Action::Conv2d(options.convolution()));
 
 /// Of `[input, output gradient]`.
-pub(super) static WEIGHT_GRADIENT: Operation = Operation::primitive("conv2d", |builder, step| {
-    let (options, [x, grad]) =
-        (ConvOptions::from_settings(step.settings), [&step.inputs[0], &step.inputs[1]]);
-    if x.shape.contains(&0) {
-        return builder.zeros(step.shape, Kind::Float);
-    }
-    let winograd = options.winograd(builder, step.shape, &grad.shape);
-    if let Some(winograd) = winograd.as_ref().filter(|winograd| !winograd.fused) {
-        return winograd.weight_gradient(builder, x, grad, step.shape);
-    }
-    let patches = options.patches(builder, x, step.shape, &grad.shape, true);
-    let (pixels, filters) = (patches.inner.count(), step.shape[0] / options.groups);
-    // The same copy, if one is needed, serves the input gradient.
-    let grad = builder.permute(grad, &TO_CHANNELS_LAST);
-    let grad = builder.dense(&grad).reshape(&[pixels, options.groups, filters]);
-    let grad = builder
-        .operand(&grad, [filters, pixels], |builder, grad| builder.permute(grad, &[1, 2, 0]));
-    let result = builder.product(
-        options.product([grad, patches], winograd),
-        &TO_CHANNELS_LAST.map(|axis| step.shape[axis]),
-    );
-    builder.permute(&result, &FROM_CHANNELS_LAST)
-})
-.gradient(Reads::Inputs, |b, input| match input {
-    0 => other_form(b, 0, &INPUT_GRADIENT, [&b.inputs[1], b.grad]),
-    _ => other_form(b, 1, &FORWARD, [&b.inputs[0], b.grad]),
-});
+pub(super) static WEIGHT_GRADIENT: Operation<ConvOptions> =
+    Operation::primitive("conv2d", |builder, step| {
+        let options: ConvOptions = step.settings;
+        let x = &step.inputs[0];
+        let grad = &step.inputs[1];
+        if x.shape.contains(&0) {
+            return builder.zeros(step.shape, Kind::Float);
+        }
+        let winograd = options.winograd(builder, step.shape, &grad.shape);
+        if let Some(winograd) = winograd.as_ref().filter(|winograd| !winograd.fused) {
+            return winograd.weight_gradient(builder, x, grad, step.shape);
+        }
+        let patches = options.patches(builder, x, step.shape, &grad.shape, true);
+        let (pixels, filters) = (patches.inner.count(), step.shape[0] / options.groups);
+        // The same copy, if one is needed, serves the input gradient.
+        let grad = builder.permute(grad, &TO_CHANNELS_LAST);
+        let grad = builder.dense(&grad).reshape(&[pixels, options.groups, filters]);
+        let grad = builder
+            .operand(&grad, [filters, pixels], |builder, grad| builder.permute(grad, &[1, 2, 0]));
+        let result = builder.product(
+            options.product([grad, patches], winograd),
+            &TO_CHANNELS_LAST.map(|axis| step.shape[axis]),
+        );
+        builder.permute(&result, &FROM_CHANNELS_LAST)
+    })
+    .gradient(Reads::Inputs, |b, input| match input {
+        0 => other_form(b, 0, &INPUT_GRADIENT, [&b.inputs[1], b.grad]),
+        _ => other_form(b, 1, &FORWARD, [&b.inputs[0], b.grad]),
+    });
 
 /// With one channel in each group there are no matrices to multiply, so it is a sum over windows.
-static DEPTHWISE: Operation = Operation {
-    lowering: Lowering::Composite(|c| {
-        let (options, weight) = (ConvOptions::from_settings(c.settings), &c.inputs[1]);
-        let filters = weight.permute([2, 3, 0, 1]).contiguous().reshape([
-            weight.size(2),
-            weight.size(3),
-            options.groups,
-            c.shape[1] / options.groups,
-        ]);
-        (options.windows(&c.inputs[0], weight.shape(), c.shape) * filters)
-            .sum([3, 4])
-            .flatten(3)
-            .permute(FROM_CHANNELS_LAST)
-    }),
-    ..FORWARD
-};
+static DEPTHWISE: Operation<ConvOptions> = Operation::composite("conv2d", |c| {
+    let options: ConvOptions = c.settings;
+    let weight = &c.inputs[1];
+    let filters = weight.permute([2, 3, 0, 1]).contiguous().reshape([
+        weight.size(2),
+        weight.size(3),
+        options.groups,
+        c.shape[1] / options.groups,
+    ]);
+    (options.windows(&c.inputs[0], weight.shape(), c.shape) * filters)
+        .sum([3, 4])
+        .flatten(3)
+        .permute(FROM_CHANNELS_LAST)
+})
+.form_of(&FORWARD);
 
-static DEPTHWISE_WEIGHT_GRADIENT: Operation = Operation {
-    lowering: Lowering::Composite(|c| {
-        let (options, grad) = (ConvOptions::from_settings(c.settings), &c.inputs[1]);
-        let spread = [
-            grad.size(0),
-            grad.size(2),
-            grad.size(3),
-            1,
-            1,
-            options.groups,
-            c.shape[0] / options.groups,
-        ];
-        let terms = options.windows(&c.inputs[0], c.shape, grad.shape())
-            * grad.permute(TO_CHANNELS_LAST).contiguous().reshape(spread);
-        terms.sum([0, 1, 2]).flatten(2).permute([2, 0, 1]).unsqueeze(1)
-    }),
-    ..WEIGHT_GRADIENT
-};
+static DEPTHWISE_WEIGHT_GRADIENT: Operation<ConvOptions> = Operation::composite("conv2d", |c| {
+    let options: ConvOptions = c.settings;
+    let grad = &c.inputs[1];
+    let spread = [
+        grad.size(0),
+        grad.size(2),
+        grad.size(3),
+        1,
+        1,
+        options.groups,
+        c.shape[0] / options.groups,
+    ];
+    let terms = options.windows(&c.inputs[0], c.shape, grad.shape())
+        * grad.permute(TO_CHANNELS_LAST).contiguous().reshape(spread);
+    terms.sum([0, 1, 2]).flatten(2).permute([2, 0, 1]).unsqueeze(1)
+})
+.form_of(&WEIGHT_GRADIENT);
 
 /// Of `[output gradient, weight]`.
-pub(super) static INPUT_GRADIENT: Operation = Operation::composite(
-    "conv_transpose2d",
-    super::transposed::expand,
-)
-.gradient(Reads::Inputs, |b, input| match input {
-    0 => other_form(b, 0, &FORWARD, [b.grad, &b.inputs[1]]),
-    _ => other_form(b, 1, &WEIGHT_GRADIENT, [b.grad, &b.inputs[0]]),
-});
+pub(super) static INPUT_GRADIENT: Operation<ConvOptions> =
+    Operation::composite("conv_transpose2d", super::transposed::expand)
+        .gradient(Reads::Inputs, |b, input| match input {
+            0 => other_form(b, 0, &FORWARD, [b.grad, &b.inputs[1]]),
+            _ => other_form(b, 1, &WEIGHT_GRADIENT, [b.grad, &b.inputs[0]]),
+        })
+        .action(|options| Action::ConvTranspose2d(options.convolution()));
 
 fn other_form(
-    b: &Backward,
+    b: &Backward<ConvOptions>,
     input: usize,
-    form: &'static Operation,
+    form: &'static Operation<ConvOptions>,
     inputs: [&Tensor; 2],
 ) -> Tensor {
-    ConvOptions::from_settings(b.settings).record(form, b.inputs[input].shape(), inputs)
+    b.settings.record(form, b.inputs[input].shape(), inputs)
 }

@@ -25,9 +25,18 @@ pub struct ConvOptions {
     dilation: [usize; 2],
     groups: usize,
     output_padding: [usize; 2],
-    mixed_precision: usize,
+    mixed_precision: bool,
     direct: bool,
 }
+crate::settings!(ConvOptions {
+    stride,
+    padding,
+    dilation,
+    groups,
+    output_padding,
+    mixed_precision,
+    direct
+});
 
 impl Default for ConvOptions {
     fn default() -> Self {
@@ -37,7 +46,7 @@ impl Default for ConvOptions {
             dilation: [1; 2],
             groups: 1,
             output_padding: [0; 2],
-            mixed_precision: 0,
+            mixed_precision: false,
             direct: false,
         }
     }
@@ -198,7 +207,7 @@ impl Tensor {
             "{name}: {groups} groups do not divide the first extent of a weight of shape {w:?}"
         );
         ConvOptions {
-            mixed_precision: usize::from(context::current().mixed_precision),
+            mixed_precision: context::current().mixed_precision,
             direct: options.direct || self.device().direct_convolutions(),
             ..options
         }

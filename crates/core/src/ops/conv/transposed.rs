@@ -42,8 +42,8 @@ impl Phases {
 }
 
 /// Of `[output gradient, weight]`.
-pub(super) fn expand(c: &Call) -> Tensor {
-    let options = ConvOptions::from_settings(c.settings);
+pub(super) fn expand(c: &Call<ConvOptions>) -> Tensor {
+    let options = c.settings;
     let (grad, mut weight) = (&c.inputs[0], c.inputs[1].clone());
     let (groups, [rows, columns]) = (options.groups, options.stride);
     let is_covered = c.shape[2] <= grad.size(2) * rows && c.shape[3] <= grad.size(3) * columns;
@@ -52,10 +52,10 @@ pub(super) fn expand(c: &Call) -> Tensor {
         && rows * columns > 1
         && is_covered
     {
-        return pointwise(c, options);
+        return pointwise(c);
     }
     if options.direct && rows * columns > 1 && !fills_strides(options, weight.shape()) {
-        return unstrided(c, options);
+        return unstrided(c);
     }
     let mut plain = options.stride(1);
     let [down, across] = [0, 1].map(|axis| {
@@ -95,14 +95,16 @@ fn fills_strides(options: ConvOptions, weight: &[usize]) -> bool {
 }
 
 /// With the zeros between the gradients instead, where no infinite gradient can meet one.
-fn unstrided(c: &Call, options: ConvOptions) -> Tensor {
+fn unstrided(c: &Call<ConvOptions>) -> Tensor {
+    let options = c.settings;
     let [rows, columns] = options.stride;
     let grad = spaced(&spaced(&c.inputs[0], columns).transpose(2, 3), rows).transpose(2, 3);
     options.stride(1).record(&INPUT_GRADIENT, c.shape, [&grad, &c.inputs[1]])
 }
 
 /// A strided 1×1 filter reaches one position within the stride, and leaves the others zero.
-fn pointwise(c: &Call, options: ConvOptions) -> Tensor {
+fn pointwise(c: &Call<ConvOptions>) -> Tensor {
+    let options = c.settings;
     let (grad, [rows, columns]) = (&c.inputs[0], options.stride);
     let shape = [c.shape[0], c.shape[1], grad.size(2), grad.size(3)];
     let spaced = options

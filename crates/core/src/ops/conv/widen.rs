@@ -3,7 +3,7 @@
 
 use super::{ConvOptions, FORWARD, FROM_CHANNELS_LAST, TO_CHANNELS_LAST, WEIGHT_GRADIENT};
 use crate::device::Device;
-use crate::operation::{Call, Lowering, Operation};
+use crate::operation::{Call, Operation};
 use crate::tensor::Tensor;
 
 /// With fewer results than this, arranging the filters costs more than it saves.
@@ -36,31 +36,33 @@ pub(super) fn factor(
 }
 
 /// The factor, the shift between neighbours, and the settings of the wide convolution.
-fn widened(c: &Call, weight: &[usize], result: &[usize]) -> (usize, usize, ConvOptions) {
-    let options = ConvOptions::from_settings(c.settings);
+fn widened(
+    c: &Call<ConvOptions>,
+    weight: &[usize],
+    result: &[usize],
+) -> (usize, usize, ConvOptions) {
+    let options = c.settings;
     let (neighbours, [down, across]) = (factor(options, weight, result, c.device), options.stride);
     (neighbours, across, options.stride([down, across * neighbours]))
 }
 
-pub(super) static WIDE_FORWARD: Operation = Operation {
-    lowering: Lowering::Composite(|c| {
-        let (neighbours, shift, options) = widened(c, c.inputs[1].shape(), c.shape);
-        let filters = c.inputs[1].permute(TO_CHANNELS_LAST);
-        let shifted = |position: usize| {
-            filters.pad(&[[position * shift, (neighbours - 1 - position) * shift], [0, 0]], 0.0)
-        };
-        let copies: Vec<_> = (0..neighbours).map(shifted).collect();
-        let filters = Tensor::cat(&copies, 0).contiguous().permute(FROM_CHANNELS_LAST);
-        let shape = [c.shape[0], filters.size(0), c.shape[2], c.shape[3] / neighbours];
-        let wide = options.record(&FORWARD, &shape, [&c.inputs[0], &filters]);
-        let pixels = TO_CHANNELS_LAST.map(|axis| c.shape[axis]);
-        wide.permute(TO_CHANNELS_LAST).reshape(pixels).permute(FROM_CHANNELS_LAST)
-    }),
-    ..FORWARD
-};
+pub(super) static WIDE_FORWARD: Operation<ConvOptions> = Operation::composite("conv2d", |c| {
+    let (neighbours, shift, options) = widened(c, c.inputs[1].shape(), c.shape);
+    let filters = c.inputs[1].permute(TO_CHANNELS_LAST);
+    let shifted = |position: usize| {
+        filters.pad(&[[position * shift, (neighbours - 1 - position) * shift], [0, 0]], 0.0)
+    };
+    let copies: Vec<_> = (0..neighbours).map(shifted).collect();
+    let filters = Tensor::cat(&copies, 0).contiguous().permute(FROM_CHANNELS_LAST);
+    let shape = [c.shape[0], filters.size(0), c.shape[2], c.shape[3] / neighbours];
+    let wide = options.record(&FORWARD, &shape, [&c.inputs[0], &filters]);
+    let pixels = TO_CHANNELS_LAST.map(|axis| c.shape[axis]);
+    wide.permute(TO_CHANNELS_LAST).reshape(pixels).permute(FROM_CHANNELS_LAST)
+})
+.form_of(&FORWARD);
 
-pub(super) static WIDE_WEIGHT_GRADIENT: Operation = Operation {
-    lowering: Lowering::Composite(|c| {
+pub(super) static WIDE_WEIGHT_GRADIENT: Operation<ConvOptions> =
+    Operation::composite("conv2d", |c| {
         let (grad, filters, taps) = (&c.inputs[1], c.shape[0], c.shape[3]);
         let (neighbours, shift, options) = widened(c, c.shape, grad.shape());
         let pixels = [grad.size(0), grad.size(2), grad.size(3) / neighbours, neighbours * filters];
@@ -75,6 +77,5 @@ pub(super) static WIDE_WEIGHT_GRADIENT: Operation = Operation {
             wide.narrow(0, position * filters, filters).narrow(3, position * shift, taps)
         };
         (1..neighbours).fold(share(0), |sum, position| sum + share(position))
-    }),
-    ..WEIGHT_GRADIENT
-};
+    })
+    .form_of(&WEIGHT_GRADIENT);
