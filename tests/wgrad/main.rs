@@ -1,5 +1,6 @@
 //! Tests of the library as users see it. Most run one body on every backend.
 
+mod attention;
 mod autograd;
 mod checker;
 mod common;

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::panic::Location;
 
-use crate::error::Origin;
+use crate::origin::{ForeignLocation, Origin, SourceLocation};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Context {
@@ -21,12 +21,34 @@ pub(crate) struct Context {
     pub pass_length: u32,
     /// Stands in for the caller's line, in gradient rules.
     pub origin: Option<Origin>,
+    /// The line in another language that is calling, through a binding.
+    pub foreign_caller: Option<ForeignLocation>,
+}
+
+impl Context {
+    const DEFAULT: Self = Self {
+        taping: true,
+        expanding: false,
+        internal: false,
+        replaying: false,
+        tracing: false,
+        mixed_precision: false,
+        pass_length: 0,
+        origin: None,
+        foreign_caller: None,
+    };
+
+    /// The origin of an `operation` that the caller records now.
+    #[track_caller]
+    #[inline]
+    pub fn origin_of(&self, operation: &'static str) -> Origin {
+        let caller = SourceLocation::new(Location::caller(), self.foreign_caller);
+        self.origin.unwrap_or(Origin::new(operation, caller))
+    }
 }
 
 thread_local! {
-    static CONTEXT: Cell<Context> = const {
-        Cell::new(Context { taping: true, expanding: false, internal: false, replaying: false, tracing: false, mixed_precision: false, pass_length: 0, origin: None })
-    };
+    static CONTEXT: Cell<Context> = const { Cell::new(Context::DEFAULT) };
 }
 
 pub(crate) fn current() -> Context {
@@ -50,7 +72,9 @@ pub(crate) fn enter(change: impl FnOnce(&mut Context)) -> Scope {
 
 pub(crate) fn expanding<T>(f: impl FnOnce() -> T) -> T {
     let _scope = enter(|context| {
-        (context.expanding, context.internal, context.taping) = (true, true, false);
+        context.expanding = true;
+        context.internal = true;
+        context.taping = false;
         context.tracing = false;
     });
     f()
@@ -58,18 +82,36 @@ pub(crate) fn expanding<T>(f: impl FnOnce() -> T) -> T {
 
 /// The library's own [`no_grad`], until the result is dropped. Unlike a closure, it keeps `#[track_caller]` working.
 pub fn untaped() -> Scope {
-    enter(|context| (context.taping, context.internal) = (false, true))
+    enter(|context| {
+        context.taping = false;
+        context.internal = true;
+    })
 }
 
 /// Has errors name what is recorded as `operation` at `location`, until the result is dropped.
 pub fn attributed(operation: &'static str, location: &'static Location<'static>) -> Scope {
-    enter(|context| context.origin = Some(Origin { operation, location, backward: false }))
+    enter(|context| {
+        let source = SourceLocation::new(location, context.foreign_caller);
+        context.origin = Some(Origin::new(operation, source));
+    })
 }
 
 /// [`attributed`] to the line that the user called, through any number of the library's constructors.
 #[track_caller]
 pub fn named(operation: &'static str) -> Scope {
-    attributed(operation, current().origin.map_or(Location::caller(), |outer| outer.location))
+    let source = current().origin_of(operation).source();
+    enter(|context| context.origin = Some(Origin::new(operation, source)))
+}
+
+/// Has errors name `location` in place of a binding's own line, until the result is dropped.
+pub fn called_from(location: ForeignLocation) -> Scope {
+    enter(|context| context.foreign_caller = Some(location))
+}
+
+/// The line of the user's program that is calling.
+#[track_caller]
+pub(crate) fn caller() -> SourceLocation {
+    SourceLocation::new(Location::caller(), current().foreign_caller)
 }
 
 /// Runs `f` with the tape off on this thread: its results have no gradients and keep no inputs.

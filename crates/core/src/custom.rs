@@ -1,30 +1,27 @@
 //! A user's own kernel.
 
 use std::fmt;
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use crate::context;
 use crate::dtype::Kind;
-use crate::internal::TensorInternals;
-use crate::node::{Extra, Record};
+use crate::node::Extra;
 use crate::operation::Operation;
-use crate::plan::Opaque;
-use crate::shape::Shape;
+use crate::plan::{CustomKernel, KernelSource, Opaque};
+use crate::record::Record;
+use crate::record::TensorInternals;
 use crate::tensor::Tensor;
 
 type ShapeRule = dyn Fn(&[&[usize]]) -> Vec<usize> + Send + Sync;
 type GradientRule = dyn Fn(&Tensor, &[Tensor], &Tensor) -> Vec<Tensor> + Send + Sync;
-type Twin = dyn Fn(&[&[f32]], &[&[usize]], &mut [f32]) + Send + Sync;
 
 /// One input of each of the least bindings that a GPU has, less the output.
 const MAX_INPUTS: usize = 7;
 
 /// Its setting is the kernel's id.
 static KERNEL: Operation<usize> = Operation::primitive("kernel", |builder, step| {
-    let Some(Extra::Kernel(kernel)) = step.extra else {
-        unreachable!("`apply` attaches the kernel")
-    };
+    let kernel = step.custom_kernel.expect("`apply` attaches the kernel");
     let shapes = step.inputs.iter().map(|x| x.shape.clone()).chain([step.shape.into()]).collect();
     // An empty buffer cannot be bound, so one unread element stands in.
     let inputs: Vec<_> = (step.inputs.iter())
@@ -55,12 +52,9 @@ static KERNEL: Operation<usize> = Operation::primitive("kernel", |builder, step|
 /// ```
 #[derive(Clone)]
 pub struct Kernel {
-    id: usize,
-    pub(crate) name: Arc<str>,
-    wgsl: Arc<str>,
+    source: KernelSource,
     shape: Option<Arc<ShapeRule>>,
     gradient: Option<Arc<GradientRule>>,
-    twin: Option<Arc<Twin>>,
 }
 
 fn fresh_id() -> usize {
@@ -71,14 +65,9 @@ fn fresh_id() -> usize {
 impl Kernel {
     /// A kernel whose result has the shape of its first input.
     pub fn new(name: &str, wgsl: &str) -> Self {
-        Self {
-            id: fresh_id(),
-            name: name.into(),
-            wgsl: wgsl.into(),
-            shape: None,
-            gradient: None,
-            twin: None,
-        }
+        let source =
+            KernelSource { id: fresh_id(), name: name.into(), wgsl: wgsl.into(), twin: None };
+        Self { source, shape: None, gradient: None }
     }
 
     /// The result's shape, from the shapes of the inputs.
@@ -101,13 +90,15 @@ impl Kernel {
         self,
         twin: impl Fn(&[&[f32]], &[&[usize]], &mut [f32]) + Send + Sync + 'static,
     ) -> Self {
-        Self { id: fresh_id(), twin: Some(Arc::new(twin)), ..self }
+        let source = KernelSource { id: fresh_id(), twin: Some(Arc::new(twin)), ..self.source };
+        Self { source, ..self }
     }
 
     /// Records the kernel on `inputs`.
     #[track_caller]
     pub fn apply(&self, inputs: &[&Tensor]) -> Tensor {
-        let (name, count) = (self.name.clone(), inputs.len());
+        let name = self.source.name.clone();
+        let count = inputs.len();
         assert!(
             (1..=MAX_INPUTS).contains(&count),
             "{name}: a kernel takes 1 to {MAX_INPUTS} tensors, not {count}"
@@ -117,9 +108,11 @@ impl Kernel {
         }
         let shapes: Vec<_> = inputs.iter().map(|x| x.shape()).collect();
         let shape = self.shape.as_ref().map_or_else(|| shapes[0].to_vec(), |rule| rule(&shapes));
-        let value =
-            Record::with(&KERNEL, self.id, &shape).extra(Extra::Kernel(self.clone())).of(inputs);
-        let (rule, location) = (self.gradient.clone(), std::panic::Location::caller());
+        let value = Record::with(&KERNEL, self.source.id, &shape)
+            .extra(Extra::Kernel(self.source.clone()))
+            .of(inputs);
+        let rule = self.gradient.clone();
+        let location = context::caller();
         value.with_gradient(inputs, move |grad, inputs, output| match &rule {
             Some(rule) => rule(grad, inputs, output),
             None => panic!("{name} at {location} has no gradient: give it one with `Kernel::gradient`, or `detach` its result"),
@@ -129,63 +122,6 @@ impl Kernel {
 
 impl fmt::Debug for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "Kernel({:?})", self.name)
-    }
-}
-
-/// A [`Kernel`] with the shapes of one use.
-#[derive(Clone)]
-pub struct CustomKernel {
-    kernel: Kernel,
-    /// Those of the inputs, and then that of the result.
-    pub shapes: Vec<Shape>,
-}
-
-impl CustomKernel {
-    /// The user's name for it.
-    pub fn name(&self) -> &str {
-        &self.kernel.name
-    }
-
-    /// The user's source.
-    pub fn wgsl(&self) -> &str {
-        &self.kernel.wgsl
-    }
-
-    /// An error unless it can run on the CPU.
-    pub fn require_twin(&self) -> crate::Result<()> {
-        let missing = || {
-            format!("kernel {} runs only on a GPU: give it a twin with `Kernel::cpu`", self.name())
-        };
-        self.kernel.twin.as_ref().map(drop).ok_or_else(|| crate::Error::invalid(missing()))
-    }
-
-    /// Runs the CPU twin, if there is one. An input may be longer than its shape says.
-    pub fn run_twin(&self, inputs: &[&[f32]], output: &mut [f32]) {
-        let shapes: Vec<_> = self.shapes[..inputs.len()].iter().map(|shape| &shape[..]).collect();
-        let inputs: Vec<_> =
-            inputs.iter().zip(&shapes).map(|(x, shape)| &x[..crate::shape::count(shape)]).collect();
-        output.fill(0.0);
-        self.kernel.twin.iter().for_each(|twin| twin(&inputs, &shapes, output));
-    }
-}
-
-impl PartialEq for CustomKernel {
-    fn eq(&self, other: &Self) -> bool {
-        self.kernel.id == other.kernel.id && self.shapes == other.shapes
-    }
-}
-
-impl Eq for CustomKernel {}
-
-impl Hash for CustomKernel {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.kernel.id.hash(state);
-    }
-}
-
-impl fmt::Debug for CustomKernel {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
+        write!(f, "Kernel({:?})", self.source.name)
     }
 }

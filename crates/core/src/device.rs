@@ -10,11 +10,11 @@ use parking_lot::{Mutex, MutexGuard};
 use crate::error::Result;
 use crate::generator::Generator;
 use crate::plan::Limits;
-use crate::runtime::backend::Backend;
+use crate::runtime::Profile;
 use crate::runtime::engine::Engine;
 use crate::runtime::pending::Watchlist;
-use crate::runtime::{Profile, Stats};
-use crate::tensor::Tensor;
+use crate::storage::Stats;
+use crate::storage::backend::Backend;
 
 struct Shared {
     name: String,
@@ -87,9 +87,7 @@ impl Device {
                 let _ = writeln!(std::io::stderr(), "wgrad: {self:?} {note}");
             });
         }
-        let _scope = crate::context::enter(|context| {
-            context.mixed_precision = self.0.limits.mixed_precision
-        });
+        let _scope = crate::context::enter(|context| context.mixed_precision = true);
         f()
     }
 
@@ -145,26 +143,22 @@ impl Device {
         (result, self.engine().profile.take().unwrap_or_else(Profile::start))
     }
 
-    pub(crate) fn lanes(&self) -> usize {
-        self.0.limits.lanes
-    }
-
     pub(crate) fn engine(&self) -> MutexGuard<'_, Engine> {
         self.0.engine.lock()
     }
 
-    /// Advances the clock that measures pending work, and returns its earlier reading.
-    pub(crate) fn tick(&self, ticks: u64) -> u64 {
-        self.0.clock.fetch_add(ticks, Relaxed)
+    pub(crate) fn watchlist(&self) -> MutexGuard<'_, Watchlist> {
+        self.0.watchlist.lock()
     }
 
-    pub(crate) fn watch(&self, tensor: &Tensor) {
-        let overdue = self.0.watchlist.lock().add(tensor);
-        for node in overdue.into_iter().filter(|node| node.strong_count() > 0) {
-            // A run counts references, so none may appear outside its lock.
-            let mut engine = self.engine();
-            node.upgrade().into_iter().for_each(|node| engine.start(&[&Tensor(node)]));
-        }
+    /// The clock that measures pending work, in recorded nodes.
+    pub(crate) fn clock(&self) -> u64 {
+        self.0.clock.load(Relaxed)
+    }
+
+    /// Returns the clock's earlier reading.
+    pub(crate) fn advance_clock(&self, nodes: u64) -> u64 {
+        self.0.clock.fetch_add(nodes, Relaxed)
     }
 
     pub(crate) fn next_key(&self) -> u64 {

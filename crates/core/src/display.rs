@@ -13,7 +13,7 @@ const LINE_WIDTH: usize = 75;
 /// Reads the tensor. `{:.2}` sets the digits after the point, which are at most 4 by default.
 impl Display for Tensor {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        if crate::trace::is_symbolic(self) {
+        if crate::record::log::is_symbolic(self) {
             return f.write_str("<not computed during an export>");
         }
         let _scope = crate::context::untaped();

@@ -1,30 +1,12 @@
 //! What can go wrong at run time.
 
 use std::fmt;
-use std::panic::Location;
 use std::path::{Path, PathBuf};
+
+use crate::origin::Origin;
 
 /// The result of anything that depends on files, devices, memory or data.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
-
-/// An operation, and the line of the user's program that recorded it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct Origin {
-    /// The operation's name.
-    pub operation: &'static str,
-    /// The line that called it. A gradient has the line of its forward operation.
-    pub location: &'static Location<'static>,
-    /// Whether this is part of the operation's gradient.
-    pub backward: bool,
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let pass = if self.backward { "the gradient of " } else { "" };
-        write!(f, "{pass}{} at {}", self.operation, self.location)
-    }
-}
 
 /// A failure that the program's text alone does not decide. Misuse, such as a wrong shape, panics.
 #[derive(Clone, thiserror::Error)]
@@ -96,4 +78,9 @@ impl Error {
     pub fn invalid(message: impl fmt::Display) -> Self {
         Self::Invalid { message: message.to_string() }
     }
+}
+
+/// An error of a backend's own.
+pub fn failure(message: String) -> Error {
+    Error::Backend { message }
 }

@@ -128,9 +128,9 @@ impl Axes {
 /// Some of a tensor's axes, counted from the front.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AxisSet {
-    mask: usize,
+    /// A bit for each axis.
+    pub(crate) mask: usize,
 }
-crate::settings!(AxisSet { mask });
 
 impl AxisSet {
     /// Whether `axis` is one of them.

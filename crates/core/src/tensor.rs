@@ -1,26 +1,14 @@
-//! `Tensor`: what it is, and the ways in and out of it.
+//! `Tensor`: a shared handle to a node of the graph.
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::{Arc, Weak};
 
-use crate::autograd::LeafId;
 use crate::device::Device;
-use crate::dtype::{DType, Element};
-use crate::error::{Error, Result};
-use crate::node::{Extra, Node, Record, Storage};
-use crate::operation::{Action, Operation, Reads};
-use crate::plan::Pattern;
-use crate::runtime::pending::BYTES_PER_TICK;
+use crate::dtype::DType;
+use crate::node::{LeafId, Node, spare};
+use crate::operation::AnyOperation;
+use crate::origin::Origin;
 use crate::shape::{self, Int};
-use crate::state::note_failure;
-
-/// Its only input, if any, is the tensor on another device that it was moved from.
-static UPLOAD: Operation =
-    Operation::primitive("upload", |_, _| unreachable!("uploads are stored"))
-        .gradient(Reads::Nothing, |b, _| b.grad.to(b.inputs[0].device()))
-        .action(|()| Action::Upload);
-static DETACH: Operation =
-    Operation::primitive("detach", |_, step| step.inputs[0].clone()).action(|()| Action::Unchanged);
+use crate::storage::Storage;
 
 /// An immutable array with a shape, an element type and a device. Cloning it is cheap.
 ///
@@ -36,60 +24,12 @@ static DETACH: Operation =
 /// # Ok::<(), wgrad::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Tensor(pub(crate) Arc<Node>);
+pub struct Tensor(Arc<Node>);
 
 impl Tensor {
-    /// A tensor of `shape` with these row-major `values`.
-    #[track_caller]
-    pub fn from_slice<T: Element>(
-        values: &[T],
-        shape: impl AsRef<[usize]>,
-        device: &Device,
-    ) -> Self {
-        let shape = shape.as_ref();
-        let count = shape::count(shape);
-        assert!(
-            values.len() == count,
-            "from_slice: shape {shape:?} takes {count} values, not {}",
-            values.len()
-        );
-        Self::upload(values, shape, Pattern::identity(count), device, &[])
-    }
-
-    #[track_caller]
-    fn upload<T: Element>(
-        values: &[T],
-        shape: &[usize],
-        layout: Pattern,
-        device: &Device,
-        from: &[&Self],
-    ) -> Self {
-        let (kind, bytes) = T::encode(values);
-        // The library's own uploads, such as an optimizer's first state, are not kept by laziness.
-        if !crate::context::current().internal {
-            device.tick((bytes.len() / BYTES_PER_TICK) as u64);
-        }
-        let record = Record::new(&UPLOAD, shape).dtype(T::DTYPE);
-        let allocation = device.engine().upload(kind, bytes);
-        match allocation {
-            Ok(allocation) => record.finish(
-                device,
-                from,
-                Some(Storage { allocation, kind, layout: layout.into(), doubt: None }),
-            ),
-            Err(error) => Self::failed(record, error, device, from),
-        }
-    }
-
-    /// A tensor whose every use gives `error`. It stays on the tape, so its gradient fails alike.
-    #[track_caller]
-    fn failed(record: Record, error: Error, device: &Device, from: &[&Self]) -> Self {
-        record.extra(Extra::Failure(error)).finish(device, from, None)
-    }
-
     /// The extent of each axis.
     pub fn shape(&self) -> &[usize] {
-        &self.0.shape
+        self.0.description.shape()
     }
 
     /// The extent of one axis.
@@ -110,7 +50,7 @@ impl Tensor {
 
     /// The element type.
     pub fn dtype(&self) -> DType {
-        self.0.dtype
+        self.0.description.dtype()
     }
 
     /// The device that holds it.
@@ -120,124 +60,61 @@ impl Tensor {
 
     /// Whether it is on the tape: whether it descends from a trainable `Param` or `requires_grad`.
     pub fn is_taped(&self) -> bool {
-        self.0.taped.load(Acquire)
+        self.0.tape.is_taped()
     }
 
-    /// The same values, off the tape.
-    #[track_caller]
-    pub fn detach(&self) -> Self {
-        self.relabelled(None)
+    #[inline(always)]
+    pub(crate) fn new(node: Node) -> Self {
+        Self(spare::allocate(node))
     }
 
-    /// The same values, as a new leaf of the tape that gradients can be taken for.
-    ///
-    /// A tensor that is on the tape already stays as it is. To cut it off, [`Self::detach`] it first.
-    #[track_caller]
-    pub fn requires_grad(&self) -> Self {
-        assert!(
-            self.dtype() == DType::F32,
-            "requires_grad: only f32 has gradients, not {}",
-            self.dtype()
-        );
-        if self.is_taped() { self.clone() } else { self.relabelled(Some(LeafId::fresh())) }
+    pub(crate) fn node(&self) -> &Node {
+        &self.0
     }
 
-    #[track_caller]
-    pub(crate) fn relabelled(&self, leaf: Option<LeafId>) -> Self {
-        let storage = self.0.storage.get().cloned();
-        Record::new(&DETACH, self.shape()).leaf(leaf).finish(self.device(), &[self], storage)
+    pub(crate) fn operation(&self) -> &'static AnyOperation {
+        self.0.description.operation()
     }
 
-    /// The same values on `device`. This waits for them, and is differentiable.
-    #[track_caller]
-    pub fn to(&self, device: &Device) -> Self {
-        match self.dtype() {
-            _ if self.device() == device => self.clone(),
-            DType::F32 => self.transfer::<f32>(device),
-            DType::I32 => self.transfer::<i32>(device),
-            DType::U8 => self.transfer::<u8>(device),
-            DType::Bool => self.transfer::<bool>(device),
-        }
+    pub(crate) fn origin(&self) -> Origin {
+        self.0.origin
     }
 
-    #[track_caller]
-    fn transfer<T: Element>(&self, device: &Device) -> Self {
-        match self.to_vec::<T>() {
-            Ok(values) => Self::upload(
-                &values,
-                self.shape(),
-                Pattern::identity(values.len()),
-                device,
-                &[self],
-            ),
-            Err(error) => Self::failed(Record::new(&UPLOAD, self.shape()), error, device, &[self]),
-        }
+    pub(crate) fn leaf(&self) -> Option<LeafId> {
+        self.0.tape.leaf()
     }
 
-    /// Starts the pending work behind this tensor and keeps its value. It does not wait.
-    pub fn realize(&self) -> Result<()> {
-        realize(&[self])
+    /// The device's clock when it was recorded.
+    pub(crate) fn recorded_at(&self) -> u64 {
+        self.0.schedule.recorded_at()
     }
 
-    /// The elements in row-major order. `T` must match [`Self::dtype`].
-    #[track_caller]
-    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        assert!(
-            self.dtype() == T::DTYPE,
-            "to_vec: the tensor holds {}, not {}: `cast` it first",
-            self.dtype(),
-            T::DTYPE
-        );
-        crate::trace::note_read(self);
-        crate::host_memory::elements_of(self.read(true).inspect_err(|_| note_failure())?)
+    /// Its value, once it has run.
+    pub(crate) fn storage(&self) -> Option<&Storage> {
+        self.0.storage()
     }
 
-    /// The only element, as an `f32`. An integer that f32 cannot hold is an error.
-    #[track_caller]
-    pub fn item(&self) -> Result<f32> {
-        assert!(
-            self.numel() == 1,
-            "item: shape {:?} does not have exactly one element",
-            self.shape()
-        );
-        crate::trace::note_read(self);
-        let word = self.read(true).inspect_err(|_| note_failure())?[0];
-        if self.dtype() == DType::F32 {
-            return Ok(f32::from_bits(word));
-        }
-        let integer = word.cast_signed();
-        if f64::from(integer as f32) != f64::from(integer) {
-            return Err(Error::invalid(format!(
-                "item at {}: f32 cannot hold the integer {integer}: read it with `to_vec::<i32>()`",
-                std::panic::Location::caller()
-            )));
-        }
-        Ok(integer as f32)
+    pub(crate) fn is_stored(&self) -> bool {
+        self.0.is_stored()
     }
 
-    /// Unless it `reports`, an error that called off a write stays for a caller that can return it.
-    pub(crate) fn read(&self, reports: bool) -> Result<Vec<u32>> {
-        let mut engine = self.device().engine();
-        let stored = || self.0.storage.get().expect("a run stores its roots");
-        let words = engine.run(&[self]).and_then(|()| engine.read(stored(), self.numel()));
-        if reports {
-            engine.report_on(&[self])?;
-        }
-        drop(engine);
-        let (words, storage) = (words?, stored());
-        if let Some(error) = storage.error() {
-            return Err(error.clone());
-        }
-        if storage.layout.is_identity() {
-            return Ok(words);
-        }
-        let (mut ordered, run) =
-            (crate::host_memory::try_vec_with_room(words.len())?, storage.layout.last());
-        for first in (0..words.len()).step_by(run.extent) {
-            let start = storage.layout.digits_at(first) as usize;
-            ordered.extend(words[start..].iter().step_by(run.stride as usize).take(run.extent));
-        }
-        Ok(ordered)
+    /// The handles to its node, this one included.
+    pub(crate) fn references(&self) -> usize {
+        Arc::strong_count(&self.0)
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakTensor {
+        WeakTensor(Arc::downgrade(&self.0))
+    }
+
+    /// Its node, if this is the last handle.
+    pub(crate) fn into_node(self) -> Option<Node> {
+        Arc::into_inner(self.0)
+    }
+
+    /// Drops it, and keeps the memory of its node for a new one if this is the last handle.
+    pub(crate) fn recycle(self) {
+        spare::release(self.0);
     }
 
     pub(crate) fn address(&self) -> *const Node {
@@ -250,20 +127,16 @@ impl Tensor {
     }
 }
 
-/// Starts the pending work behind all `tensors`, as one plan for each device. It does not wait.
-pub fn realize(tensors: &[&Tensor]) -> Result<()> {
-    let Some(first) = tensors.first() else { return Ok(()) };
-    if tensors.iter().any(|tensor| crate::trace::is_symbolic(tensor)) {
-        return Ok(());
+/// A tensor that is not kept alive, and so does not count as held.
+#[derive(Clone)]
+pub(crate) struct WeakTensor(Weak<Node>);
+
+impl WeakTensor {
+    pub fn is_alive(&self) -> bool {
+        self.0.strong_count() > 0
     }
-    if tensors.iter().any(|tensor| tensor.device() != first.device()) {
-        let (here, elsewhere): (Vec<_>, Vec<_>) =
-            tensors.iter().partition(|x| x.device() == first.device());
-        return realize(&here).and(realize(&elsewhere));
+
+    pub fn upgrade(&self) -> Option<Tensor> {
+        self.0.upgrade().map(Tensor)
     }
-    let mut engine = first.device().engine();
-    let started = engine.run(tensors);
-    let result = engine.report_on(tensors).and(started);
-    drop(engine);
-    result.inspect_err(|_| note_failure())
 }

@@ -22,7 +22,17 @@ pub struct Script {
     unseen_for: u64,
 }
 
-struct Idle(Arc<Mutex<Script>>);
+pub const LIMITS: Limits = Limits {
+    bindings: 8,
+    words: 16,
+    buffer_bytes: 1 << 30,
+    mixed_precision: false,
+    winograd: None,
+    lanes: 0,
+    fast_kernels: true,
+};
+
+struct Idle(Arc<Mutex<Script>>, Limits);
 
 impl Backend for Idle {
     fn name(&self) -> String {
@@ -34,7 +44,7 @@ impl Backend for Idle {
     }
 
     fn limits(&self) -> Limits {
-        Limits { bindings: 8, words: 16, buffer_bytes: 1 << 30, ..Limits::default() }
+        self.1
     }
 
     fn allocate(&mut self, _: usize) -> Result<Box<Memory>> {
@@ -94,11 +104,15 @@ impl Backend for Idle {
 
 pub fn scripted() -> (Device, Arc<Mutex<Script>>) {
     let script = Arc::<Mutex<Script>>::default();
-    (open(Box::new(Idle(script.clone()))), script)
+    (open(Box::new(Idle(script.clone(), LIMITS))), script)
 }
 
 pub fn idle() -> Device {
     scripted().0
+}
+
+pub fn idle_with(limits: Limits) -> Device {
+    open(Box::new(Idle(Arc::default(), limits)))
 }
 
 pub fn stored(shape: &[usize], device: &Device) -> Tensor {

@@ -1,78 +1,24 @@
 //! The operations between an input and a result, as plain data for exporters.
-//!
-//! A trace keeps its own log of edges, since a node that runs lets go of its inputs.
-
-use std::cell::RefCell;
-use std::panic::Location;
 
 use rustc_hash::FxHashMap;
 
 use crate::context;
-use crate::dtype::DType;
-use crate::error::{Error, Origin, Result};
-use crate::node::{Extra, Node};
-pub use crate::operation::{Action, Convolution, Pooling};
+use crate::error::{Error, Result};
+pub use crate::operation::{Action, Convolution, Identity, Pooling};
+pub use crate::record::log::Step;
+use crate::record::log::{self, OpenLog, step_of};
 use crate::tensor::Tensor;
-
-/// Tells tensors apart while they live.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Identity {
-    /// A value of the parameter with this id.
-    Param(u64),
-    /// Any other tensor, by its address.
-    Other(usize),
-}
-
-impl Identity {
-    /// That of `x`.
-    pub fn of(x: &Tensor) -> Self {
-        x.0.leaf.map_or(Self::Other(x.address() as usize), |leaf| Self::Param(leaf.0))
-    }
-}
-
-/// One operation. Its inputs are the positions of earlier steps, or tensors until they have one.
-#[derive(Clone)]
-pub struct Step<Input = usize> {
-    /// What it does.
-    pub action: Action,
-    /// What it does that to.
-    pub inputs: Vec<Input>,
-    /// Its result, which has usually not run.
-    pub result: Tensor,
-}
-
-impl<Input> Step<Input> {
-    /// The bits of its run-time scalars.
-    pub fn words(&self) -> Vec<u32> {
-        self.result.0.words.iter().map(|word| word.bits()).collect()
-    }
-
-    /// The operation that the user called, and where.
-    pub fn origin(&self) -> Origin {
-        self.result.0.origin
-    }
-
-    /// The shape of its result.
-    pub fn shape(&self) -> &[usize] {
-        self.result.shape()
-    }
-
-    /// The type of its result.
-    pub fn dtype(&self) -> DType {
-        self.result.dtype()
-    }
-}
 
 impl Step<Tensor> {
     /// The same result from simpler operations, unless this one is primitive.
     pub fn expansion(&self) -> Option<Tensor> {
-        let node = &*self.result.0;
+        let node = self.result.node();
         if matches!(self.action, Action::Captured(_)) {
             return None;
         }
-        match node.operation.rules.expand(&node.call(&self.inputs)) {
-            Some(expansion) => Some(expansion.expand(self.shape())),
-            None => with_log(|log| log.entries[&self.result.address()].summarised.clone()),
+        match node.description.operation().rules.expand(&node.call(&self.inputs)) {
+            Some(outputs) => Some(outputs[node.description.output()].expand(self.shape())),
+            None => log::summarised(&self.result),
         }
     }
 
@@ -87,109 +33,6 @@ impl Step<Tensor> {
     }
 }
 
-struct Entry {
-    step: Step<Tensor>,
-    follows_input: bool,
-    /// See [`Tensor::summarised`].
-    summarised: Option<Tensor>,
-}
-
-#[derive(Default)]
-struct Log {
-    entries: FxHashMap<*const Node, Entry>,
-    /// The first thing that the function did which no list of steps can stand for.
-    objection: Option<String>,
-}
-
-thread_local!(static LOG: RefCell<Log> = RefCell::default());
-
-fn with_log<T>(f: impl FnOnce(&mut Log) -> T) -> T {
-    LOG.with_borrow_mut(f)
-}
-
-/// Puts the earlier log back when dropped, also by a panic.
-struct Restore(Log);
-
-impl Drop for Restore {
-    fn drop(&mut self) {
-        LOG.set(std::mem::take(&mut self.0));
-    }
-}
-
-impl Log {
-    fn object(&mut self, objection: String) {
-        self.objection.get_or_insert(objection);
-    }
-
-    fn follows_input(&self, x: &Tensor) -> bool {
-        self.entries.get(&x.address()).is_some_and(|entry| entry.follows_input)
-    }
-
-    fn add(&mut self, action: Action, inputs: &[&Tensor], result: &Tensor) {
-        let follows_input = action == Action::Input || inputs.iter().any(|x| self.follows_input(x));
-        let step = Step {
-            inputs: inputs
-                .iter()
-                .filter(|_| action != Action::Upload)
-                .map(|&x| x.clone())
-                .collect(),
-            action,
-            result: result.clone(),
-        };
-        self.entries.insert(result.address(), Entry { step, follows_input, summarised: None });
-    }
-}
-
-/// Logs a node that was recorded within a trace.
-#[cold]
-pub(crate) fn note_node(result: &Tensor, inputs: &[&Tensor]) {
-    let node = &*result.0;
-    let action = match node.extra.as_deref() {
-        Some(Extra::Kernel(kernel)) => Action::Kernel(kernel.name.to_string()),
-        _ => node.operation.rules.action(&node.settings),
-    };
-    with_log(|log| {
-        if action == Action::Write {
-            let location = node.origin.location;
-            log.object(format!("it writes a parameter or buffer at {location}"));
-        }
-        log.add(action, inputs, result);
-    });
-}
-
-/// Whether `x` depends on the input of a trace. That may be a stand-in too large to compute on.
-pub(crate) fn is_symbolic(x: &Tensor) -> bool {
-    context::current().tracing && with_log(|log| log.follows_input(x))
-}
-
-/// Notes that the caller's caller reads `x`.
-#[track_caller]
-pub(crate) fn note_read(x: &Tensor) {
-    if is_symbolic(x) {
-        let objection =
-            format!("it reads a value that depends on its input at {}", Location::caller());
-        with_log(|log| log.object(objection));
-    }
-}
-
-impl Tensor {
-    /// Has a trace show this result of several operations as one `action` on `input`.
-    #[track_caller]
-    pub(crate) fn summarised(self, action: Action, input: &Self) -> Self {
-        if !context::current().tracing {
-            return self;
-        }
-        let result = self.reshape(self.shape());
-        with_log(|log| {
-            let entry = log.entries.get_mut(&result.address()).expect("it was just recorded");
-            entry.step.action = action;
-            entry.step.inputs = vec![input.clone()];
-            entry.summarised = Some(self);
-        });
-        result
-    }
-}
-
 /// The steps that `function` takes from `input` to its result, which is the last. Nothing runs.
 ///
 /// `rewrite` may put other operations in the place of a step, such as its [`Step::expansion`].
@@ -199,16 +42,16 @@ pub fn trace(
     function: impl FnOnce(&Tensor) -> Tensor,
     rewrite: impl Fn(&Step<Tensor>) -> Option<Tensor>,
 ) -> Result<Vec<Step>> {
-    let _log = Restore(LOG.take());
+    let log = OpenLog::new();
     let _scope = context::enter(|context| {
         context.tracing = true;
         context.internal = true;
     });
     // A node of its own, in case the function also holds the caller's.
     let input = input.detach();
-    with_log(|log| log.add(Action::Input, &[], &input));
+    log.note_input(&input);
     let output = function(&input);
-    match with_log(|log| log.objection.take()) {
+    match log.take_objection() {
         Some(objection) => Err(Error::invalid(objection)),
         None => Ok(steps_behind(output, rewrite)),
     }
@@ -251,13 +94,4 @@ fn steps_behind(output: Tensor, rewrite: impl Fn(&Step<Tensor>) -> Option<Tensor
         }
     }
     steps
-}
-
-fn step_of(x: &Tensor) -> Step<Tensor> {
-    with_log(|log| {
-        if !log.entries.contains_key(&x.address()) {
-            log.add(Action::Captured(Identity::of(x)), &[], x);
-        }
-        log.entries[&x.address()].step.clone()
-    })
 }

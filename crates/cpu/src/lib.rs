@@ -13,6 +13,7 @@ use wgrad_core::plan::{Limits, MAX_ELEMENTS, Opaque, Plan, Work};
 const LIMITS: Limits = Limits {
     winograd: None,
     lanes: 0,
+    fast_kernels: false,
     mixed_precision: false,
     bindings: 24,
     words: 64,

@@ -1,6 +1,7 @@
 //! Attention.
 
-use wgrad_core::{DType, Tensor, keepdim};
+use wgrad_core::composite::attention;
+use wgrad_core::{DType, Tensor};
 
 /// The optional settings of [`scaled_dot_product_attention`], with PyTorch's defaults.
 #[derive(Clone, Debug, Default)]
@@ -54,15 +55,6 @@ pub fn scaled_dot_product_attention(
     value: &Tensor,
     options: AttentionOptions,
 ) -> Tensor {
-    let shapes = [query, key, value].map(Tensor::shape);
-    assert!(
-        shapes.iter().all(|shape| shape.len() >= 2)
-            && query.size(-1) == key.size(-1)
-            && key.size(-2) == value.size(-2),
-        "scaled_dot_product_attention: a query, key and value of shapes {shapes:?} must be [.., length, width], with keys as wide as queries, and as many as values"
-    );
-    let scale = options.scale.unwrap_or(1.0 / (query.size(-1) as f32).sqrt());
-    let mut scores = query.matmul(&key.transpose(-2, -1)) * scale;
     assert!(
         (0.0..=1.0).contains(&options.dropout),
         "scaled_dot_product_attention: the dropout is {}, but must be from 0 to 1",
@@ -74,30 +66,8 @@ pub fn scaled_dot_product_attention(
             mask,
             "`mask.ne(0)`, which is true where a query may look",
         );
-        let mut extents = mask.shape().iter().rev().zip(scores.shape().iter().rev());
-        assert!(
-            mask.ndim() <= scores.ndim() && extents.all(|(&own, &all)| own == all || own == 1),
-            "scaled_dot_product_attention: a mask of shape {:?} must broadcast to the scores' shape, {:?}",
-            mask.shape(),
-            scores.shape()
-        );
     }
-    if options.causal {
-        let visible =
-            Tensor::full([scores.size(-2), scores.size(-1)], true, query.device()).tril(0);
-        scores = visible.if_else(scores, f32::NEG_INFINITY);
-    }
-    let weights = match &options.mask {
-        None => scores.softmax(-1),
-        Some(mask) => {
-            let scores = if mask.dtype() == DType::Bool {
-                mask.if_else(scores, f32::NEG_INFINITY)
-            } else {
-                scores + mask
-            };
-            let blind = scores.eq(f32::NEG_INFINITY).all(keepdim(-1));
-            blind.if_else(0, blind.if_else(0, scores).softmax(-1))
-        }
-    };
-    (if options.dropout > 0.0 { weights.dropout(options.dropout) } else { weights }).matmul(value)
+    let AttentionOptions { mask, causal, scale, dropout } = options;
+    let [weights, result] = attention([query, key, value], mask.as_ref(), causal, scale);
+    if dropout > 0.0 { weights.dropout(dropout).matmul(value) } else { result }
 }

@@ -76,7 +76,7 @@ impl Statistics {
     pub fn standardize(&self, x: &Tensor, scale: &Tensor) -> Tensor {
         let inverse = (&self.variance + self.eps).rsqrt();
         let inputs = [x, scale, &self.mean, &inverse, &(&inverse * scale.detach())];
-        Record::with(&STANDARDIZE, self.axes, x.shape()).words([self.eps]).of(&inputs)
+        Record::with(&STANDARDIZE, self.axes, x.shape()).scalars([self.eps]).of(&inputs)
     }
 }
 

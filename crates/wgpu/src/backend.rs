@@ -152,6 +152,7 @@ impl Backend for Gpu {
         let Hardware { bindings, words, buffer_bytes, matrices, .. } = self.hardware;
         Limits {
             lanes: 0,
+            fast_kernels: true,
             bindings,
             words,
             buffer_bytes,

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::transforms::pull_back;
+use super::transforms::pull_back_through;
 use crate::context;
-use crate::error::Origin;
-use crate::node::Record;
+use crate::origin::Origin;
+use crate::record::Record;
 use crate::state::provisional;
 use crate::tensor::Tensor;
 
@@ -36,29 +36,30 @@ struct Recipe(Vec<(Record, Origin, Vec<Source>)>);
 /// ```
 #[track_caller]
 pub fn checkpoint(input: &Tensor, f: impl FnOnce(&Tensor) -> Tensor) -> Tensor {
-    let start = input.device().tick(0);
+    let start = input.device().clock();
     let output = f(input);
     let is_inside = |x: &Tensor| {
         let local = x.device() == input.device()
-            && x.0.inputs.lock().iter().all(|from| from.device() == x.device());
-        x.is_taped() && x.0.leaf.is_none() && x.0.serial >= start && local
+            && x.node().inputs().iter().all(|from| from.device() == x.device());
+        x.node().tape.has_rule_to_run() && x.recorded_at() >= start && local
     };
     if !is_inside(&output) {
         return output;
     }
-    let (mut outside, mut steps) = (Vec::new(), Vec::new());
+    let mut outside = Vec::new();
+    let mut steps = Vec::new();
     let mut sources = FxHashMap::default();
     let mut stack = vec![(output.clone(), false)];
     while let Some((tensor, ready)) = stack.pop() {
         if sources.contains_key(&tensor.address()) {
             continue;
         }
-        let inputs = tensor.0.inputs.lock().clone();
+        let inputs = tensor.node().inputs();
         if ready {
             sources.insert(tensor.address(), Source::Step(steps.len()));
             steps.push((
-                Record::like(&tensor.0),
-                tensor.0.origin,
+                Record::like(tensor.node()),
+                tensor.origin(),
                 inputs.iter().map(|x| sources[&x.address()]).collect(),
             ));
         } else if is_inside(&tensor) {
@@ -78,24 +79,19 @@ pub fn checkpoint(input: &Tensor, f: impl FnOnce(&Tensor) -> Tensor) -> Tensor {
 
 impl Recipe {
     fn gradients(&self, grad: &Tensor, outside: &[Tensor]) -> Vec<Option<Tensor>> {
-        let differentiable = context::current().taping;
-        let scope = context::enter(|context| (context.taping, context.replaying) = (true, true));
-        // Fresh views stop the walk: one outside tensor may well descend from another.
-        let ends: Vec<_> = outside.iter().map(Tensor::alias).collect();
+        // Held until the gradients are recorded, so that work which runs meanwhile stores them.
         let mut values: Vec<Tensor> = Vec::with_capacity(self.0.len());
-        for (record, origin, sources) in &self.0 {
-            let _line = context::enter(|context| context.origin = Some(*origin));
-            let input = |source: &Source| match *source {
-                Source::Outside(number) => &ends[number],
-                Source::Step(number) => &values[number],
-            };
-            values.push(record.clone().of(&sources.iter().map(input).collect::<Vec<_>>()));
-        }
-        drop(scope);
-        let grads = pull_back(&values[values.len() - 1], &ends.iter().collect::<Vec<_>>(), grad);
-        grads
-            .into_iter()
-            .map(|grad| grad.map(|grad| if differentiable { grad } else { grad.detach() }))
-            .collect()
+        pull_back_through(outside, grad, |ends| {
+            let _scope = context::enter(|context| context.replaying = true);
+            for (record, origin, sources) in &self.0 {
+                let _line = context::enter(|context| context.origin = Some(*origin));
+                let input = |source: &Source| match *source {
+                    Source::Outside(number) => &ends[number],
+                    Source::Step(number) => &values[number],
+                };
+                values.push(record.clone().of(&sources.iter().map(input).collect::<Vec<_>>()));
+            }
+            values[values.len() - 1].clone()
+        })
     }
 }

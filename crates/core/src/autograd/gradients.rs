@@ -2,19 +2,19 @@
 
 use std::fmt;
 use std::ops::{Add, AddAssign};
-use std::panic::Location;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::LeafId;
 use super::tape::Tape;
-use crate::context::untaped;
+use crate::context::{self, untaped};
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::internal::TensorInternals;
+use crate::node::LeafId;
+use crate::record::TensorInternals;
+use crate::record::realize;
 use crate::state::{AwaitedStep, Param, StepHook, Transaction};
-use crate::tensor::{Tensor, realize};
+use crate::tensor::Tensor;
 
 /// What a gradient belongs to: a [`Param`], or a tensor that [`Tensor::requires_grad`] returned.
 pub trait Leaf {
@@ -30,7 +30,7 @@ impl Leaf for Param {
 
 impl Leaf for Tensor {
     fn leaf_id(&self) -> Option<LeafId> {
-        self.0.leaf
+        self.leaf()
     }
 }
 
@@ -290,7 +290,7 @@ impl Tensor {
             "backward: the loss has shape {:?}, but must be one number",
             self.shape()
         );
-        let tape = Tape::behind(self, |tensor| tensor.0.leaf.is_some(), |_| false);
+        let tape = Tape::behind(self, |tensor| tensor.leaf().is_some(), |_| false);
         assert!(
             !tape.links.is_empty(),
             "backward: the loss is not on the tape: it depends on no trainable `Param` or `requires_grad` tensor, or was computed under `no_grad`"
@@ -298,8 +298,8 @@ impl Tensor {
         let step = AwaitedStep::after_backward(tape.provisional_writes());
         self.join_next_run();
         let mut gradients = FxHashMap::with_capacity_and_hasher(16, Default::default());
-        tape.propagate(self.ones_like(), Some(Location::caller()), |leaf, gradient| {
-            let Some(id) = leaf.0.leaf else { return };
+        tape.propagate(self.ones_like(), Some(context::caller()), |leaf, gradient| {
+            let Some(id) = leaf.leaf() else { return };
             // A parameter has one leaf for each of its values that the loss used.
             let sum = gradients
                 .remove(&id)

@@ -7,30 +7,16 @@ mod tape;
 mod transforms;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub use checkpoint::checkpoint;
 pub use gradients::{Gradients, GradientsInternals, Leaf};
 pub use transforms::{grad, grad_or_zeros, hvp, jacobian, jvp, vjp};
 
-use crate::node::{Extra, Record};
+use crate::context;
+use crate::node::{CustomRule, Extra};
 use crate::operation::{Action, Operation, Reads};
+use crate::record::Record;
 use crate::tensor::Tensor;
-
-/// Names a parameter, or a tensor that `requires_grad`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct LeafId(pub(crate) u64);
-
-impl LeafId {
-    pub(crate) fn fresh() -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        Self(NEXT.fetch_add(1, Relaxed))
-    }
-}
-
-/// From the gradient, the inputs and the output, to each input's gradient.
-pub(crate) type CustomRule =
-    Arc<dyn Fn(&Tensor, &[Tensor], &Tensor) -> Vec<Option<Tensor>> + Send + Sync>;
 
 /// Its value is its last input; its rule gives the gradients of the others.
 static CUSTOM: Operation = Operation {
@@ -60,7 +46,7 @@ impl Tensor {
         inputs: &[&Tensor],
         rule: impl Fn(&Tensor, &[Tensor], &Tensor) -> Vec<Tensor> + Send + Sync + 'static,
     ) -> Self {
-        let location = std::panic::Location::caller();
+        let location = context::caller();
         self.with_rule(inputs, Arc::new(move |grad, inputs, output| {
             let grads = rule(grad, inputs, output);
             let [given, needed] = [&grads[..], inputs].map(|all| all.iter().map(Tensor::shape).collect::<Vec<_>>());

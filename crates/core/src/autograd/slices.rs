@@ -5,9 +5,10 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::node::{Node, Record};
+use crate::node::Node;
 use crate::operation::Strided;
 use crate::ops::{SLICE, UNSLICE};
+use crate::record::Record;
 use crate::tensor::Tensor;
 
 /// Fewer neighbours may be chance, unless they fill half the axis. Joining those would make the
@@ -25,8 +26,9 @@ pub(super) struct Slice {
 impl Slice {
     /// `grad` with its place, if `node` is a slice with no gaps.
     pub fn of(node: &Node, grad: &Tensor) -> Option<Self> {
-        let Strided { axis, step } = node.settings_of(&SLICE)?;
-        (step == 1).then(|| Self { axis, start: node.words[0].bits() as usize, grad: grad.clone() })
+        let Strided { axis, step } = node.description.settings_of(&SLICE)?;
+        let start = node.description.scalars()[0].bits() as usize;
+        (step == 1).then(|| Self { axis, start, grad: grad.clone() })
     }
 
     fn end(&self) -> usize {
@@ -38,7 +40,7 @@ impl Slice {
             return self.grad.clone();
         }
         let settings = Strided { axis: self.axis, step: 1 };
-        Record::with(&UNSLICE, settings, shape).words([self.start]).of(&[&self.grad])
+        Record::with(&UNSLICE, settings, shape).scalars([self.start]).of(&[&self.grad])
     }
 }
 
@@ -62,7 +64,8 @@ impl Slices {
     fn rows(&self) -> Vec<Vec<usize>> {
         let mut order: Vec<_> = (0..self.waiting.len()).collect();
         order.sort_by_key(|&at| (self.waiting[at].start, self.waiting[at].end()));
-        let (mut rows, mut by_end) = (Vec::new(), FxHashMap::<_, Vec<usize>>::default());
+        let mut rows = Vec::new();
+        let mut by_end = FxHashMap::<_, Vec<usize>>::default();
         for at in order {
             let slice = &self.waiting[at];
             let row = by_end.get_mut(&(slice.axis, slice.start)).and_then(Vec::pop).unwrap_or_else(
@@ -82,8 +85,8 @@ impl Slices {
         let mut is_joined = vec![false; self.waiting.len()];
         let mut joined = Vec::new();
         for row in self.rows() {
-            let (&Slice { axis, start, .. }, last) =
-                (&self.waiting[row[0]], &self.waiting[row[row.len() - 1]]);
+            let Slice { axis, start, .. } = self.waiting[row[0]];
+            let last = &self.waiting[row[row.len() - 1]];
             if row.len() >= LEAST_NEIGHBOURS
                 || (row.len() > 1 && 2 * (last.end() - start) >= shape[axis])
             {

@@ -7,9 +7,11 @@ use crate::tensor::Tensor;
 /// The gradient of `seed · y` for each of `inputs` that `y` depends on.
 #[track_caller]
 pub(super) fn pull_back(y: &Tensor, inputs: &[&Tensor], seed: &Tensor) -> Vec<Option<Tensor>> {
-    // Serials only order the nodes of one device, and a path may cross to another and back.
+    // A clock only orders the nodes of one device, and a path may cross to another and back.
     let is_past = |x: &Tensor| {
-        inputs.iter().all(|input| input.device() == x.device() && x.0.serial <= input.0.serial)
+        inputs
+            .iter()
+            .all(|input| input.device() == x.device() && x.recorded_at() <= input.recorded_at())
     };
     let is_target =
         |x: &Tensor| x.is_taped() && inputs.iter().any(|input| input.address() == x.address());
@@ -22,6 +24,23 @@ pub(super) fn pull_back(y: &Tensor, inputs: &[&Tensor], seed: &Tensor) -> Vec<Op
         }
     });
     grads
+}
+
+/// The gradients of `inputs` through `function`, which this records on the tape, in a gradient rule.
+pub(super) fn pull_back_through(
+    inputs: &[Tensor],
+    grad: &Tensor,
+    function: impl FnOnce(&[Tensor]) -> Tensor,
+) -> Vec<Option<Tensor>> {
+    let is_differentiable = context::is_taping();
+    let scope = context::enter(|context| context.taping = true);
+    // Fresh views stop the walk: one input may well descend from another.
+    let ends: Vec<_> = inputs.iter().map(Tensor::alias).collect();
+    let result = function(&ends);
+    drop(scope);
+    let grads = pull_back(&result, &ends.iter().collect::<Vec<_>>(), grad).into_iter();
+    let kept = |grad: Tensor| if is_differentiable { grad } else { grad.detach() };
+    grads.map(|grad| grad.map(kept)).collect()
 }
 
 fn or_zeros(grads: Vec<Option<Tensor>>, inputs: &[&Tensor]) -> Vec<Tensor> {

@@ -2,9 +2,17 @@
 
 use crate::plan::{Binary, Unary};
 use crate::shape::{AxisSet, Shape};
-use crate::trace::Identity;
 
-/// What a step of a trace does, with its settings. Scalars are apart, among the step's words.
+/// Tells tensors apart while they live.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Identity {
+    /// A value of the parameter with this id.
+    Param(u64),
+    /// Any other tensor, by its address.
+    Other(usize),
+}
+
+/// What a step of a trace does, with its settings. Scalars are apart, among the step's scalar arguments.
 #[derive(Clone, Debug, PartialEq)]
 #[allow(missing_docs, reason = "the plain ones are the methods of `Tensor` with those names")]
 pub enum Action {
@@ -25,7 +33,7 @@ pub enum Action {
     /// An operation that has no variant here. A composite can be replaced by its expansion.
     Other,
 
-    /// Its word everywhere.
+    /// Its scalar everywhere.
     Full,
     /// Each element's row-major index.
     Arange,
@@ -62,7 +70,7 @@ pub enum Action {
         axis: usize,
         largest: bool,
     },
-    /// Of `[x, scale, ..]`: `x` standardised along the axes, and scaled. Its word is `eps`.
+    /// Of `[x, scale, ..]`: `x` standardised along the axes, and scaled. Its scalar is `eps`.
     Standardize(AxisSet),
 
     Reshape,
@@ -71,7 +79,7 @@ pub enum Action {
         order: Shape,
     },
     Flip(AxisSet),
-    /// Its word is the start.
+    /// Its scalar is the start.
     Slice {
         axis: usize,
         step: usize,
@@ -80,7 +88,7 @@ pub enum Action {
         axis: usize,
         step: usize,
     },
-    /// Its word is the value.
+    /// Its scalar is the value.
     Pad {
         before: Shape,
     },

@@ -2,16 +2,20 @@
 
 mod action;
 mod call;
+mod rules;
 mod settings;
 
-pub use action::{Action, Convolution, Pooling};
+use smallvec::SmallVec;
+
+pub use action::{Action, Convolution, Identity, Pooling};
 pub(crate) use call::Step;
-pub use call::{Backward, Call, Word};
+pub use call::{Backward, Call};
+use rules::{AnyRules, Lowering, Rules};
 pub(crate) use settings::{Along, Strided};
 pub use settings::{Encoded, Field, Settings};
 
 use crate::plan::builder::{Array, Builder};
-use crate::plan::{Binary, Primitive, Unary};
+use crate::plan::{Binary, Limits, Unary};
 use crate::tensor::Tensor;
 
 /// One kind of operation, with settings of type `S`. Each is a `static`, identified by its address.
@@ -20,10 +24,19 @@ pub type Operation<S = ()> = Definition<Rules<S>>;
 /// An [`Operation`] with any type of settings, as a node refers to it.
 pub(crate) type AnyOperation = Definition<dyn AnyRules>;
 
-/// The gradient of one input, by its position. It may have any shape that broadcasts with the input.
-type Gradient<S> = fn(&Backward<S>, usize) -> Tensor;
+/// An operation's outputs in the graph of primitives.
+pub(crate) type Arrays = SmallVec<[Array; 1]>;
+
+/// The gradient of each input that has one. Each may have any shape that broadcasts with its input.
+pub type InputGradients = SmallVec<[Option<Tensor>; 3]>;
+
 type Lower<S> = fn(&mut Builder, &Step<S>) -> Array;
+type FastKernel<S> = fn(&mut Builder, &Step<S>) -> Option<Arrays>;
+type Rewrite<S> = fn(&Call<S>, &Limits) -> Option<Tensor>;
 type Expand<S> = fn(&Call<S>) -> Tensor;
+type ExpandSeveral<S> = fn(&Call<S>) -> Vec<Tensor>;
+type GradientOfOne<S> = fn(&Backward<S>, usize) -> Tensor;
+type GradientsOfAll<S> = fn(&Backward<S>) -> InputGradients;
 
 /// What a gradient rule reads. Such values are stored while the tape lives; others are recomputed.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,6 +46,14 @@ pub enum Reads {
     Inputs,
     Output,
     Both,
+}
+
+/// Where an operation's gradients come from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Derivative {
+    RuleForEachInput,
+    RuleForAllInputs,
+    OfExpansion,
 }
 
 /// How an operation of `[new, fallback]` writes a parameter or a buffer.
@@ -48,43 +69,42 @@ pub(crate) enum Write {
 /// that know the type of the settings.
 pub struct Definition<R: ?Sized> {
     pub(crate) name: &'static str,
-    pub(crate) is_differentiable: bool,
+    pub(crate) derivative: Option<Derivative>,
     pub(crate) reads: Reads,
     /// Costs nothing to repeat, so holding its result is no reason to store it.
     pub(crate) is_view: bool,
+    pub(crate) has_several_outputs: bool,
+    pub(crate) has_rewrite: bool,
     pub(crate) write: Option<Write>,
     pub(crate) rules: R,
-}
-
-/// The functions of an operation with settings of type `S`.
-pub struct Rules<S> {
-    lowering: Lowering<S>,
-    gradient: Option<Gradient<S>>,
-    action: fn(S) -> Action,
-}
-
-enum Lowering<S> {
-    Unary(Unary),
-    Binary(Binary),
-    Primitive(Lower<S>),
-    Composite(Expand<S>),
 }
 
 impl<S: Settings> Operation<S> {
     const fn new(name: &'static str, lowering: Lowering<S>) -> Self {
         Self {
             name,
-            is_differentiable: false,
+            derivative: None,
             reads: Reads::Nothing,
             is_view: false,
+            has_several_outputs: matches!(lowering, Lowering::Several(_)),
+            has_rewrite: false,
             write: None,
-            rules: Rules { lowering, gradient: None, action: |_| Action::Other },
+            rules: Rules::new(lowering),
         }
     }
 
     /// An operation that is recorded as one node, and expanded by `expand` when a plan is built.
+    ///
+    /// The expansion may have any shape that broadcasts to the result's.
     pub const fn composite(name: &'static str, expand: Expand<S>) -> Self {
         Self::new(name, Lowering::Composite(expand))
+    }
+
+    /// A composite with several outputs, which `expand` gives in their exact shapes.
+    ///
+    /// Any of them may ask for the expansion, so that must not use [`Call::shape`].
+    pub const fn several(name: &'static str, expand: ExpandSeveral<S>) -> Self {
+        Self::new(name, Lowering::Several(expand))
     }
 
     pub(crate) const fn primitive(name: &'static str, lower: Lower<S>) -> Self {
@@ -95,12 +115,40 @@ impl<S: Settings> Operation<S> {
         Self { is_view: true, ..Self::primitive(name, lower) }
     }
 
-    /// Makes it differentiable.
-    pub const fn gradient(mut self, reads: Reads, rule: Gradient<S>) -> Self {
-        self.is_differentiable = true;
-        self.reads = reads;
-        self.rules.gradient = Some(rule);
+    /// Offers primitives that are faster than the expansion. `kernel` declines, before it adds
+    /// anything, the shapes and the backends that it does not fit. The reference never asks it.
+    pub(crate) const fn fast_kernel(mut self, kernel: FastKernel<S>) -> Self {
+        self.rules.fast_kernel = Some(kernel);
         self
+    }
+
+    /// Offers other operations in its place, for the shapes and the backends where those are faster.
+    pub(crate) const fn rewrite(mut self, rewrite: Rewrite<S>) -> Self {
+        self.has_rewrite = true;
+        self.rules.rewrite = Some(rewrite);
+        self
+    }
+
+    /// Makes it differentiable. `rule` gives the gradient of one input, by its position, in any
+    /// shape that broadcasts with that input.
+    pub const fn gradient(mut self, reads: Reads, rule: GradientOfOne<S>) -> Self {
+        self.rules.gradient_of_one = Some(rule);
+        self.differentiable(Derivative::RuleForEachInput, reads)
+    }
+
+    /// The same where the inputs' gradients share work.
+    pub const fn gradients(mut self, reads: Reads, rule: GradientsOfAll<S>) -> Self {
+        self.rules.gradients_of_all = Some(rule);
+        self.differentiable(Derivative::RuleForAllInputs, reads)
+    }
+
+    /// Makes a composite differentiable by recording its expansion in the backward pass.
+    pub const fn gradient_of_expansion(self) -> Self {
+        self.differentiable(Derivative::OfExpansion, Reads::Inputs)
+    }
+
+    const fn differentiable(self, derivative: Derivative, reads: Reads) -> Self {
+        Self { derivative: Some(derivative), reads, ..self }
     }
 
     /// Has a trace show it as an action that exporters know. Otherwise they take its expansion.
@@ -111,9 +159,10 @@ impl<S: Settings> Operation<S> {
 
     /// Makes it another way to compute `original`, whose gradient and action it takes.
     pub(crate) const fn form_of(mut self, original: &Self) -> Self {
-        self.is_differentiable = original.is_differentiable;
+        self.derivative = original.derivative;
         self.reads = original.reads;
-        self.rules.gradient = original.rules.gradient;
+        self.rules.gradient_of_one = original.rules.gradient_of_one;
+        self.rules.gradients_of_all = original.rules.gradients_of_all;
         self.rules.action = original.rules.action;
         self
     }
@@ -133,62 +182,5 @@ impl<R: ?Sized> Definition<R> {
     /// What tells it from every other operation, in a plan's key too.
     pub(crate) fn id(&self) -> usize {
         std::ptr::from_ref(self).addr()
-    }
-}
-
-/// [`Rules`], on settings as a node keeps them. This is the only place where those are decoded
-/// without naming the operation.
-pub(crate) trait AnyRules: Sync {
-    /// The primitives for `step`, unless the operation is a composite.
-    fn lower(&self, builder: &mut Builder, step: &Step<&[usize]>) -> Option<Array>;
-
-    /// The same result from simpler operations, if the operation is a composite.
-    fn expand(&self, call: &Call<&[usize]>) -> Option<Tensor>;
-
-    /// The gradient of one `input`, given `grad`, that of the `output`.
-    fn gradient(
-        &self,
-        call: &Call<&[usize]>,
-        output: &Tensor,
-        grad: &Tensor,
-        input: usize,
-    ) -> Tensor;
-
-    fn action(&self, settings: &[usize]) -> Action;
-}
-
-impl<S: Settings> AnyRules for Rules<S> {
-    fn lower(&self, builder: &mut Builder, step: &Step<&[usize]>) -> Option<Array> {
-        let function = match self.lowering {
-            Lowering::Unary(op) => Primitive::Unary(op),
-            Lowering::Binary(op) => Primitive::Binary(op),
-            Lowering::Primitive(lower) => return Some(lower(builder, &step.decoded())),
-            Lowering::Composite(_) => return None,
-        };
-        Some(builder.map(function, step.inputs, step.shape, step.kind))
-    }
-
-    fn expand(&self, call: &Call<&[usize]>) -> Option<Tensor> {
-        let Lowering::Composite(expand) = self.lowering else { return None };
-        Some(expand(&call.decoded()))
-    }
-
-    fn gradient(
-        &self,
-        call: &Call<&[usize]>,
-        output: &Tensor,
-        grad: &Tensor,
-        input: usize,
-    ) -> Tensor {
-        let rule = self.gradient.expect("only operations with a rule are taped");
-        rule(&Backward { call: call.decoded(), output, grad }, input)
-    }
-
-    fn action(&self, settings: &[usize]) -> Action {
-        match self.lowering {
-            Lowering::Unary(op) => Action::Unary(op),
-            Lowering::Binary(op) => Action::Binary(op),
-            _ => (self.action)(S::decode(settings)),
-        }
     }
 }

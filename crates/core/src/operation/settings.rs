@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::shape::Shape;
+use crate::shape::{AxisSet, Shape};
 
 /// Settings as a node keeps them, ready to be copied into a plan's key.
 pub type Encoded = SmallVec<[usize; 4]>;
@@ -106,6 +106,8 @@ macro_rules! settings {
         }
     };
 }
+
+settings!(AxisSet { mask });
 
 /// The settings of an operation along one axis.
 #[derive(Clone, Copy)]

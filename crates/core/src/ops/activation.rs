@@ -4,9 +4,9 @@ use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use super::math::functions;
 use crate::dtype::DType;
-use crate::internal::TensorInternals;
-use crate::node::Record;
 use crate::operation::{Action, Call, Operation, Reads};
+use crate::record::Record;
+use crate::record::TensorInternals;
 use crate::shape::{Axes, AxisSet, Int};
 use crate::tensor::Tensor;
 

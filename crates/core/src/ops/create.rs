@@ -4,13 +4,14 @@ use super::Operand;
 use super::elementwise::expect_in_range;
 use crate::device::Device;
 use crate::dtype::{DType, Element, Kind};
-use crate::node::Record;
-use crate::operation::{Action, Operation, Word};
+use crate::operation::{Action, Call, Operation};
 use crate::plan::Primitive;
+use crate::plan::ScalarArg;
+use crate::record::Record;
 use crate::tensor::Tensor;
 
 static FULL: Operation =
-    Operation::view("full", |builder, step| builder.fill(step.words[0], step.shape, step.kind))
+    Operation::view("full", |builder, step| builder.fill(step.scalars[0], step.shape, step.kind))
         .action(|()| Action::Full);
 static IOTA: Operation = Operation::view("arange", |builder, step| {
     builder.add(Primitive::Iota, &[], step.shape, Kind::Int)
@@ -40,22 +41,44 @@ fn greatest_common_divisor(a: f64, b: f64) -> f64 {
     if b == 0.0 { a } else { greatest_common_divisor(b, a % b) }
 }
 
-impl Tensor {
-    #[track_caller]
-    pub(crate) fn from_word(word: Word, dtype: DType, shape: &[usize], device: &Device) -> Self {
-        Record::new(&FULL, shape).dtype(dtype).words([word]).source(device)
+impl<S> Call<'_, S> {
+    /// The scalar argument at `index` as an f32 tensor.
+    pub fn float(&self, index: usize) -> Tensor {
+        Tensor::from_scalar(self.scalars[index], DType::F32, &[], self.device)
     }
 
-    /// A size as a scalar i32 tensor. See [`Word::Size`].
+    /// The scalar argument at `index` as an i32 tensor.
+    pub fn int(&self, index: usize) -> Tensor {
+        Tensor::from_scalar(self.scalars[index], DType::I32, &[], self.device)
+    }
+
+    /// A number of elements as a scalar f32 tensor. See [`ScalarArg::Size`].
+    pub fn size(&self, count: usize) -> Tensor {
+        Tensor::from_scalar(ScalarArg::Size((count as f32).to_bits()), DType::F32, &[], self.device)
+    }
+}
+
+impl Tensor {
+    #[track_caller]
+    pub(crate) fn from_scalar(
+        scalar: ScalarArg,
+        dtype: DType,
+        shape: &[usize],
+        device: &Device,
+    ) -> Self {
+        Record::new(&FULL, shape).dtype(dtype).scalars([scalar]).source(device)
+    }
+
+    /// A size as a scalar i32 tensor. See [`ScalarArg::Size`].
     #[track_caller]
     pub(crate) fn from_size(size: usize, device: &Device) -> Self {
-        Self::from_word(Word::Size(size as u32), DType::I32, &[], device)
+        Self::from_scalar(ScalarArg::Size(size as u32), DType::I32, &[], device)
     }
 
     /// `value` everywhere. Its type sets the tensor's.
     #[track_caller]
     pub fn full<T: Element>(shape: impl AsRef<[usize]>, value: T, device: &Device) -> Self {
-        Self::from_word(Word::Value(value.to_word()), T::DTYPE, shape.as_ref(), device)
+        Self::from_scalar(ScalarArg::Value(value.to_word()), T::DTYPE, shape.as_ref(), device)
     }
 
     /// A tensor of rank 0.
@@ -79,14 +102,14 @@ impl Tensor {
     /// Zeros of this shape and type.
     #[track_caller]
     pub fn zeros_like(&self) -> Self {
-        Self::from_word(Word::Value(0), self.dtype(), self.shape(), self.device())
+        Self::from_scalar(ScalarArg::Value(0), self.dtype(), self.shape(), self.device())
     }
 
     /// Ones of this shape and type.
     #[track_caller]
     pub fn ones_like(&self) -> Self {
         let one = if self.dtype() == DType::F32 { 1f32.to_bits() } else { 1 };
-        Self::from_word(Word::Value(one), self.dtype(), self.shape(), self.device())
+        Self::from_scalar(ScalarArg::Value(one), self.dtype(), self.shape(), self.device())
     }
 
     /// `value` everywhere, in this shape and type.

@@ -4,9 +4,10 @@ use std::borrow::Cow;
 
 use crate::device::Device;
 use crate::dtype::DType;
-use crate::node::Record;
-use crate::operation::{Action, Operation, Word};
+use crate::operation::{Action, Operation};
+use crate::plan::ScalarArg;
 use crate::plan::{Binary, Unary};
+use crate::record::Record;
 use crate::shape;
 use crate::tensor::Tensor;
 
@@ -67,7 +68,7 @@ macro_rules! numbers {
                         (number as i32).cast_unsigned()
                     }
                 };
-                Cow::Owned(Tensor::from_word(Word::Value(bits), dtype, &[], device))
+                Cow::Owned(Tensor::from_scalar(ScalarArg::Value(bits), dtype, &[], device))
             }
 
             fn as_number(&self) -> Option<f64> {

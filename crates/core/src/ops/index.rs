@@ -1,10 +1,10 @@
 //! Indexing by tensors. An index out of range is an error from the next read or step.
 
 use crate::dtype::DType;
-use crate::internal::TensorInternals;
-use crate::node::Record;
 use crate::operation::{Action, Along, Backward, Call, Operation, Reads};
 use crate::plan::{Check, Lines, Opaque};
+use crate::record::Record;
+use crate::record::TensorInternals;
 use crate::shape::{self, Int, Shape};
 use crate::tensor::Tensor;
 

@@ -2,12 +2,15 @@
 
 use std::borrow::Borrow;
 
+use smallvec::smallvec;
+
 use super::elementwise::expect_in_range;
 use crate::dtype::{DType, Kind};
-use crate::node::Record;
-use crate::operation::{Action, Along, Operation, Reads, Word};
-use crate::plan::builder::Array;
+use crate::operation::{Action, Along, Arrays, Operation, Reads, Step};
+use crate::plan::ScalarArg;
+use crate::plan::builder::{Array, Builder};
 use crate::plan::{Binary, Lines, Primitive};
+use crate::record::Record;
 use crate::shape::{self, Int, Shape};
 use crate::tensor::Tensor;
 
@@ -32,10 +35,10 @@ fn placed(x: &Tensor, before: &[usize], shape: &[usize]) -> (Tensor, Tensor) {
     (inside, if indices.is_empty() { x.clone() } else { x.take(&indices, shape) })
 }
 
-/// Settings: the width before each axis. Word: the value.
+/// Its settings are the width before each axis, and its scalar is the value.
 static PAD: Operation<Shape> = Operation::<Shape>::composite("pad", |c| {
     let (inside, x) = placed(&c.inputs[0], &c.settings, c.shape);
-    inside.if_else(&x, Tensor::from_word(c.words[0], x.dtype(), &[], c.device))
+    inside.if_else(&x, Tensor::from_scalar(c.scalars[0], x.dtype(), &[], c.device))
 })
 .gradient(Reads::Nothing, |b, _| {
     let shape = b.inputs[0].shape();
@@ -58,6 +61,7 @@ static CAT: Operation<Along> = Operation::composite("cat", |c| {
     }
     joined
 })
+.fast_kernel(select_parts)
 .gradient(Reads::Nothing, |b, input| {
     let Along { axis } = b.settings;
     let extent = |x: &Tensor| x.shape()[axis];
@@ -66,13 +70,16 @@ static CAT: Operation<Along> = Operation::composite("cat", |c| {
 .action(|Along { axis }| Action::Cat { axis });
 
 /// Parts of one shape need no gather: each is broadcast along a new axis, whose position picks one.
-static CAT_ALIKE: Operation<Along> = Operation::primitive("cat", |builder, step| {
+fn select_parts(builder: &mut Builder, step: &Step<Along>) -> Option<Arrays> {
+    if step.inputs.iter().any(|part| part.shape != step.inputs[0].shape) {
+        return None;
+    }
     let Along { axis } = step.settings;
     let order = builder.order(step.inputs);
     let ordered: Shape = order.iter().map(|&axis| step.shape[axis]).collect();
     let place = shape::inverse(&order)[axis];
-    let (Lines { outer, length, inner }, parts) =
-        (Lines::along(&ordered, place), step.inputs.len());
+    let Lines { outer, length, inner } = Lines::along(&ordered, place);
+    let parts = step.inputs.len();
     let all = [outer, parts, length / parts * inner];
     let numbers = builder.add(Primitive::Iota, &[], &[parts, 1], Kind::Int);
     let numbers = builder.broadcast(&numbers, &all);
@@ -91,9 +98,9 @@ static CAT_ALIKE: Operation<Along> = Operation::primitive("cat", |builder, step|
             builder.add(Primitive::Select, &[is_earlier.id, earlier.id, part.id], &all, step.kind)
         }));
     }
-    builder.permute(&joined.expect("there is a part").reshape(&ordered), &shape::inverse(&order))
-})
-.form_of(&CAT);
+    let joined = joined.expect("there is a part").reshape(&ordered);
+    Some(smallvec![builder.permute(&joined, &shape::inverse(&order))])
+}
 
 impl Tensor {
     /// Adds `[before, after]` positions of `value` to each of the last `widths.len()` axes.
@@ -121,7 +128,7 @@ impl Tensor {
             DType::Bool => u32::from(value != 0.0),
         };
         Record::with(&PAD, widths().map(|width| width[0]).collect(), &shape)
-            .words([Word::Value(bits)])
+            .scalars([ScalarArg::Value(bits)])
             .of(&[self])
     }
 
@@ -160,8 +167,7 @@ impl Tensor {
     /// drawn with replacement would otherwise be a new plan each time.
     #[track_caller]
     fn apart(&self, count: usize) -> Self {
-        let is_data =
-            self.0.storage.get().is_some() && self.0.freed_at.get().is_none() && !self.is_taped();
+        let is_data = self.is_stored() && self.node().tape.freed_at().is_none() && !self.is_taped();
         if is_data && count > MAX_PARTS { self.detach() } else { self.clone() }
     }
 
@@ -201,10 +207,8 @@ impl Tensor {
                     axis,
                     group.iter().map(|x| x.shape()[axis]).sum(),
                 );
-                let are_alike = group.iter().all(|part| part.shape() == group[0].shape());
-                let form = if are_alike { &CAT_ALIKE } else { &CAT };
                 let group: Vec<_> = group.iter().collect();
-                level.push(Record::with(form, Along { axis }, &shape).of(&group));
+                level.push(Record::with(&CAT, Along { axis }, &shape).of(&group));
             }
         }
         level.remove(0)

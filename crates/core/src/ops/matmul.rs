@@ -2,10 +2,10 @@
 
 use crate::context;
 use crate::dtype::Kind;
-use crate::internal::TensorInternals;
-use crate::node::Record;
 use crate::operation::{Action, Operation, Reads};
 use crate::plan::Product;
+use crate::record::Record;
+use crate::record::TensorInternals;
 use crate::shape::{self, Shape};
 use crate::tensor::Tensor;
 
@@ -35,10 +35,15 @@ static MATMUL: Operation<Matmul> = Operation::primitive("matmul", |builder, step
             builder.broadcast(&x, &[batch, &matrix].concat())
         })
     });
-    builder.product(Product::new(operands, mixed_precision), step.shape)
+    builder.product(
+        Product::new(operands, mixed_precision && builder.limits.mixed_precision),
+        step.shape,
+    )
 })
 .gradient(Reads::Inputs, |b, input| {
-    let ([left, right], g) = ([&b.inputs[0], &b.inputs[1]], b.grad);
+    let left = &b.inputs[0];
+    let right = &b.inputs[1];
+    let g = b.grad;
     let Matmul { transposed: [left_flipped, right_flipped], mixed_precision: precision } =
         b.settings;
     match (input, left_flipped, right_flipped) {
@@ -57,6 +62,23 @@ fn multiply([left, right]: [&Tensor; 2], transposed: [bool; 2], mixed_precision:
     let mut shape = shape::broadcast(a.0, b.0).expect("the batches were checked");
     shape.extend([a.1[usize::from(transposed[0])], b.1[usize::from(!transposed[1])]]);
     Record::with(&MATMUL, Matmul { transposed, mixed_precision }, &shape).of(&[left, right])
+}
+
+/// The gradients of both factors of [`Tensor::matmul`], neither of them a vector, given `grad`.
+pub(super) fn matmul_gradients(
+    [left, right]: [&Tensor; 2],
+    grad: &Tensor,
+    mixed_precision: bool,
+) -> [Tensor; 2] {
+    if left.ndim() > 2 && right.ndim() == 2 {
+        let [of_rows, of_right] =
+            matmul_gradients([&left.rows(), right], &grad.rows(), mixed_precision);
+        return [of_rows.reshape(left.shape()), of_right];
+    }
+    [
+        multiply([grad, right], [false, true], mixed_precision).fitted_to(left.shape()),
+        multiply([left, grad], [true, false], mixed_precision).fitted_to(right.shape()),
+    ]
 }
 
 impl Tensor {
@@ -95,19 +117,22 @@ impl Tensor {
         self.times_matrix(weight, true)
     }
 
+    /// A matrix with a row for each position along the leading axes.
+    #[track_caller]
+    fn rows(&self) -> Self {
+        let (leading, depth) = self.shape().split_at(self.ndim() - 1);
+        self.reshape([shape::count(leading), depth[0]])
+    }
+
     /// Leading axes become rows, so that the matrix's gradient is one product.
     #[track_caller]
     fn times_matrix(&self, matrix: &Self, transposed: bool) -> Self {
-        let (leading, depth) = self.shape().split_at(self.ndim() - 1);
+        let leading = &self.shape()[..self.ndim() - 1];
         let precision = context::current().mixed_precision;
         if leading.len() == 1 {
             return multiply([self, matrix], [false, transposed], precision);
         }
-        let rows = multiply(
-            [&self.reshape([shape::count(leading), depth[0]]), matrix],
-            [false, transposed],
-            precision,
-        );
+        let rows = multiply([&self.rows(), matrix], [false, transposed], precision);
         rows.reshape([leading, &rows.shape()[1..]].concat())
     }
 }

@@ -1,6 +1,7 @@
 //! The operations on tensors, by family. Each is a `static` description and a method that records it.
 
 mod activation;
+mod attention;
 mod conv;
 mod create;
 mod elementwise;
@@ -22,6 +23,7 @@ mod special;
 mod variance;
 mod view;
 
+pub use attention::attention;
 pub use conv::ConvOptions;
 pub use elementwise::Operand;
 pub use index::checked_index;

@@ -1,9 +1,9 @@
 //! Finding the integer sums that have wrapped.
 
 use crate::dtype::DType;
-use crate::node::Record;
 use crate::operation::{Action, Operation};
 use crate::plan::Check;
+use crate::record::Record;
 use crate::tensor::Tensor;
 
 static REFUSE_OVERFLOW: Operation = Operation::primitive("check", |builder, step| {

@@ -3,10 +3,10 @@
 use super::conv::{FROM_CHANNELS_LAST, TO_CHANNELS_LAST};
 use super::view::adjoint;
 use crate::dtype::DType;
-use crate::internal::TensorInternals;
-use crate::node::Record;
 use crate::operation::{Action, Operation, Pooling, Reads, Strided};
 use crate::plan::{Lines, Pattern};
+use crate::record::Record;
+use crate::record::TensorInternals;
 use crate::shape::{self, Int, Pair};
 use crate::tensor::Tensor;
 

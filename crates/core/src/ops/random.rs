@@ -6,9 +6,10 @@ use super::elementwise::binary;
 use crate::device::Device;
 use crate::dtype::DType;
 use crate::generator::Generator;
-use crate::node::Record;
-use crate::operation::{Call, Operation, Reads, Word};
+use crate::operation::{Call, Operation, Reads};
+use crate::plan::ScalarArg;
 use crate::plan::{Binary, Check};
+use crate::record::Record;
 use crate::shape::keepdim;
 use crate::tensor::Tensor;
 
@@ -33,7 +34,7 @@ impl RandomSource for (&Device, &mut Generator) {
 static MIX: Operation = Operation::binary("random", Binary::Mix);
 static SHR: Operation = Operation::binary("random", Binary::Shr);
 
-/// The top `count` bits of each element's hash. The first two words are the key.
+/// The top `count` bits of each element's hash. The first two scalars are the key.
 fn bits(c: &Call, stream: i32, count: i32) -> Tensor {
     let mix = |x: Tensor, key: Tensor| binary(&MIX, x, key, DType::I32, c.device);
     let second_key =
@@ -54,12 +55,12 @@ fn open_unit(c: &Call, stream: i32) -> Tensor {
 const PROBABILITY_BITS: i32 = 24;
 
 #[track_caller]
-fn threshold(operation: &str, p: f32) -> Word {
+fn threshold(operation: &str, p: f32) -> ScalarArg {
     assert!(
         (0.0..=1.0).contains(&p),
         "{operation}: the probability is {p}, but must be from 0 to 1"
     );
-    Word::Value((p * 2f32.powi(PROBABILITY_BITS)).round() as u32)
+    ScalarArg::Value((p * 2f32.powi(PROBABILITY_BITS)).round() as u32)
 }
 
 static RAND: Operation = Operation::composite("rand", |c| bits(c, 0, 24) * 2f32.powi(-24));
@@ -77,7 +78,7 @@ static BERNOULLI: Operation =
 /// The hash is a bijection of the index, so these keys have no ties.
 static SHUFFLE_KEYS: Operation = Operation::composite("randperm", |c| bits(c, 0, 32));
 
-/// Words: the key, the lowest value and the range.
+/// Scalars: the key, the lowest value and the range.
 static RANDINT: Operation = Operation::composite("randint", |c| {
     // One remainder favours low values when the range is huge. A sum of four all but does not.
     let range = c.int(3);
@@ -90,16 +91,16 @@ static RANDINT: Operation = Operation::composite("randint", |c| {
     remainders.reduce(wrapping_sum).expect("there are four") + c.int(2)
 });
 
-/// Words: the key, the threshold and the scale. The gradient makes the mask again from the key.
+/// Scalars: the key, the threshold and the scale. The gradient makes the mask again from the key.
 static DROPOUT: Operation = Operation::composite("dropout", |c| {
     &c.inputs[0] * bits(c, 0, PROBABILITY_BITS).lt(c.int(2)).if_else(0, c.float(3))
 })
 .gradient(Reads::Nothing, |b, _| {
-    Record::new(&DROPOUT, b.shape).words(b.words.iter().copied()).of(&[b.grad])
+    Record::new(&DROPOUT, b.shape).scalars(b.scalars.iter().copied()).of(&[b.grad])
 });
 
 fn keyed(operation: &'static Operation, shape: &[usize], key: u64) -> Record {
-    Record::new(operation, shape).words([key as u32, (key >> 32) as u32].map(Word::Value))
+    Record::new(operation, shape).scalars([key as u32, (key >> 32) as u32].map(ScalarArg::Value))
 }
 
 #[track_caller]
@@ -107,11 +108,11 @@ fn draw(
     operation: &'static Operation,
     shape: &[usize],
     dtype: DType,
-    words: &[Word],
+    scalars: &[ScalarArg],
     mut source: impl RandomSource,
 ) -> Tensor {
     let (device, key) = source.draw();
-    keyed(operation, shape, key).words(words.iter().copied()).dtype(dtype).source(device)
+    keyed(operation, shape, key).scalars(scalars.iter().copied()).dtype(dtype).source(device)
 }
 
 impl Tensor {
@@ -177,7 +178,7 @@ impl Tensor {
             &RANDINT,
             shape.as_ref(),
             DType::I32,
-            &[low, range].map(|n| Word::Value(n.cast_unsigned())),
+            &[low, range].map(|n| ScalarArg::Value(n.cast_unsigned())),
             source,
         )
     }
@@ -207,7 +208,9 @@ impl Tensor {
     /// Zeroes each element with probability `p`, and scales the rest by `1 / (1 - p)`.
     #[track_caller]
     pub fn dropout(&self, p: f32) -> Self {
-        let words = [threshold("dropout", p), if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 }.into()];
-        keyed(&DROPOUT, self.shape(), self.device().next_key()).words(words).of(&[&self.float()])
+        let scalars = [threshold("dropout", p), if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 }.into()];
+        keyed(&DROPOUT, self.shape(), self.device().next_key())
+            .scalars(scalars)
+            .of(&[&self.float()])
     }
 }

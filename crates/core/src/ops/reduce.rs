@@ -2,10 +2,10 @@
 
 use super::overflow::checked_sums;
 use crate::dtype::DType;
-use crate::node::Record;
 use crate::operation::{Action, Backward, Call, Operation, Reads, Step};
 use crate::plan::Binary;
 use crate::plan::builder::{Array, Builder, UNROLLED_LENGTH};
+use crate::record::Record;
 use crate::shape::{Axes, AxisSet, Int, Shape, keepdim};
 use crate::tensor::Tensor;
 
@@ -134,6 +134,20 @@ impl Tensor {
     #[track_caller]
     pub(crate) fn sum_to(&self, axes: AxisSet, shape: &[usize]) -> Self {
         Record::with(&SUM, axes, shape).dtype(self.dtype().max(DType::I32)).of(&[self])
+    }
+
+    /// Undoes broadcasting: sums the axes that `shape` lacks, and expands to those that it has.
+    pub(crate) fn fitted_to(self, shape: &[usize]) -> Self {
+        if self.shape() == shape {
+            return self;
+        }
+        let full = crate::shape::broadcast(self.shape(), shape)
+            .expect("gradients broadcast with their inputs");
+        let grad = if self.shape() == &full[..] { self } else { self.expand(&full) };
+        let added = full.len() - shape.len();
+        let is_repeated = |&axis: &usize| axis < added || shape[axis - added] != full[axis];
+        let repeated: AxisSet = (0..full.len()).filter(is_repeated).collect();
+        if repeated.is_empty() { grad } else { grad.sum_to(repeated, shape) }
     }
 
     /// The sum over `axes`: one (`1`), several (`[0, 2]`), all (`..`), or any of these in [`keepdim`].

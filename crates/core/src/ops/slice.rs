@@ -3,13 +3,14 @@
 use std::ops::{Bound, RangeBounds};
 
 use super::view::adjoint;
-use crate::node::Record;
-use crate::operation::{Action, Operation, Reads, Strided, Word};
+use crate::operation::{Action, Operation, Reads, Strided};
+use crate::plan::ScalarArg;
 use crate::plan::{Dim, Pattern, Shift};
+use crate::record::Record;
 use crate::shape::{self, Int};
 use crate::tensor::Tensor;
 
-/// Its word is the start.
+/// Its scalar is the start.
 pub(crate) static SLICE: Operation<Strided> = Operation::view("slice", |builder, step| {
     let Strided { axis, step: every } = step.settings;
     let x = &step.inputs[0];
@@ -18,12 +19,14 @@ pub(crate) static SLICE: Operation<Strided> = Operation::view("slice", |builder,
         Dim { extent: x.shape[axis] - (step.shape[axis] - 1) * every, stride: strides[axis] };
     strides[axis] *= every as i64;
     let mut pattern = Pattern::new(step.shape.iter().copied().zip(strides));
-    match step.words[0] {
-        Word::Value(start) | Word::Size(start) => pattern.offset = i64::from(start) * starts.stride,
-        Word::Slot(word) if starts.extent > 1 => {
-            pattern.shifts.push(Shift { word: word as usize, dim: starts })
+    match step.scalars[0] {
+        ScalarArg::Value(start) | ScalarArg::Size(start) => {
+            pattern.offset = i64::from(start) * starts.stride
         }
-        Word::Slot(_) => {}
+        ScalarArg::Slot(slot) if starts.extent > 1 => {
+            pattern.shifts.push(Shift { word: slot as usize, dim: starts })
+        }
+        ScalarArg::Slot(_) => {}
     }
     builder.view(x, pattern, step.shape)
 })
@@ -100,7 +103,7 @@ impl Tensor {
     #[track_caller]
     fn sliced(&self, axis: usize, start: usize, length: usize, step: usize) -> Self {
         let shape = shape::with_extent(self.shape(), axis, length);
-        Record::with(&SLICE, Strided { axis, step }, &shape).words([start]).of(&[self])
+        Record::with(&SLICE, Strided { axis, step }, &shape).scalars([start]).of(&[self])
     }
 
     /// Position `index` along `axis`, without that axis.

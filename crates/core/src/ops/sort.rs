@@ -2,9 +2,9 @@
 
 use super::overflow::checked_sums;
 use crate::dtype::{DType, Kind};
-use crate::node::Record;
 use crate::operation::{Action, Along, Operation, Reads};
 use crate::plan::{Lines, Opaque, Unary};
+use crate::record::Record;
 use crate::shape::Int;
 use crate::tensor::Tensor;
 

@@ -1,9 +1,9 @@
 //! Variances, by the corrected two-pass algorithm.
 
 use super::reduce::{length, reduced, unreduced};
-use crate::internal::TensorInternals;
-use crate::node::Record;
 use crate::operation::{Call, Operation, Reads};
+use crate::record::Record;
+use crate::record::TensorInternals;
 use crate::shape::{Axes, AxisSet, keepdim};
 use crate::tensor::Tensor;
 

@@ -1,8 +1,8 @@
 //! Views: other shapes and orders of the same elements. They fold into the indexing of kernels.
 
-use crate::node::Record;
 use crate::operation::{Action, Call, Operation, Reads, Strided};
 use crate::plan::Pattern;
+use crate::record::Record;
 use crate::shape::{self, Axes, AxisSet, Extents, Int, Shape};
 use crate::tensor::Tensor;
 
@@ -44,7 +44,7 @@ pub(super) fn adjoint(
     grad: &Tensor,
 ) -> Tensor {
     let record = Record::with(operation, call.settings, call.inputs[0].shape());
-    record.words(call.words.iter().copied()).of(&[grad])
+    record.scalars(call.scalars.iter().copied()).of(&[grad])
 }
 
 static CONTIGUOUS: Operation =
@@ -86,6 +86,17 @@ impl Tensor {
         } else {
             Record::new(&RESHAPE, &shape).of(&[self])
         }
+    }
+
+    /// Has a trace show this result of several operations as one `action` on `input`.
+    #[track_caller]
+    pub(super) fn summarised(self, action: Action, input: &Self) -> Self {
+        if !crate::context::current().tracing {
+            return self;
+        }
+        let result = self.reshape(self.shape());
+        crate::record::log::summarise(&result, action, input, self);
+        result
     }
 
     /// A new node with the same value and gradient.

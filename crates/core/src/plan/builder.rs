@@ -5,10 +5,9 @@ use smallvec::SmallVec;
 
 use super::{
     Binary, Check, CheckSet, Id, Limits, Lines, Opaque, Operand, Pattern, Primitive, Product,
-    Scalar, Site, Value, check_set,
+    Scalar, ScalarArg, Site, Value, check_set,
 };
 use crate::dtype::Kind;
-use crate::operation::Word;
 use crate::shape::{self, AxisSet, Shape};
 
 /// Reductions this short become elementwise operations, which fuse more freely.
@@ -40,18 +39,25 @@ pub struct Builder {
     known: FxHashMap<Identity, Id>,
     /// The recorded words, which each run replaces, followed by the plan's own.
     pub(super) words: Vec<u32>,
+    pub(super) recorded_words: usize,
     sizes: FxHashMap<u32, usize>,
     pub(super) sites: Vec<Site>,
     traps: FxHashMap<(Id, Id, Check), usize>,
     /// If there is a write, the checks that come before the last one.
     pub(super) guards: Option<CheckSet>,
-    pub(super) origin: usize,
-    pub(super) replayed: bool,
+    origin: usize,
+    replayed: bool,
 }
 
 impl Builder {
-    pub(super) fn new(limits: Limits, recorded_words: usize) -> Self {
-        Self { limits, words: vec![0; recorded_words], ..Self::default() }
+    pub(crate) fn new(limits: Limits, recorded_words: usize) -> Self {
+        Self { limits, words: vec![0; recorded_words], recorded_words, ..Self::default() }
+    }
+
+    /// Makes the values that follow part of the recorded operation with this number in the run.
+    pub(crate) fn begin(&mut self, origin: usize, replayed: bool) {
+        self.origin = origin;
+        self.replayed = replayed;
     }
 
     pub(crate) fn kind(&self, x: &Array) -> Kind {
@@ -84,11 +90,11 @@ impl Builder {
         Array { id, shape: shape.into() }
     }
 
-    pub(crate) fn fill(&mut self, word: Word, shape: &[usize], kind: Kind) -> Array {
-        let scalar = match word {
-            Word::Value(bits) => Scalar::Constant(bits),
-            Word::Slot(slot) => Scalar::Word(slot as usize),
-            Word::Size(bits) => Scalar::Word(*self.sizes.entry(bits).or_insert_with(|| {
+    pub(crate) fn fill(&mut self, scalar: ScalarArg, shape: &[usize], kind: Kind) -> Array {
+        let scalar = match scalar {
+            ScalarArg::Value(bits) => Scalar::Constant(bits),
+            ScalarArg::Slot(slot) => Scalar::Word(slot as usize),
+            ScalarArg::Size(bits) => Scalar::Word(*self.sizes.entry(bits).or_insert_with(|| {
                 self.words.push(bits);
                 self.words.len() - 1
             })),
@@ -97,7 +103,7 @@ impl Builder {
     }
 
     pub(crate) fn zeros(&mut self, shape: &[usize], kind: Kind) -> Array {
-        self.fill(Word::Value(0), shape, kind)
+        self.fill(ScalarArg::Value(0), shape, kind)
     }
 
     /// The value that `x` is a view of, and the pattern that leads there.
@@ -280,7 +286,7 @@ impl Builder {
         for (axis, index) in indices {
             let index = self.broadcast(index, shape);
             let index = self.permute(&index, &order);
-            let stride = self.fill(Word::Value(strides[*axis] as u32), &ordered, Kind::Int);
+            let stride = self.fill(ScalarArg::Value(strides[*axis] as u32), &ordered, Kind::Int);
             let step = self.binary(Binary::Mul, &index, &stride);
             address = self.binary(Binary::Add, &address, &step);
         }

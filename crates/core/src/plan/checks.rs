@@ -1,10 +1,11 @@
 //! Checks of indices and sums, and for NaN: where they stand among a run's writes, and what rests on them.
 
 use super::{Id, Primitive, Value};
-use crate::error::{Error, Origin};
-use crate::operation::Write;
-use crate::runtime::backend::CHECKS_PER_RUN;
-use crate::runtime::walk::Walk;
+use crate::error::Error;
+use crate::origin::Origin;
+
+/// The checks of one run that are told apart. Any further ones share the last one's slot.
+pub const CHECKS_PER_RUN: usize = CheckSet::BITS as usize;
 
 /// What a trap tests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,25 +42,6 @@ pub(crate) type CheckSet = u64;
 
 pub(crate) fn check_set(site: usize) -> CheckSet {
     1 << site.min(CHECKS_PER_RUN - 1)
-}
-
-/// The order in which to lower a run's nodes.
-///
-/// It is that of recording, which is a good schedule: a layer's gradients lie together. But each
-/// single write comes as early as it can, so that no check that it has no part in calls it off.
-pub(super) fn lowering_order(walk: &Walk) -> Vec<usize> {
-    let mut needed_at = vec![u64::MAX; walk.entries.len()];
-    for (number, entry) in walk.entries.iter().enumerate().rev() {
-        if entry.tensor.0.operation.write == Some(Write::Single) && !entry.is_input {
-            needed_at[number] = entry.tensor.0.serial;
-        }
-        for &input in walk.inputs(entry) {
-            needed_at[input] = needed_at[input].min(needed_at[number]);
-        }
-    }
-    let mut order: Vec<_> = (0..walk.entries.len()).collect();
-    order.sort_by_key(|&number| (needed_at[number], walk.entries[number].tensor.0.serial));
-    order
 }
 
 /// The checks that each value rests on. A write rests on none, since it has a fallback.

@@ -2,8 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Binary, Pattern, Product, TileTransform, Unary};
-use crate::custom::CustomKernel;
+use super::{Binary, CustomKernel, Pattern, Product, TileTransform, Unary};
 use crate::dtype::Kind;
 
 /// A value's position in its graph.

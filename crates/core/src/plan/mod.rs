@@ -1,12 +1,13 @@
 //! The planner, which serves every backend: operations → primitives → kernels → slots.
 
+mod argument;
 pub(crate) mod builder;
 mod checks;
+mod custom;
 mod fuse;
 mod graph;
 mod inline;
 mod kernel;
-mod lower;
 mod memory;
 mod pattern;
 mod print;
@@ -21,7 +22,11 @@ mod winograd;
 
 use std::sync::Arc;
 
+pub use argument::ScalarArg;
+pub use checks::CHECKS_PER_RUN;
 pub(crate) use checks::{Check, CheckSet, Site, check_set};
+pub use custom::CustomKernel;
+pub(crate) use custom::KernelSource;
 pub use graph::{Id, Lines, Opaque, Primitive, Scalar, Value};
 pub use kernel::{Kernel, MAX_ROW_LENGTH, Store, Work};
 pub use pattern::{Dim, Pattern, Shift};
@@ -31,9 +36,7 @@ pub use scalar::{Binary, MIX_FACTORS, MIX_SHIFTS, Unary};
 pub use winograd::{TILE_SIDE, TILE_STEP, TileRole, TileTransform, WinogradFrom};
 
 use crate::error::{Error, Result};
-use crate::node::Extra;
-use crate::operation::{Word, Write};
-use crate::runtime::walk::Walk;
+use crate::origin::Origin;
 use builder::{Array, Builder};
 
 /// The most elements in a tensor, so that an index fits an `i32`.
@@ -54,6 +57,8 @@ pub struct Limits {
     pub winograd: Option<WinogradFrom>,
     /// The columns of a product that are computed as one vector, or 0 if it does not matter.
     pub lanes: usize,
+    /// Whether operations may take their fast kernels. If not, they take their expansions.
+    pub fast_kernels: bool,
 }
 
 /// A buffer of a run.
@@ -102,51 +107,19 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub(crate) fn new(walk: &Walk, limits: &Limits, trap_nan: bool) -> Result<Self> {
-        let mut builder = Builder::new(*limits, walk.words.len());
-        let mut arrays: Vec<Option<Array>> = vec![None; walk.entries.len()];
-        let mut step_writes = Vec::new();
-        for number in checks::lowering_order(walk) {
-            let (entry, node) = (&walk.entries[number], &*walk.entries[number].tensor.0);
-            if let Some(Extra::Failure(error)) = node.extra.as_deref() {
-                return Err(error.clone());
-            }
-            check_size(
-                walk,
-                number,
-                crate::shape::count(&node.shape).saturating_mul(4),
-                4 * MAX_ELEMENTS,
-            )?;
-            (builder.origin, builder.replayed) = (number, node.replayed);
-            arrays[number] = Some(if entry.is_input {
-                builder.input(number, node)
-            } else {
-                let edges = walk.inputs(entry).iter();
-                let tensors: Vec<_> =
-                    edges.clone().map(|&input| walk.entries[input].tensor.clone()).collect();
-                let inputs: Vec<_> = edges.filter_map(|&input| arrays[input].clone()).collect();
-                let words: Vec<_> =
-                    (entry.first_word as u32..).take(node.words.len()).map(Word::Slot).collect();
-                if node.operation.write == Some(Write::OfStep) {
-                    let unguarded = inputs[0].clone();
-                    step_writes.push((number, inputs));
-                    unguarded
-                } else {
-                    let array = builder.lower(node, &tensors, &inputs, &words);
-                    if trap_nan { builder.trap_nan(node, array) } else { array }
-                }
-            });
-        }
-        let has_step = !step_writes.is_empty();
-        for (number, inputs) in step_writes {
-            (builder.origin, builder.replayed) = (number, false);
-            arrays[number] = Some(builder.lower(&walk.entries[number].tensor.0, &[], &inputs, &[]));
-        }
+    /// The plan that computes and keeps the `stored` arrays of the graph in `builder`.
+    ///
+    /// Those, `overwritable` and `origin` go by the number of a recorded node in its run.
+    pub(crate) fn new<'a>(
+        mut builder: Builder,
+        stored: impl Iterator<Item = (usize, &'a Array)>,
+        overwritable: &[bool],
+        has_step: bool,
+        origin: &dyn Fn(usize) -> Origin,
+    ) -> Result<Self> {
         let mut outputs = Vec::new();
-        for (node, array) in
-            arrays.iter().flatten().enumerate().filter(|(node, _)| walk.entries[*node].store)
-        {
-            (builder.origin, builder.replayed) = (node, false);
+        for (node, array) in stored {
+            builder.begin(node, false);
             let stored = (!array.shape.contains(&0)).then(|| builder.output(array));
             let (value, layout) = stored.unzip();
             outputs.push(Output {
@@ -157,13 +130,13 @@ impl Plan {
             });
         }
 
-        let Builder { values, mut words, sites, guards, .. } = builder;
+        let Builder { ref limits, values, mut words, recorded_words, sites, guards, .. } = builder;
         let checks = checks::behind_values(&values, &sites);
         for output in &mut outputs {
             output.checks = output.value.map_or(0, |value| checks[value]);
         }
         for value in &values {
-            check_size(walk, value.origin, value.count.saturating_mul(4), 4 * MAX_ELEMENTS)?;
+            check_count(origin(value.origin), value.count)?;
         }
         let kept: Vec<_> = outputs.iter().filter_map(|output| output.value).collect();
         let roots = roots::choose(&values, &kept, limits);
@@ -171,11 +144,10 @@ impl Plan {
         for value in
             kernels.iter().flat_map(|kernel| &kernel.stores).map(|store| &values[store.value])
         {
-            check_size(walk, value.origin, value.bytes(), limits.buffer_bytes)?;
+            check_size(origin(value.origin), value.bytes(), limits.buffer_bytes)?;
         }
-        let overwritable: Vec<_> = walk.entries.iter().map(|entry| entry.overwritable).collect();
-        let (slots, slot_of) = memory::assign(&values, &kernels, &kept, &overwritable);
-        let own_words = words.split_off(walk.words.len());
+        let (slots, slot_of) = memory::assign(&values, &kernels, &kept, overwritable);
+        let own_words = words.split_off(recorded_words);
         let plan =
             Self { values, kernels, slots, slot_of, outputs, own_words, sites, guards, has_step };
         ranges::verify(&plan).map(|()| plan)
@@ -232,7 +204,11 @@ impl Plan {
     }
 }
 
-fn check_size(walk: &Walk, node: usize, bytes: usize, limit: usize) -> Result<()> {
-    let origin = walk.entries[node].tensor.0.origin;
+/// An error if the result of `origin` has more than [`MAX_ELEMENTS`].
+pub(crate) fn check_count(origin: Origin, count: usize) -> Result<()> {
+    check_size(origin, count.saturating_mul(4), 4 * MAX_ELEMENTS)
+}
+
+fn check_size(origin: Origin, bytes: usize, limit: usize) -> Result<()> {
     if bytes > limit { Err(Error::TooLarge { origin, bytes, limit }) } else { Ok(()) }
 }

@@ -3,8 +3,7 @@
 //! An address that is computed at run time is clamped by the kernel itself.
 
 use super::{Code, Id, Kernel, Opaque, Operand, Pattern, Plan, TILE_SIDE, Work};
-use crate::error::Result;
-use crate::runtime::backend::failure;
+use crate::error::{Result, failure};
 
 /// The least and the greatest result of `pattern`, for any value of its run-time offsets.
 fn range(pattern: &Pattern) -> [i64; 2] {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
-use super::backend::Compiled;
 use crate::plan::Plan;
+use crate::storage::backend::Compiled;
 
 const MAX_PLANS: usize = 512;
 /// A bound on the summed sizes of the plans' graphs. With its kernels, a value takes up to 1 kB.

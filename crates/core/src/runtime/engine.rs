@@ -6,18 +6,18 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::backend::Backend;
 use super::cache::PlanCache;
-use super::pool::{Allocation, Pool, Request};
 use super::stream::{Streams, call_off};
 use super::walk::Walk;
-use super::{Outcome, Profile, Stats};
+use super::{Outcome, Profile};
 use crate::context;
 use crate::dtype::Kind;
-use crate::error::{Error, Origin, Result};
-use crate::node::Storage;
+use crate::error::{Error, Result};
 use crate::operation::Write;
 use crate::plan::{Limits, Plan};
+use crate::storage::backend::Backend;
+use crate::storage::pool::{Allocation, Pool, Request};
+use crate::storage::{Stats, Storage};
 use crate::tensor::Tensor;
 
 pub(crate) struct Engine {
@@ -78,9 +78,7 @@ impl Engine {
 
     #[track_caller]
     pub fn upload(&mut self, kind: Kind, bytes: &[u8]) -> Result<Option<Arc<Allocation>>> {
-        let location = std::panic::Location::caller();
-        let own = Origin { operation: "upload", location, backward: false };
-        let origin = context::current().origin.unwrap_or(own);
+        let origin = context::current().origin_of("upload");
         let limit = self.limits.buffer_bytes;
         if bytes.len() > limit {
             return Err(Error::TooLarge { origin, bytes: bytes.len(), limit });
@@ -156,7 +154,7 @@ impl Engine {
     /// [`Self::report`], and then the error of any of these stored values that means nothing.
     pub fn report_on(&mut self, tensors: &[&Tensor]) -> Result<()> {
         self.report()?;
-        let Some(error) = tensors.iter().find_map(|x| x.0.storage.get()?.error()) else {
+        let Some(error) = tensors.iter().find_map(|x| x.storage()?.error()) else {
             return Ok(());
         };
         self.streams.current.unheard = None;
@@ -170,7 +168,7 @@ impl Engine {
 
     /// Starts the work that stores `roots`, along with this thread's joiners.
     pub fn run(&mut self, roots: &[&Tensor]) -> Result<()> {
-        if roots.iter().all(|root| root.0.storage.get().is_some()) {
+        if roots.iter().all(|root| root.is_stored()) {
             return Ok(());
         }
         self.enter(roots);
@@ -196,7 +194,7 @@ impl Engine {
             self.streams.current.joiners().for_each(|joiner| self.walk.add(&joiner));
             let is_needed = self.streams.others[other]
                 .joiners()
-                .any(|joiner| joiner.0.operation.write.is_some() && self.walk.contains(&joiner));
+                .any(|joiner| joiner.operation().write.is_some() && self.walk.contains(&joiner));
             self.walk.clear();
             if is_needed {
                 std::mem::swap(&mut self.streams.current, &mut self.streams.others[other]);
@@ -226,11 +224,11 @@ impl Engine {
 
     /// Runs each joiner by itself, except that a step's writes stay together.
     fn run_apart(&mut self, joiners: &[Tensor]) {
-        let is_of_step = |joiner: &Tensor| joiner.0.operation.write == Some(Write::OfStep);
+        let is_of_step = |joiner: &Tensor| joiner.operation().write == Some(Write::OfStep);
         let step_start = joiners.iter().position(is_of_step).unwrap_or(joiners.len());
         let (single, step) = joiners.split_at(step_start);
         for group in single.chunks(1).chain([step]) {
-            let has_write = group.iter().any(|joiner| joiner.0.operation.write.is_some());
+            let has_write = group.iter().any(|joiner| joiner.operation().write.is_some());
             if self.streams.current.halted.is_none()
                 && let Err(error) = self.attempt(group.iter())
                 && has_write
@@ -250,7 +248,7 @@ impl Engine {
             self.wait()?;
         }
         let mut walk = std::mem::take(&mut self.walk);
-        roots.filter(|root| root.0.storage.get().is_none()).for_each(|root| walk.add(root));
+        roots.filter(|root| !root.is_stored()).for_each(|root| walk.add(root));
         let mut result = Ok(());
         if !walk.entries.is_empty() {
             walk.decide();

@@ -2,36 +2,37 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use smallvec::SmallVec;
 
-use super::backend::{Launch, Memory};
 use super::cache::Cached;
-use super::doubt::{self, Doubt, Verdict};
 use super::engine::Engine;
-use super::pending::{BYTES_PER_TICK, NOTHING_PENDING};
-use super::pool::{Allocation, Request};
+use super::lower;
+use super::pending::count_new_memory;
 use super::stream::{Unsettled, site_word};
 use super::walk::Walk;
 use crate::dtype::Kind;
 use crate::error::Result;
-use crate::node::Storage;
+use crate::operation::Write;
 use crate::plan::{Output, Plan, Slot};
+use crate::storage::Storage;
+use crate::storage::backend::{Launch, Memory};
+use crate::storage::doubt::{Doubt, Verdict};
+use crate::storage::pool::{Allocation, Request};
 
 impl Engine {
     /// Starts the work in `walk`. After an error, all of it is still pending.
     pub(super) fn execute(&mut self, walk: &mut Walk) -> Result<()> {
         let start = self.profile.is_some().then(Instant::now);
-        let inherited = doubt::inherit(walk)?;
+        let inherited = inherited_doubts(walk)?;
         let cached = match self.cache.get(&walk.key) {
             Some(cached) => cached,
             None => {
                 if let Some(profile) = &mut self.profile {
                     profile.misses.push(walk.explain_miss(self.cache.longest_match(&walk.key)));
                 }
-                let plan = Arc::new(Plan::new(walk, &self.limits, self.trap_nan)?);
+                let plan = Arc::new(lower::plan(walk, &self.limits, self.trap_nan)?);
                 let compiled = self.backend.compile(&plan)?;
                 let bytes_moved = plan.kernels.iter().map(|kernel| plan.bytes_moved(kernel)).sum();
                 self.stats.plans_built += 1;
@@ -50,9 +51,8 @@ impl Engine {
             walk.words[site.word] = site_word(run, number);
         }
 
-        let origin = |number: usize| walk.entries[number].tensor.0.origin;
-        let given =
-            |slot: &Slot| walk.entries[slot.input?].tensor.0.storage.get()?.allocation.as_ref();
+        let origin = |number: usize| walk.entries[number].tensor.origin();
+        let given = |slot: &Slot| walk.entries[slot.input?].tensor.storage()?.allocation.as_ref();
         let scratch = Slot { bytes: scratch_bytes, input: None, is_kept: false };
         let slots = || plan.slots.iter().chain((scratch_bytes > 0).then_some(&scratch));
         let new_slots = || slots().enumerate().filter(|(_, slot)| given(slot).is_none());
@@ -93,7 +93,7 @@ impl Engine {
 
         let verdict = self.await_checks(run, &plan, walk)?;
         for output in &plan.outputs {
-            let is_write = walk.entries[output.node].tensor.0.operation.write.is_some();
+            let is_write = walk.entries[output.node].tensor.operation().write.is_some();
             let own = verdict.as_ref().filter(|_| output.checks != 0);
             let own = own.map(|verdict| Doubt::new(verdict, output.checks));
             let inherited = inherited.get(output.node).filter(|_| !is_write);
@@ -101,7 +101,7 @@ impl Engine {
             store(walk, &plan, output, &allocations, doubt);
         }
         for entry in &walk.entries {
-            entry.tensor.0.pending_since.store(NOTHING_PENDING, Relaxed);
+            entry.tensor.node().schedule.clear_pending();
         }
         self.last_plan = Some(plan);
         Ok(())
@@ -118,7 +118,7 @@ impl Engine {
             steps.iter().for_each(|step| step.report(false));
             return Ok(None);
         }
-        let sites = plan.sites.iter().map(|x| (walk.entries[x.origin].tensor.0.origin, x.check));
+        let sites = plan.sites.iter().map(|x| (walk.entries[x.origin].tensor.origin(), x.check));
         let verdict = Arc::new(Verdict::new());
         stream.unsettled.push_back(Unsettled {
             run,
@@ -149,17 +149,34 @@ fn store(
     let kind = output.value.map_or(Kind::of(tensor.dtype()), |value| plan.values[value].kind);
     let new_slot = slot.map(|slot| plan.slots[slot]).filter(|slot| slot.input.is_none());
     // What the tape keeps goes with the step.
-    let outlasts_step = !tensor.is_taped() || tensor.0.leaf.is_some();
-    if let Some(ticks @ 1..) =
-        new_slot.filter(|_| outlasts_step).map(|slot| slot.bytes / BYTES_PER_TICK)
-    {
-        tensor.device().tick(ticks as u64);
+    if let Some(slot) = new_slot.filter(|_| !tensor.node().tape.has_rule_to_run()) {
+        count_new_memory(tensor.device(), slot.bytes);
     }
-    let layout = output.layout.clone();
-    let _ = tensor.0.storage.set(Storage { allocation, kind, layout, doubt });
-    // Under the lock, so that a `backward` on another thread sees the node stored or not.
-    let mut inputs = tensor.0.inputs.lock();
-    if !tensor.is_taped() || tensor.0.leaf.is_some() {
-        inputs.clear();
+    tensor.node().store(Storage { allocation, kind, layout: output.layout.clone(), doubt });
+}
+
+/// The doubt that each node of a run takes over from its inputs. Empty if there is none at all.
+///
+/// It is an error if an input is known to mean nothing.
+fn inherited_doubts(walk: &Walk) -> Result<Vec<Option<Doubt>>> {
+    let mut doubts = Vec::new();
+    for (number, entry) in walk.entries.iter().enumerate() {
+        let stored = entry.tensor.storage().and_then(|storage| storage.doubt.as_ref());
+        if let Some(doubt) = stored.filter(|doubt| !doubt.is_cleared()) {
+            if let Some(error) = doubt.error() {
+                return Err(error.clone());
+            }
+            doubts.resize(number, None);
+            doubts.push(Some(doubt.clone()));
+        } else if !doubts.is_empty() {
+            // A write gives its fallback if a check fails. See `Write` for what a step's gives.
+            let inputs = walk
+                .inputs(entry)
+                .iter()
+                .skip(usize::from(entry.tensor.operation().write == Some(Write::Single)));
+            let joined = inputs.fold(None, |all, &input| Doubt::join(all, doubts[input].as_ref()));
+            doubts.push(joined);
+        }
     }
+    Ok(doubts)
 }

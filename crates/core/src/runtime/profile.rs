@@ -5,11 +5,10 @@ use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
-use super::backend::Launch;
 use super::walk::Walk;
-use crate::error::Origin;
+use crate::origin::Origin;
 use crate::plan::Primitive;
-use crate::state::Param;
+use crate::storage::backend::Launch;
 
 /// One launch of one kernel.
 #[derive(Clone, Debug)]
@@ -32,7 +31,7 @@ pub struct KernelTime {
     /// Its position in its plan.
     position: usize,
     /// The id of a parameter of that module.
-    parameter: Option<u64>,
+    pub(crate) parameter: Option<u64>,
 }
 
 /// What [`Device::profile`](crate::Device::profile) saw. It prints as a table, slowest first.
@@ -102,30 +101,13 @@ impl Profile {
 
     fn add_held(&mut self, walk: &Walk) {
         for entry in walk.entries.iter().filter(|entry| entry.is_only_held) {
-            let origin = entry.tensor.0.origin;
+            let origin = entry.tensor.origin();
             let bytes = 4 * entry.tensor.numel();
             match self.held.iter_mut().find(|(known, _)| *known == origin) {
                 Some((_, most)) => *most = bytes.max(*most),
                 None => self.held.push((origin, bytes)),
             }
         }
-    }
-
-    /// Groups the table by module, given a model's `named_parameters()`.
-    ///
-    /// A kernel counts toward the module whose parameter it reads or finds the gradient of. Work
-    /// with no parameter, such as an activation, counts toward the module before it.
-    #[must_use]
-    pub fn by_module(mut self, parameters: &[(String, Param)]) -> Self {
-        let names: FxHashMap<_, _> =
-            parameters.iter().rev().map(|(name, x)| (x.id(), name)).collect();
-        for kernel in &mut self.kernels {
-            let name = kernel.parameter.and_then(|id| names.get(&id));
-            kernel.module = name.map(|name| {
-                name.rsplit_once('.').map_or(&name[..], |(module, _)| module).to_owned()
-            });
-        }
-        self
     }
 
     /// The profiles in the Trace Event format, which Perfetto opens. Each is shown as a process.
@@ -152,10 +134,10 @@ impl Profile {
 /// For each node of a run, the id of the parameter that it is closest to.
 fn nearest_parameters(walk: &Walk) -> Vec<Option<u64>> {
     let entries = &walk.entries;
-    let mut own: Vec<_> = entries.iter().map(|x| x.tensor.0.leaf.map(|leaf| leaf.0)).collect();
+    let mut own: Vec<_> = entries.iter().map(|x| x.tensor.leaf().map(|leaf| leaf.0)).collect();
     // A gradient keeps its parameter's size on the way to the update.
     for (number, entry) in entries.iter().enumerate().rev() {
-        if entry.tensor.0.origin.backward && !entry.tensor.0.operation.is_view {
+        if entry.tensor.origin().backward && !entry.tensor.operation().is_view {
             continue;
         }
         for &input in walk.inputs(entry) {
@@ -172,13 +154,13 @@ fn nearest_parameters(walk: &Walk) -> Vec<Option<u64>> {
         let is_weight = |&&input: &&usize| {
             let mut source = input;
             while let [viewed] = *walk.inputs(&entries[source])
-                && entries[source].tensor.0.operation.is_view
+                && entries[source].tensor.operation().is_view
             {
                 source = viewed;
             }
-            entries[source].tensor.0.leaf.is_some()
+            entries[source].tensor.leaf().is_some()
         };
-        let latest = || inputs.iter().max_by_key(|&&input| entries[input].tensor.0.serial);
+        let latest = || inputs.iter().max_by_key(|&&input| entries[input].tensor.recorded_at());
         let read = inputs.iter().find(is_weight).and_then(|&input| nearest[input]);
         nearest[number] = read.or(own[number]).or_else(|| nearest[*latest()?]);
     }

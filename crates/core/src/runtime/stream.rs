@@ -5,19 +5,17 @@
 //! - Any other error stays with the values that it spoilt, and goes to `synchronize`.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use smallvec::SmallVec;
 
-use super::backend::{CHECKS_PER_RUN, FAULT_DELAY, FAULT_SLOTS, Fault};
-use super::doubt::Verdict;
 use super::outcome::Reporter;
-use super::pending::NOTHING_PENDING;
-use crate::error::{Error, Origin};
-use crate::node::Node;
-use crate::plan::{Check, CheckSet, check_set};
-use crate::tensor::Tensor;
+use crate::error::Error;
+use crate::origin::Origin;
+use crate::plan::{CHECKS_PER_RUN, Check, CheckSet, check_set};
+use crate::storage::backend::{FAULT_DELAY, FAULT_SLOTS, Fault};
+use crate::storage::doubt::Verdict;
+use crate::tensor::{Tensor, WeakTensor};
 
 pub(super) type Steps = SmallVec<[Reporter; 1]>;
 
@@ -64,7 +62,7 @@ pub(super) struct Stream {
     /// Lives as long as the thread does.
     thread: Weak<()>,
     /// Values that the next run stores if they are still alive, though nothing in it needs them.
-    joiners: Vec<Weak<Node>>,
+    joiners: Vec<WeakTensor>,
     /// The steps whose writes are among them.
     pub steps: Steps,
     pub unsettled: VecDeque<Unsettled>,
@@ -77,15 +75,15 @@ pub(super) struct Stream {
 impl Stream {
     pub fn join(&mut self, tensor: &Tensor) {
         if self.joiners.len() == self.joiners.capacity() {
-            self.joiners.retain(|node| node.strong_count() > 0);
+            self.joiners.retain(WeakTensor::is_alive);
         }
-        self.joiners.push(Arc::downgrade(&tensor.0));
+        self.joiners.push(tensor.downgrade());
     }
 
     /// Those that are alive and pending, in the order of their recording.
     pub fn joiners(&self) -> impl Iterator<Item = Tensor> {
-        let alive = self.joiners.iter().filter_map(|node| node.upgrade().map(Tensor));
-        alive.filter(|joiner| joiner.0.storage.get().is_none())
+        let alive = self.joiners.iter().filter_map(WeakTensor::upgrade);
+        alive.filter(|joiner| !joiner.is_stored())
     }
 
     pub fn take_joiners(&mut self) -> SmallVec<[Tensor; 32]> {
@@ -126,7 +124,7 @@ impl Stream {
     }
 
     fn is_idle(&self) -> bool {
-        self.joiners.iter().all(|node| node.strong_count() == 0)
+        !self.joiners.iter().any(WeakTensor::is_alive)
             && self.unsettled.is_empty()
             && self.halted.is_none()
             && self.unheard.is_none()
@@ -143,14 +141,11 @@ impl Stream {
 
 /// If `tensor` is a pending write, gives it its fallback.
 pub(super) fn call_off(tensor: &Tensor) {
-    let node = &tensor.0;
-    let mut inputs = node.inputs.lock();
-    let fallback = inputs.get(1).filter(|_| node.operation.write.is_some());
-    if let Some(storage) = fallback.and_then(|fallback| fallback.0.storage.get())
-        && node.storage.set(storage.clone()).is_ok()
+    if tensor.operation().write.is_some()
+        && let [_, fallback] = &tensor.node().inputs()[..]
+        && let Some(storage) = fallback.storage()
     {
-        node.pending_since.store(NOTHING_PENDING, Relaxed);
-        inputs.clear();
+        tensor.node().store(storage.clone());
     }
 }
 

@@ -2,12 +2,11 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::fence;
 
-use crate::node::Extra;
 use crate::operation::Reads;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, WeakTensor};
 
 /// A node of the run.
 pub(crate) struct Entry {
@@ -20,7 +19,8 @@ pub(crate) struct Entry {
     pub is_only_held: bool,
     /// Whether it is an input that nothing will refer to afterwards.
     pub overwritable: bool,
-    pub first_word: usize,
+    /// Where its scalar arguments begin among the run's.
+    pub first_scalar: usize,
     /// Where its part of the key begins.
     key_start: usize,
     edges: Range<usize>,
@@ -36,6 +36,7 @@ pub(crate) struct Entry {
 #[derive(Default)]
 pub(crate) struct Walk {
     pub entries: Vec<Entry>,
+    /// The bits of the scalar arguments.
     pub words: Vec<u32>,
     /// Everything that the plan depends on.
     pub key: Vec<usize>,
@@ -43,6 +44,8 @@ pub(crate) struct Walk {
     /// Nodes that wait for their inputs, whose numbers gather in `finished` from the given place on.
     stack: Vec<(Tensor, usize)>,
     finished: Vec<usize>,
+    /// Other outputs of the operations that were met.
+    siblings: Vec<WeakTensor>,
 }
 
 impl Walk {
@@ -51,29 +54,42 @@ impl Walk {
     }
 
     pub fn contains(&self, tensor: &Tensor) -> bool {
-        let entry = self.entries.get(tensor.0.number.load(Relaxed));
+        let entry = self.entries.get(tensor.node().schedule.walk_number());
         entry.is_some_and(|entry| entry.tensor.address() == tensor.address())
     }
 
     /// Lets go of the nodes, users first, so that those that die are dropped one at a time.
     pub fn clear(&mut self) {
         while let Some(entry) = self.entries.pop() {
-            crate::spare::release(entry.tensor.0);
+            entry.tensor.recycle();
         }
         self.words.clear();
         self.key.clear();
         self.edges.clear();
         self.stack.clear();
         self.finished.clear();
+        self.siblings.clear();
     }
 
     /// Adds `root`, which the run will store, and the pending work behind it.
     pub fn add(&mut self, root: &Tensor) {
+        let number = self.number(root);
+        self.entries[number].store = !self.entries[number].is_input;
+        // An operation runs once, so each of its outputs that is held is stored now.
+        while let Some(sibling) = self.siblings.pop() {
+            if let Some(sibling) = sibling.upgrade().filter(|sibling| !sibling.is_stored()) {
+                self.number(&sibling);
+            }
+        }
+    }
+
+    /// The number of `root`, after those of all that lies behind it.
+    fn number(&mut self, root: &Tensor) -> usize {
         self.visit(root);
         while let Some((tensor, first_input)) = self.stack.pop() {
-            // SAFETY: a pending node's inputs change only under its engine's lock, which a walk
-            // holds. The node's own lock would be a twentieth of a small step.
-            let (inputs, depth) = (unsafe { &*tensor.0.inputs.data_ptr() }, self.stack.len());
+            // SAFETY: only pending nodes are on the stack, and a walk holds the engine's lock.
+            let inputs = unsafe { tensor.node().pending_inputs() };
+            let depth = self.stack.len();
             let mut rest = inputs[self.finished.len() - first_input..].iter();
             let is_complete = rest.all(|input| self.visit(input));
             if is_complete {
@@ -82,17 +98,14 @@ impl Walk {
                 self.stack.insert(depth, (tensor, first_input))
             }
         }
-        let root = &mut self.entries[self.finished.pop().expect("the root was visited")];
-        root.store = !root.is_input;
+        self.finished.pop().expect("the root was visited")
     }
 
     /// Numbers `tensor` at once if it can, and otherwise puts it on the stack and returns false.
     fn visit(&mut self, tensor: &Tensor) -> bool {
         if self.contains(tensor) {
-            self.finished.push(tensor.0.number.load(Relaxed));
-        } else if tensor.0.storage.get().is_some()
-            || matches!(tensor.0.extra.as_deref(), Some(Extra::Failure(_)))
-        {
+            self.finished.push(tensor.node().schedule.walk_number());
+        } else if tensor.is_stored() || tensor.node().description.failure().is_some() {
             self.finish(tensor.clone(), self.finished.len());
         } else {
             self.stack.push((tensor.clone(), self.finished.len()));
@@ -108,11 +121,16 @@ impl Walk {
             self.entries[input].references += 1;
             self.edges.push(input);
         }
-        let (is_input, first_word) = (tensor.0.storage.get().is_some(), self.words.len());
+        let is_input = tensor.is_stored();
+        let first_scalar = self.words.len();
         if !is_input {
-            self.words.extend(tensor.0.words.iter().map(|word| word.bits()));
+            let description = &tensor.node().description;
+            self.words.extend(description.scalars().iter().map(|scalar| scalar.bits()));
+            if let Some(siblings) = description.siblings() {
+                self.siblings.extend(siblings.lock().iter().cloned());
+            }
         }
-        tensor.0.number.store(self.entries.len(), Relaxed);
+        tensor.node().schedule.set_walk_number(self.entries.len());
         self.finished.push(self.entries.len());
         self.entries.push(Entry {
             tensor,
@@ -120,7 +138,7 @@ impl Walk {
             store: false,
             is_only_held: false,
             overwritable: false,
-            first_word,
+            first_scalar,
             key_start: 0,
             edges: first_edge..self.edges.len(),
             references: 0,
@@ -144,23 +162,24 @@ impl Walk {
         for number in (0..self.entries.len()).rev() {
             let (earlier, rest) = self.entries.split_at_mut(number);
             let entry = &mut rest[0];
-            let node = &entry.tensor.0;
-            let held = entry.store || Arc::strong_count(node) > entry.references + 1;
+            let node = entry.tensor.node();
+            let operation = node.description.operation();
+            let held = entry.store || entry.tensor.references() > entry.references + 1;
             fence(Acquire);
             entry.survives |= held;
-            if let Some(storage) = node.storage.get() {
+            if let Some(storage) = node.storage() {
                 let sole_owner =
                     storage.allocation.as_ref().is_some_and(|a| Arc::strong_count(a) == 1);
                 entry.overwritable = !entry.survives && sole_owner;
                 continue;
             }
-            let taped = entry.survives && node.leaf.is_none() && entry.tensor.is_taped();
-            let reads = if taped { node.operation.reads } else { Reads::Nothing };
+            let taped = entry.survives && node.tape.has_rule_to_run();
+            let reads = if taped { operation.reads } else { Reads::Nothing };
             let needed =
                 entry.store || entry.wanted || matches!(reads, Reads::Output | Reads::Both);
             let wanted = held || needed;
-            entry.is_only_held = held && !needed && !node.operation.is_view;
-            entry.store |= wanted && !node.operation.is_view;
+            entry.is_only_held = held && !needed && !operation.is_view;
+            entry.store |= wanted && !operation.is_view;
             let keeps_inputs = entry.survives && (taped || !entry.store);
             let wants_inputs =
                 matches!(reads, Reads::Inputs | Reads::Both) || (wanted && !entry.store);
@@ -171,26 +190,31 @@ impl Walk {
         }
     }
 
+    /// Writes [`Self::key`]. Each list in it follows its length, so no two graphs have the same.
     pub fn spell_key(&mut self) {
         let key = &mut self.key;
         for entry in &mut self.entries {
             entry.key_start = key.len();
-            let node = &*entry.tensor.0;
-            let flags = [entry.is_input, entry.store, entry.overwritable, node.replayed];
+            let node = entry.tensor.node();
+            let description = &node.description;
             let flags =
-                flags.iter().fold(node.dtype as usize, |bits, &flag| bits << 1 | usize::from(flag));
-            key.push(flags | node.shape.len() << 8);
-            key.extend_from_slice(&node.shape);
-            if let Some(storage) = node.storage.get() {
+                [entry.is_input, entry.store, entry.overwritable, node.schedule.is_replayed()];
+            let dtype = description.dtype() as usize;
+            let flags = flags.iter().fold(dtype, |bits, &flag| bits << 1 | usize::from(flag));
+            key.push(flags | description.shape().len() << 8 | description.output() << 16);
+            key.extend_from_slice(description.shape());
+            if let Some(storage) = node.storage() {
                 key.push(storage.kind as usize | storage.layout.dims.len() << 8);
                 key.extend(
                     storage.layout.dims.iter().flat_map(|dim| [dim.extent, dim.stride as usize]),
                 );
                 continue;
             }
-            let lengths = node.words.len() | node.settings.len() << 8 | entry.edges.len() << 16;
-            key.extend([node.operation.id(), lengths]);
-            key.extend_from_slice(&node.settings);
+            let lengths = description.scalars().len()
+                | description.settings().len() << 8
+                | entry.edges.len() << 16;
+            key.extend([description.operation().id(), lengths]);
+            key.extend_from_slice(description.settings());
             key.extend_from_slice(&self.edges[entry.edges.clone()]);
         }
     }
@@ -198,13 +222,13 @@ impl Walk {
     /// Says why a plan is new, given where its key departs from every cached one.
     pub fn explain_miss(&self, position: usize) -> String {
         let at = self.entries.partition_point(|entry| entry.key_start <= position) - 1;
-        let (entry, node) = (&self.entries[at], &self.entries[at].tensor.0);
+        let entry = &self.entries[at];
         let what = match position - entry.key_start {
             0 => "is new here, or has another type or rank, or is now held or dropped",
-            place if place <= node.shape.len() => "has a new shape",
+            place if place <= entry.tensor.ndim() => "has a new shape",
             _ if entry.is_input => "has a new layout",
             _ => "is new here, or has other settings or inputs",
         };
-        format!("{}, of shape {:?}, {what}", node.origin, node.shape)
+        format!("{}, of shape {:?}, {what}", entry.tensor.origin(), entry.tensor.shape())
     }
 }

@@ -13,6 +13,7 @@ use super::cell::Cell;
 use super::lineage::Lineage;
 use super::provisional::{Kind, Provisional};
 use super::transaction::{Obligations, Transaction};
+use crate::record::hooks;
 use crate::tensor::Tensor;
 
 #[derive(Default)]
@@ -47,7 +48,7 @@ pub(super) fn is_stepping() -> bool {
 }
 
 /// Notes that this thread has been given an error.
-pub(crate) fn note_failure() {
+fn note_failure() {
     // It is locked if the read is the step's own, of a skip condition on another device.
     if let Some(step) = current()
         && let Some(mut awaited) = step.0.try_lock()
@@ -64,7 +65,7 @@ impl AwaitedStep {
         }
         let step = Self::default();
         step.lock().obligations.provisional = provisional;
-        CURRENT.set(Arc::downgrade(&step.0));
+        step.set_current();
         step
     }
 
@@ -97,7 +98,12 @@ impl AwaitedStep {
             last.lock().end();
             self.lock().early = early;
         }
+        self.set_current();
+    }
+
+    fn set_current(&self) {
         CURRENT.set(Arc::downgrade(&self.0));
+        hooks::on_failure(note_failure);
     }
 
     /// Notes that the user has asked for a gradient.
@@ -155,7 +161,7 @@ impl Awaited {
             step.publish();
         } else if is_skippable && !is_param {
             match self.early.iter_mut().find(|write| write.is_of(cell)) {
-                Some(write) => write.written_at = cell.device.tick(0),
+                Some(write) => write.written_at = cell.device.clock(),
                 None => self.early.push(Provisional::new(cell, &cell.get(), Kind::Update)),
             }
         }

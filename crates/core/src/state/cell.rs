@@ -8,15 +8,16 @@ use parking_lot::Mutex;
 use super::lineage::Lineage;
 use super::provisional::Provisional;
 use super::write::{self, LAY_OUT, SET, UPDATE};
-use crate::autograd::LeafId;
 use crate::context::untaped;
 use crate::device::Device;
-use crate::internal::TensorInternals;
-use crate::node::{Record, Storage};
+use crate::node::LeafId;
 use crate::operation::{Operation, Write};
 use crate::plan::Pattern;
+use crate::record::Record;
+use crate::record::TensorInternals;
 use crate::runtime::Outcome;
 use crate::shape::{self, Shape};
+use crate::storage::Storage;
 use crate::tensor::Tensor;
 
 /// A shared tensor whose shape, type, device and layout never change.
@@ -39,7 +40,7 @@ pub(super) struct Contents {
     pub value: Tensor,
     /// The step that wrote the value.
     pub last_step: Option<Outcome>,
-    /// The serial of the last write that owed nothing to the value before it.
+    /// The device's clock at the last write that owed nothing to the value before it.
     pub assigned_at: u64,
     /// The writes since this thread's last taped operation.
     pub unclaimed: Option<Provisional>,
@@ -52,11 +53,11 @@ impl Cell {
     /// Stores `value` now, so that the first step is the same plan as every other.
     pub(super) fn new(value: Tensor) -> Arc<Self> {
         value.start();
-        if value.0.storage.get().is_some_and(|storage| storage.doubt.is_some()) {
+        if value.storage().is_some_and(|storage| storage.doubt.is_some()) {
             // Writes fall back on it, so it must be known to be sound. A lost device fails later.
             let _ = value.wait_for_checks();
         }
-        let stored = value.0.storage.get().filter(|_| value.numel() > 0);
+        let stored = value.storage().filter(|_| value.numel() > 0);
         let order = stored.and_then(|storage| storage.layout.axis_order(value.shape()));
         let order = order.filter(|order| !order.is_sorted()).unwrap_or_default();
         let layout = if order.is_empty() {
@@ -74,7 +75,7 @@ impl Cell {
         };
         let mut cell = Self {
             contents: Mutex::new(contents),
-            leaf: value.0.leaf,
+            leaf: value.leaf(),
             frozen: AtomicBool::new(false),
             in_model: AtomicBool::new(false),
             device: value.device().clone(),
@@ -101,7 +102,7 @@ impl Cell {
     /// The storage of `value`, if the cell can take it as it is.
     fn fitting_storage(&self, value: &Tensor) -> Option<Storage> {
         let fits = |storage: &&Storage| storage.layout == self.layout || value.numel() == 0;
-        value.0.storage.get().filter(fits).cloned()
+        value.storage().filter(fits).cloned()
     }
 
     /// `value` on this cell's device and in its layout.
@@ -124,7 +125,7 @@ impl Cell {
             // The device may have room where the host has none. If not, the step says so.
             Err(_) => like.zeros_like(),
         };
-        let storage = zeros.0.storage.get().cloned();
+        let storage = zeros.storage().cloned();
         let storage = storage.map(|storage| Storage { layout: self.layout.clone(), ..storage });
         self.record(&LAY_OUT, &zeros).finish(like.device(), &[&zeros], storage)
     }
@@ -154,9 +155,9 @@ impl Cell {
         let mut contents = self.contents.lock();
         let is_ready = self.fitting_storage(value).is_some_and(|stored| stored.error().is_none());
         // A first value that could not be computed is nothing to fall back on.
-        let has_fallback = match contents.value.0.storage.get() {
+        let has_fallback = match contents.value.storage() {
             Some(storage) => storage.error().is_none(),
-            None => contents.value.0.operation.write.is_some(),
+            None => contents.value.operation().write.is_some(),
         };
         if !has_fallback || (is_ready && self.device.engine().is_settled()) {
             contents.value = self.unguarded(value);

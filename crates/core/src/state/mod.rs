@@ -3,6 +3,7 @@
 mod awaited;
 mod cell;
 mod lineage;
+mod profile;
 pub(crate) mod provisional;
 mod transaction;
 mod write;
@@ -11,15 +12,15 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub(crate) use awaited::{AwaitedStep, note_failure};
+pub(crate) use awaited::AwaitedStep;
 use cell::{Cell, expect_fit};
 use lineage::Lineage;
 use provisional::Kind;
 pub use transaction::{StepHook, Transaction};
 
-use crate::autograd::LeafId;
 use crate::context;
 use crate::dtype::DType;
+use crate::node::LeafId;
 use crate::runtime::Outcome;
 use crate::tensor::Tensor;
 
@@ -133,7 +134,7 @@ fn set(cell: &Arc<Cell>, value: &Tensor) {
         contents.last_step = None;
         if may_be_of_pass {
             let kind = if !lineage.reads(&contents.value) {
-                contents.assigned_at = cell.device.tick(0);
+                contents.assigned_at = cell.device.clock();
                 Kind::Assignment
             } else if context.taping && cell.in_model.load(Relaxed) {
                 Kind::OfLayer
@@ -178,7 +179,7 @@ pub trait StateInternals {
         let cell = self.cell();
         let mut contents = cell.contents.lock();
         contents.value = cell.unguarded(value);
-        contents.assigned_at = cell.device.tick(0);
+        contents.assigned_at = cell.device.clock();
         contents.last_step = None;
         contents.unclaimed = None;
         contents.untaped = None;
@@ -225,7 +226,8 @@ impl StateInternals for Buffer {
 /// The shape and the device. It reads nothing.
 impl fmt::Debug for Param {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (x, frozen) = (self.0.get(), if self.is_frozen() { ", frozen" } else { "" });
+        let x = self.0.get();
+        let frozen = if self.is_frozen() { ", frozen" } else { "" };
         write!(f, "Param({:?} on {}{frozen})", x.shape(), x.device())
     }
 }

@@ -3,13 +3,14 @@
 //! The means to undo it hangs on the next taped operation of the thread, where `backward` finds
 //! it. So if the pass is dropped, that is dropped too, and the write stands.
 
-use std::cell::{Cell as Flag, RefCell};
+use std::cell::RefCell;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
 use super::cell::{Cell, Contents};
 use super::lineage::Lineage;
+use crate::record::hooks;
 use crate::tensor::Tensor;
 
 /// How to take back one or more writes in a row to a buffer. It serves once.
@@ -40,8 +41,6 @@ pub(super) enum Kind {
 
 thread_local! {
     static UNCLAIMED: RefCell<Vec<Weak<Cell>>> = const { RefCell::new(Vec::new()) };
-    /// Whether there are any. Every taped operation asks.
-    static HAS_UNCLAIMED: Flag<bool> = const { Flag::new(false) };
     /// Those that hung on a written value's own operations, which no loss may ever reach.
     static PASSED_ON: RefCell<Vec<(Weak<Undo>, u64, Kind)>> = const { RefCell::new(Vec::new()) };
 }
@@ -50,14 +49,14 @@ impl Provisional {
     /// For a write that is about to replace `before`.
     pub(super) fn new(cell: &Arc<Cell>, before: &Tensor, kind: Kind) -> Self {
         let undo = Undo { cell: Arc::downgrade(cell), before: Mutex::new(Some(before.clone())) };
-        Self { undo: Arc::new(undo), written_at: cell.device.tick(0), kind }
+        Self { undo: Arc::new(undo), written_at: cell.device.clock(), kind }
     }
 
     pub(super) fn is_of(&self, cell: &Arc<Cell>) -> bool {
         self.undo.cell.as_ptr() == Arc::as_ptr(cell)
     }
 
-    /// Whether it was made within a pass whose first taped operation has this serial.
+    /// Whether it was made within a pass whose first taped operation was recorded at `first`.
     pub(crate) fn lies_after(&self, first: u64) -> bool {
         self.kind == Kind::OfLayer || self.written_at > first
     }
@@ -78,7 +77,7 @@ pub(super) fn note(cell: &Arc<Cell>, contents: &mut Contents, kind: Kind) {
     match &mut contents.unclaimed {
         // What came before a layer's write may lie outside the pass, and must then stand.
         Some(earlier) if kind != Kind::OfLayer || earlier.kind == kind => {
-            earlier.written_at = cell.device.tick(0);
+            earlier.written_at = cell.device.clock();
             earlier.kind = kind;
         }
         Some(earlier) => *earlier = Provisional::new(cell, &contents.value, kind),
@@ -90,7 +89,7 @@ pub(super) fn note(cell: &Arc<Cell>, contents: &mut Contents, kind: Kind) {
                 }
                 cells.push(Arc::downgrade(cell));
             });
-            HAS_UNCLAIMED.set(true);
+            claim_on_next_taped();
         }
     }
 }
@@ -104,28 +103,30 @@ pub(super) fn note_untaped(cell: &Arc<Cell>, contents: &mut Contents, lineage: &
 
 /// Hangs on the next taped operation, too, whatever hangs on `tensor`.
 ///
-/// What was written after the serial `pass_start` is known to be part of a forward pass.
+/// What was written after `pass_start` is known to be part of a forward pass.
 pub(crate) fn pass_on(tensor: &Tensor, pass_start: u64) {
-    for write in tensor.0.provisional.iter().flatten() {
+    for write in hanging_on(tensor) {
         let kind = if write.lies_after(pass_start) { Kind::OfLayer } else { write.kind };
         let passed = (Arc::downgrade(&write.undo), write.written_at, kind);
         PASSED_ON.with_borrow_mut(|all| {
             all.retain(|(undo, ..)| undo.strong_count() > 0 && !undo.ptr_eq(&passed.0));
             all.push(passed);
         });
-        HAS_UNCLAIMED.set(true);
+        claim_on_next_taped();
     }
 }
 
-/// The writes since this thread's last taped operation, for the one that is being recorded on `inputs`.
-#[inline]
-pub(crate) fn claim(inputs: &[&Tensor]) -> Option<Box<[Provisional]>> {
-    HAS_UNCLAIMED.get().then(|| claim_all(inputs))
+/// The writes to buffers that came just before the taped operation of `tensor`.
+pub(crate) fn hanging_on(tensor: &Tensor) -> &[Provisional] {
+    tensor.node().tape.attachment::<Vec<Provisional>>().map_or(&[], Vec::as_slice)
 }
 
-#[cold]
-fn claim_all(inputs: &[&Tensor]) -> Box<[Provisional]> {
-    HAS_UNCLAIMED.set(false);
+fn claim_on_next_taped() {
+    hooks::on_next_taped(|inputs| Box::new(claim(inputs)));
+}
+
+/// The writes since this thread's last taped operation, for the one that is being recorded on `inputs`.
+fn claim(inputs: &[&Tensor]) -> Vec<Provisional> {
     let passed_on = PASSED_ON.take().into_iter().filter_map(|(undo, written_at, kind)| {
         Some(Provisional { undo: undo.upgrade()?, written_at, kind })
     });
@@ -141,10 +142,10 @@ fn claim_all(inputs: &[&Tensor]) -> Box<[Provisional]> {
             writes.push(write);
         }
     }
-    writes.into()
+    writes
 }
 
 /// The updates since the loss was computed, which end its pass.
 pub(crate) fn claim_updates() -> impl Iterator<Item = Provisional> {
-    claim(&[]).into_iter().flatten().filter(|write| write.kind != Kind::Assignment)
+    claim(&[]).into_iter().filter(|write| write.kind != Kind::Assignment)
 }

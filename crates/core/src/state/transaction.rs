@@ -195,7 +195,7 @@ fn by_buffer(provisional: Vec<Provisional>) -> Vec<Written> {
             continue;
         };
         known.last_written_at = known.last_written_at.max(write.written_at);
-        if before.0.serial < known.before.0.serial {
+        if before.recorded_at() < known.before.recorded_at() {
             known.before = before;
         }
     }

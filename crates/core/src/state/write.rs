@@ -45,10 +45,10 @@ fn in_order(builder: &mut Builder, x: &Array, order: &[usize]) -> Array {
 
 /// The new value and the fallback of `tensor`, if it is a write of this kind that has not run.
 pub(super) fn pending(tensor: &Tensor, kind: Write) -> Option<[Tensor; 2]> {
-    if tensor.0.operation.write != Some(kind) || tensor.0.storage.get().is_some() {
+    if tensor.operation().write != Some(kind) || tensor.is_stored() {
         return None;
     }
-    match &tensor.0.inputs.lock()[..] {
+    match &tensor.node().inputs()[..] {
         [new, fallback] => Some([new.clone(), fallback.clone()]),
         _ => None,
     }

@@ -183,7 +183,7 @@ impl Backend for Cpu {
 
     fn limits(&self) -> Limits {
         let winograd = Some(WinogradFrom { channels: 7, products: 1 << 22, fused: true });
-        Limits { winograd, lanes: Registers::of(self.level).lanes, ..LIMITS }
+        Limits { winograd, lanes: Registers::of(self.level).lanes, fast_kernels: true, ..LIMITS }
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<Box<Memory>> {

@@ -7,7 +7,7 @@ use wgrad_core::{Buffer, Device, Param, Tensor};
 use crate::nn::{Layer, Mode, Module, NormOptions};
 use crate::norm::{batch_norm_eval, batch_statistics, per_channel};
 
-/// Of `[running, batch, the batch's variance]`. Words: the weights of the first two, and the
+/// Of `[running, batch, the batch's variance]`. Scalars: the weights of the first two, and the
 /// correction for bias. The variance is finite only if the mean is too.
 static RUNNING_AVERAGE: Operation = Operation::composite("batch_norm", |c| {
     let next = &c.inputs[0] * c.float(0) + &c.inputs[1] * c.float(1);
@@ -86,8 +86,8 @@ impl Layer for BatchNorm {
         let scope = untaped();
         let variance = statistics.variance.flatten(0);
         let average = |factor: f32| {
-            let words = [1.0 - self.momentum, self.momentum * factor, correction];
-            Record::new(&RUNNING_AVERAGE, variance.shape()).words(words)
+            let scalars = [1.0 - self.momentum, self.momentum * factor, correction];
+            Record::new(&RUNNING_AVERAGE, variance.shape()).scalars(scalars)
         };
         let mean = statistics.mean.flatten(0);
         let next_mean = average(1.0).of(&[&self.running_mean.value(), &mean, &variance]);

@@ -93,7 +93,7 @@ impl<M: Module + ?Sized> AveragedModel<M> {
         let next = |average: Tensor, value: Tensor, is_averaged: bool| {
             let mut new = value.clone();
             if is_averaged && updates > 0 && value.dtype() == DType::F32 {
-                let record = Record::new(&APPROACH, value.shape()).words([1.0 - self.decay]);
+                let record = Record::new(&APPROACH, value.shape()).scalars([1.0 - self.decay]);
                 new = record.of(&[&average, &value]);
                 if let Some(is_first) = &is_first {
                     new = is_first.to(value.device()).if_else(value, new);

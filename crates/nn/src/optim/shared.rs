@@ -18,13 +18,13 @@ static ADD_SCALED: Operation =
 /// `a · a_weight + b · b_weight`, off the tape.
 #[track_caller]
 pub(super) fn blend(a: &Tensor, a_weight: f32, b: &Tensor, b_weight: f32) -> Tensor {
-    Record::new(&BLEND, a.shape()).words([a_weight, b_weight]).of(&[a, b])
+    Record::new(&BLEND, a.shape()).scalars([a_weight, b_weight]).of(&[a, b])
 }
 
 /// `a + b · scale`, off the tape.
 #[track_caller]
 pub fn add_scaled(a: &Tensor, b: &Tensor, scale: f32) -> Tensor {
-    Record::new(&ADD_SCALED, a.shape()).words([scale]).of(&[a, b])
+    Record::new(&ADD_SCALED, a.shape()).scalars([scale]).of(&[a, b])
 }
 
 /// For a write that follows `step`: `new`, or `old` if the step was skipped.

@@ -77,7 +77,7 @@ impl Traces {
 fn check_exportable(step: &Step) -> Result<()> {
     let origin = step.origin();
     Err(Error::invalid(match &step.action {
-        Action::Kernel(name) => format!("ONNX cannot run the kernel {name} at {}", origin.location),
+        Action::Kernel(name) => format!("ONNX cannot run the kernel {name} at {}", origin.source()),
         Action::Binary(Binary::Mix) => format!("{origin} is a random draw"),
         _ => return Ok(()),
     }))
@@ -104,9 +104,9 @@ fn check_alike(first: &Trace, other: &Trace) -> Result<()> {
                 Action::Upload => {
                     a.shape() == b.shape() && bytes_of(&a.result)? == bytes_of(&b.result)?
                 }
-                // The words of these may follow the batch size, and the others have none in use.
+                // The scalars of these may follow the batch size, and the others have none in use.
                 Action::Full | Action::Slice { .. } | Action::Input | Action::Captured(_) => true,
-                _ => a.words() == b.words(),
+                _ => a.scalars() == b.scalars(),
             };
         if !is_alike {
             return Err(differs(b));
@@ -206,11 +206,11 @@ impl<'a> Op<'a> {
             true => f64::from(f32::from_bits(bits)),
             false => f64::from(bits.cast_signed()),
         };
-        let words: Vec<_> = self.beside(self).map(|(step, _)| step.words()[0]).collect();
-        if words.iter().all(|&bits| bits == words[0]) {
-            return Ok(Line::fixed(value(words[0])));
+        let scalars: Vec<_> = self.beside(self).map(|(step, _)| step.scalars()[0]).collect();
+        if scalars.iter().all(|&bits| bits == scalars[0]) {
+            return Ok(Line::fixed(value(scalars[0])));
         }
         let rounding = if is_float { 2.0 * f64::from(f32::EPSILON) } else { 0.0 };
-        self.line(words.into_iter().map(value).collect(), rounding)
+        self.line(scalars.into_iter().map(value).collect(), rounding)
     }
 }

@@ -189,7 +189,8 @@ impl Graph {
         let extents = axes.iter().map(|axis| op.extent(axis));
         let shape = self.sizes(&extents.collect::<Result<Vec<_>>>()?);
         let scale = self.node("Expand", [self.value(op.input(1)), shape], []);
-        let attributes = [int("axis", first_axis), float("epsilon", f32::from_bits(op.words()[0]))];
+        let attributes =
+            [int("axis", first_axis), float("epsilon", f32::from_bits(op.scalars()[0]))];
         Ok(self.node("LayerNormalization", [self.value(op.input(0)), scale], attributes))
     }
 }

@@ -227,8 +227,8 @@ impl Graph {
     }
 
     fn slice(&mut self, op: Op, axis: usize, stride: usize) -> Result<String> {
-        let start = op.size(|step, _| step.words()[0] as usize)?;
-        let end = op.size(|step, _| step.words()[0] as usize + step.shape()[axis] * stride)?;
+        let start = op.size(|step, _| step.scalars()[0] as usize)?;
+        let end = op.size(|step, _| step.scalars()[0] as usize + step.shape()[axis] * stride)?;
         let inputs = [
             self.value(op.input(0)),
             self.sizes(&[start]),

@@ -3,10 +3,10 @@
 use super::winograd::Winograd;
 use super::{ConvOptions, FROM_CHANNELS_LAST, TO_CHANNELS_LAST, widen};
 use crate::dtype::Kind;
-use crate::node::Record;
 use crate::operation::{Action, Backward, Convolution, Operation, Reads};
 use crate::plan::builder::{Array, Builder};
 use crate::plan::{Operand, Patches, Product};
+use crate::record::Record;
 use crate::tensor::Tensor;
 
 impl ConvOptions {
@@ -24,20 +24,18 @@ impl ConvOptions {
         inputs: [&Tensor; 2],
     ) -> Tensor {
         let is_depthwise = self.groups > 1 && self.groups == inputs[0].shape()[1];
-        let widens = |weight, result| widen::factor(self, weight, result, inputs[0].device()) > 1;
-        let [is_forward, is_weight_gradient] =
-            [&FORWARD, &WEIGHT_GRADIENT].map(|known| form.id() == known.id());
         let form = match form {
-            _ if is_forward && is_depthwise => &DEPTHWISE,
-            _ if is_forward && widens(inputs[1].shape(), shape) => &widen::WIDE_FORWARD,
-            _ if is_weight_gradient && is_depthwise => &DEPTHWISE_WEIGHT_GRADIENT,
-            _ if is_weight_gradient && widens(shape, inputs[1].shape()) => {
-                &widen::WIDE_WEIGHT_GRADIENT
-            }
+            _ if is_depthwise && form.id() == FORWARD.id() => &DEPTHWISE,
+            _ if is_depthwise && form.id() == WEIGHT_GRADIENT.id() => &DEPTHWISE_WEIGHT_GRADIENT,
             _ => form,
         };
         // The output padding is in `shape` by now.
         Record::with(form, Self { output_padding: [0; 2], ..self }, shape).of(&inputs)
+    }
+
+    /// In full precision, where the backend has no other.
+    fn supported(self, builder: &Builder) -> Self {
+        Self { mixed_precision: self.mixed_precision && builder.limits.mixed_precision, ..self }
     }
 
     fn winograd(&self, builder: &Builder, weight: &[usize], result: &[usize]) -> Option<Winograd> {
@@ -109,7 +107,7 @@ impl ConvOptions {
 /// Of `[input, weight]`.
 pub(super) static FORWARD: Operation<ConvOptions> =
     Operation::primitive("conv2d", |builder, step| {
-        let options: ConvOptions = step.settings;
+        let options = ConvOptions::supported(step.settings, builder);
         let x = &step.inputs[0];
         let weight = &step.inputs[1];
         if x.shape.contains(&0) {
@@ -133,6 +131,7 @@ pub(super) static FORWARD: Operation<ConvOptions> =
         let result = builder.product(options.product([patches, filters], winograd), &grouped);
         builder.permute(&result, &[1, 0, 3, 2]).reshape(step.shape)
     })
+    .rewrite(widen::forward)
     .gradient(Reads::Inputs, |b, input| match input {
         0 => other_form(b, 0, &INPUT_GRADIENT, [b.grad, &b.inputs[1]]),
         _ => other_form(b, 1, &WEIGHT_GRADIENT, [&b.inputs[0], b.grad]),
@@ -142,7 +141,7 @@ pub(super) static FORWARD: Operation<ConvOptions> =
 /// Of `[input, output gradient]`.
 pub(super) static WEIGHT_GRADIENT: Operation<ConvOptions> =
     Operation::primitive("conv2d", |builder, step| {
-        let options: ConvOptions = step.settings;
+        let options = ConvOptions::supported(step.settings, builder);
         let x = &step.inputs[0];
         let grad = &step.inputs[1];
         if x.shape.contains(&0) {
@@ -165,6 +164,7 @@ pub(super) static WEIGHT_GRADIENT: Operation<ConvOptions> =
         );
         builder.permute(&result, &FROM_CHANNELS_LAST)
     })
+    .rewrite(widen::weight_gradient)
     .gradient(Reads::Inputs, |b, input| match input {
         0 => other_form(b, 0, &INPUT_GRADIENT, [&b.inputs[1], b.grad]),
         _ => other_form(b, 1, &FORWARD, [&b.inputs[0], b.grad]),

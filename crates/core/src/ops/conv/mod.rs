@@ -8,7 +8,7 @@ mod winograd;
 use forms::{FORWARD, INPUT_GRADIENT, WEIGHT_GRADIENT};
 
 use crate::context;
-use crate::internal::TensorInternals;
+use crate::record::TensorInternals;
 use crate::shape::Pair;
 use crate::tensor::Tensor;
 

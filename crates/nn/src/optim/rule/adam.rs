@@ -7,11 +7,11 @@ use super::{Rule, RuleOptimizer, Update, average_squares};
 use crate::nn::Module;
 use crate::optim::{at_least_zero, blend};
 
-/// Of `[value, mean, mean square]`. Words: the step size and epsilon, both corrected for bias.
+/// Of `[value, mean, mean square]`. Scalars: the step size and epsilon, both corrected for bias.
 static STEP: Operation = Operation::composite("adam", |c| descend(c, c.float(0), c.float(1)));
 
 /// The same, corrected on the device, which alone knows the skipped steps: the fourth input.
-/// Words: the rate, epsilon, all steps, and the logarithm of each beta.
+/// Scalars: the rate, epsilon, all steps, and the logarithm of each beta.
 static STEP_AFTER_SKIPS: Operation = Operation::composite("adam", |c| {
     let steps = c.float(2) - c.inputs[3].float();
     let correction = |word| -(&steps * c.float(word)).expm1();
@@ -43,14 +43,14 @@ impl<const DECOUPLED: bool> Rule for Moments<DECOUPLED> {
         if let Some(skipped) = skipped {
             let [first, second] = self.betas.map(|beta| beta.max(f32::MIN_POSITIVE).ln());
             return Record::new(&STEP_AFTER_SKIPS, value.shape())
-                .words([*lr, self.eps, *steps as f32, first, second])
+                .scalars([*lr, self.eps, *steps as f32, first, second])
                 .of(&[value, &state[0], &state[1], &skipped]);
         }
         let steps = i32::try_from(*steps).unwrap_or(i32::MAX);
         let [first, second] = self.betas.map(|beta| 1.0 - f64::from(beta).powi(steps));
-        let words =
+        let scalars =
             [f64::from(*lr) / first, f64::from(self.eps)].map(|word| (word * second.sqrt()) as f32);
-        Record::new(&STEP, value.shape()).words(words).of(&[value, &state[0], &state[1]])
+        Record::new(&STEP, value.shape()).scalars(scalars).of(&[value, &state[0], &state[1]])
     }
 
     fn decouples_decay(&self) -> bool {

@@ -294,7 +294,7 @@ static AVERAGE_SQUARES: Operation = Operation::composite("update", |c| {
 #[track_caller]
 fn average_squares(average: &Tensor, gradient: &Tensor, decay: f32) -> Tensor {
     Record::new(&AVERAGE_SQUARES, average.shape())
-        .words([decay, 1.0 - decay])
+        .scalars([decay, 1.0 - decay])
         .of(&[average, gradient])
 }
 

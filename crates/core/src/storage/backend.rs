@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::dtype::Kind;
-use crate::error::{Error, Origin, Result};
-use crate::plan::{Limits, Plan};
+use crate::error::Result;
+use crate::origin::Origin;
+use crate::plan::{CHECKS_PER_RUN, Limits, Plan};
 
 /// A backend's buffer.
 pub type Memory = dyn Any + Send + Sync;
@@ -41,8 +42,6 @@ pub struct Launch<'a> {
 
 /// The most runs after its own that a fault may go unseen.
 pub const FAULT_DELAY: u64 = 3;
-/// The checks of one run that are told apart. Any further ones share the last one's slot.
-pub const CHECKS_PER_RUN: usize = 64;
 /// The slots of a backend's fault record.
 pub const FAULT_SLOTS: usize = CHECKS_PER_RUN * (FAULT_DELAY as usize + 1);
 
@@ -72,11 +71,6 @@ pub struct Counters {
     pub shaders_compiled: u64,
     /// See [`Stats::device_time`](super::Stats::device_time).
     pub device_time: Duration,
-}
-
-/// An error of a backend's own.
-pub fn failure(message: String) -> Error {
-    Error::Backend { message }
 }
 
 /// Stores buffers and runs plans. Calls take effect in order, though not always at once.

@@ -6,7 +6,7 @@ use std::cell::RefCell;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
-use crate::node::Node;
+use super::Node;
 
 const MOST_KEPT: usize = 1024;
 

@@ -60,7 +60,7 @@ impl Drop for Allocation {
 
 /// A buffer that is wanted.
 #[derive(Clone, Copy)]
-pub(super) struct Request {
+pub(crate) struct Request {
     pub bytes: usize,
     /// Whether it comes back when the run ends. Then a far larger block will do.
     pub is_temporary: bool,
@@ -100,7 +100,7 @@ impl Pool {
     /// A buffer for each request, or the number of one that cannot be met.
     ///
     /// `shortages` counts the times in a row that the free blocks did not meet these requests.
-    pub(super) fn take(
+    pub fn take(
         &self,
         backend: &mut dyn Backend,
         requests: &[Request],
