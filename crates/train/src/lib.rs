@@ -1,4 +1,4 @@
-//! The ready-made training loop of wgrad, and its parts: scores, checkpoints, logs and export.
+//! The ready-made training loop of wgrad, and its parts: scores, checkpoints and logs.
 //!
 //! This crate is not public API. Depend on `wgrad`.
 
@@ -20,8 +20,6 @@ mod interrupt;
 mod lock;
 mod mean_loss;
 mod metrics;
-#[cfg(feature = "onnx")]
-mod onnx;
 mod progress;
 mod tensor_file;
 mod trainer;
@@ -29,6 +27,11 @@ mod weights;
 mod world;
 
 pub use world::Launch;
+
+/// What other crates of wgrad need to write tensors to files. `wgrad` exports none of it.
+pub mod internal {
+    pub use crate::tensor_file::{byte_count, bytes_of, check_savable};
+}
 
 /// What `wgrad::train` holds.
 pub mod train {
@@ -42,8 +45,6 @@ pub mod train {
     pub use crate::interrupt::Interrupt;
     pub use crate::lock::FolderLock;
     pub use crate::metrics::{Metrics, MetricsLog};
-    #[cfg(feature = "onnx")]
-    pub use crate::onnx::export_onnx;
     pub use crate::progress::Progress;
     pub use crate::trainer::{Epoch, Event, Fitted, Trainer};
     pub use crate::weights::{load_weights, read_weights, save_weights};

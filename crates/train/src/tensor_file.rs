@@ -10,6 +10,7 @@ use safetensors::tensor::{Metadata, TensorInfo, TensorView};
 use wgrad_core::internal::try_vec_with_room;
 use wgrad_core::{DType, Device, Error, Result, Tensor, realize};
 use wgrad_data::{FileKind, tensor_from_safetensors};
+use wgrad_nn::nn::Stateful;
 
 use crate::atomic::write_atomically;
 use crate::checksum;
@@ -32,7 +33,7 @@ fn stored_type(dtype: DType) -> Dtype {
 }
 
 /// The length of [`bytes_of`].
-pub(crate) fn byte_count(x: &Tensor) -> usize {
+pub fn byte_count(x: &Tensor) -> usize {
     x.numel().saturating_mul(stored_type(x.dtype()).bitsize() / 8)
 }
 
@@ -47,12 +48,12 @@ fn with_bytes<R>(x: &Tensor, use_bytes: impl FnOnce(&[u8]) -> R) -> Result<R> {
 }
 
 /// The elements in row-major order, little-endian.
-pub(crate) fn bytes_of(x: &Tensor) -> Result<Vec<u8>> {
+pub fn bytes_of(x: &Tensor) -> Result<Vec<u8>> {
     with_bytes(x, <[u8]>::to_vec)
 }
 
 /// Calls `use_bytes` on the bytes of `x`, if they may be saved under `name` in the file at `path`.
-pub(crate) fn with_bytes_to_save<R>(
+fn with_bytes_to_save<R>(
     path: &Path,
     name: &str,
     x: &Tensor,
@@ -67,6 +68,15 @@ pub(crate) fn with_bytes_to_save<R>(
         }
         Err(error) => Err(error),
     }
+}
+
+/// An error unless each tensor of `state` can be read, and may be saved in the file at `path`.
+pub fn check_savable(state: &(impl Stateful + ?Sized), path: &Path) -> Result<()> {
+    let finite = FiniteCheck::of(state);
+    for (name, x) in state.state_dict().tensors() {
+        with_bytes_to_save(path, name, x, &finite, |_| ())?;
+    }
+    Ok(())
 }
 
 /// An error's words, without a line that would be the library's own.

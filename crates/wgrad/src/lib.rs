@@ -66,6 +66,8 @@ pub mod datasets {
 
 /// The ready-made loop and its parts: scores, checkpoints, logs, weight files and export.
 pub mod train {
+    #[cfg(feature = "onnx")]
+    pub use wgrad_interop::export_onnx;
     pub use wgrad_train::train::*;
 }
 

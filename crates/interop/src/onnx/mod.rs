@@ -12,14 +12,13 @@ use std::path::Path;
 use prost::Message;
 use wgrad_core::trace::Identity;
 use wgrad_core::{Error, Result, Tensor};
-use wgrad_nn::nn::{Layer, Stateful};
+use wgrad_nn::nn::Layer;
+use wgrad_train::internal::check_savable;
+use wgrad_train::train::save_file;
 
 use self::batch::Traces;
 use self::graph::Graph;
 use self::proto::{ModelProto, OperatorSetIdProto};
-use crate::atomic::save_file;
-use crate::finite::FiniteCheck;
-use crate::tensor_file::with_bytes_to_save;
 
 /// Those of ONNX 1.13, the first with all the operators in use.
 const OPSET: i64 = 18;
@@ -56,10 +55,7 @@ pub fn export_onnx(
         other => other,
     })?;
     let path = path.as_ref();
-    let finite = FiniteCheck::of(model);
-    for (name, x) in model.state_dict().tensors() {
-        with_bytes_to_save(path, name, x, &finite, |_| ())?;
-    }
+    check_savable(model, path)?;
     save_file(path, message.encode_to_vec())
 }
 

@@ -4,13 +4,13 @@ use std::collections::{HashMap, HashSet};
 
 use wgrad_core::trace::{Action, Identity};
 use wgrad_core::{DType, Result, Tensor};
+use wgrad_train::internal::{byte_count, bytes_of};
 
 use super::batch::{Line, Op};
 use super::check_size;
 use super::proto::{
     AttributeProto, DataType, Dimension, GraphProto, NodeProto, TensorProto, ValueInfoProto, int,
 };
-use crate::tensor_file::{byte_count, bytes_of};
 
 const INPUT: &str = "input";
 const OUTPUT: &str = "output";

@@ -6,9 +6,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use wgrad_core::plan::Binary;
 use wgrad_core::trace::{Action, Step, trace};
 use wgrad_core::{DType, Error, Result, Tensor};
+use wgrad_train::internal::bytes_of;
 
 use super::rewrite::rewrite;
-use crate::tensor_file::bytes_of;
 
 /// Small ones first, so that a loop over the batch is refused before it gets long. The last
 /// finds limits, such as a slice of at most so many rows, and costs nothing since nothing runs.
