@@ -69,6 +69,15 @@ fn a_lack_of_host_memory_is_an_error() {
         assert_eq!(products[..2], [255.0, 254.0]);
     }
 
+    // Only the threads' workspaces are large here.
+    let device = wgrad::device("cpu").unwrap();
+    let product = Tensor::ones([8, 8], &device).matmul(&Tensor::ones([8, 1024], &device));
+    LARGE_ALLOCATIONS_LEFT.store(0, Relaxed);
+    let refused = product.realize();
+    LARGE_ALLOCATIONS_LEFT.store(usize::MAX, Relaxed);
+    assert!(matches!(refused, Err(Error::OutOfMemory { .. })), "{refused:?}");
+    assert_eq!(product.to_vec::<f32>().unwrap(), [8.0; 8 * 1024]);
+
     // Sorting's working memory is the device's, and so counts toward its budget.
     let device = wgrad::device("cpu").unwrap();
     device.set_memory_budget(Some(12 * COUNT));

@@ -140,34 +140,40 @@ fn winograd_and_depthwise_convolutions_agree_with_the_direct_one() {
     }
 }
 
+/// Stored matrix products with an epilogue, whose operands lie every way round.
+fn ragged_products(device: &Device) -> Vec<Tensor> {
+    let mut results = Vec::new();
+    for [rows, depth, columns] in [
+        [1, 700, 300],
+        [300, 700, 1],
+        [65, 2100, 130],
+        [270, 33, 1100],
+        [5, 40_000, 7],
+        [130, 530, 290],
+    ] {
+        for transposed in 0..4 {
+            let matrix = |shape: [usize; 2], flipped: bool| {
+                if flipped {
+                    noise(&[shape[1], shape[0]], device).t()
+                } else {
+                    noise(&shape, device)
+                }
+            };
+            let product = matrix([rows, depth], transposed & 1 == 1)
+                .matmul(&matrix([depth, columns], transposed & 2 == 2));
+            let result = (product + noise(&[columns], device)).relu();
+            result.realize().unwrap_or_else(|error| panic!("{error}"));
+            results.push(result);
+        }
+    }
+    results
+}
+
 #[test]
 fn cpu_products_agree_with_the_reference() {
     for avx2 in [false, true] {
         let device = checked(Cpu::open(wgrad_cpu::Options { threads: Some(3), avx2 }).unwrap());
-        for [rows, depth, columns] in [
-            [1, 700, 300],
-            [300, 700, 1],
-            [65, 2100, 130],
-            [270, 33, 1100],
-            [5, 40_000, 7],
-            [130, 530, 290],
-        ] {
-            for transposed in 0..4 {
-                let matrix = |shape: [usize; 2], flipped: bool| {
-                    if flipped {
-                        noise(&[shape[1], shape[0]], &device).t()
-                    } else {
-                        noise(&shape, &device)
-                    }
-                };
-                let product = matrix([rows, depth], transposed & 1 == 1)
-                    .matmul(&matrix([depth, columns], transposed & 2 == 2));
-                (product + noise(&[columns], &device))
-                    .relu()
-                    .realize()
-                    .unwrap_or_else(|error| panic!("{error}"));
-            }
-        }
+        ragged_products(&device);
         let plain = ConvOptions::default();
         convolve([9, 33, 14, 70, 3], plain.padding(1), 1, &device);
         convolve([4, 3, 20, 16, 7], plain.padding(3).stride(2), 1, &device);
@@ -192,11 +198,10 @@ fn all_forms(
     Tensor::cat(&[scaled(&y), scaled(&gradients[0]), scaled(&gradients[1])], 0)
 }
 
-/// The reference does each of these directly, so this checks their lowering too.
-#[test]
-fn cpu_shortcuts_for_convolutions_agree_with_the_direct_sums() {
+/// The input and weight of convolutions that the CPU has a shortcut for, and its sign in the plan.
+fn shortcuts() -> [([usize; 4], [usize; 4], ConvOptions, &'static str); 8] {
     let plain = ConvOptions::default();
-    for (input, weight, options, sign) in [
+    [
         // Winograd's method: ragged tiles and channels, several panels, blocks and shares.
         ([5, 21, 15, 22], [19, 21, 3, 3], plain.padding([1, 2]), "tiled"),
         ([3, 70, 12, 11], [83, 70, 3, 3], plain.padding(1), "tiled"),
@@ -208,7 +213,13 @@ fn cpu_shortcuts_for_convolutions_agree_with_the_direct_sums() {
         ([12, 3, 20, 20], [9, 3, 5, 5], plain, "conv 960×"),
         // A strided 1×1 convolution's input gradient multiplies no zeros.
         ([2, 5, 9, 8], [7, 5, 1, 1], plain.stride([2, 3]), "conv 30×(7)×5"),
-    ] {
+    ]
+}
+
+/// The reference does each of these directly, so this checks their lowering too.
+#[test]
+fn cpu_shortcuts_for_convolutions_agree_with_the_direct_sums() {
+    for (input, weight, options, sign) in shortcuts() {
         let expected = values(&all_forms(input, weight, options, &reference()));
         for avx2 in [false, true] {
             let device = checked(Cpu::open(wgrad_cpu::Options { threads: Some(3), avx2 }).unwrap());
@@ -218,6 +229,20 @@ fn cpu_shortcuts_for_convolutions_agree_with_the_direct_sums() {
             assert!(plan.contains(sign) || depends_on_lanes, "{input:?} lacks {sign}: {plan}");
         }
     }
+}
+
+/// It needs no reference, and so is quick enough for valgrind.
+#[test]
+fn cpu_products_have_the_same_bits_on_any_number_of_threads() {
+    let [alone, shared] = [1, 3].map(|threads| {
+        let device = cpu_with(threads, true);
+        let mut results: Vec<_> = ragged_products(&device).iter().map(bits).collect();
+        for (input, weight, options, _) in shortcuts() {
+            results.push(bits(&all_forms(input, weight, options, &device)));
+        }
+        results
+    });
+    assert!(alone == shared);
 }
 
 /// The input gradient is the transpose of the convolution: `⟨conv(x), g⟩ = ⟨x, gradient⟩`.

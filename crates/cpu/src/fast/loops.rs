@@ -13,11 +13,24 @@ use super::routine::Machine;
 use super::simd::fill_over;
 use super::steps::Routine;
 use super::stream::LONG_STREAM;
-use super::tasks::{BLOCK, Workspace, in_parallel, piece};
+use super::tasks::{BLOCK, in_parallel, piece};
+use super::workspace::{Room, Workspace};
 use super::{Context, Runnable};
 
 /// The blocks that one task of a long reduction adds up.
 const CHUNK_BLOCKS: usize = 64;
+/// The elements that one fold's sums take in an arena.
+const FOLD_ROOM: usize = BLOCK + SLACK;
+
+/// The elements for the sums of each of `folds`, and for one group of partial results.
+const fn sums_room(folds: usize) -> usize {
+    (folds + 1) * FOLD_ROOM
+}
+
+/// What [`finish_partials`] needs.
+pub(super) fn partials_room(routine: &Routine, folds: usize) -> Room {
+    Room { arena: sums_room(folds), ..routine.room() }
+}
 
 pub(super) struct Map {
     routine: Routine,
@@ -35,23 +48,20 @@ impl Map {
 }
 
 impl Runnable for Map {
+    fn room(&self) -> Room {
+        self.routine.room()
+    }
+
     unsafe fn run(&self, context: &Context) {
-        in_parallel!(
-            context,
-            self.count.div_ceil(self.block),
-            self.routine.cycles(self.count),
-            |simd, Workspace { machine, .. }, block| {
-                // SAFETY: blocks do not overlap.
-                unsafe {
-                    machine.run(
-                        simd,
-                        &self.routine,
-                        context,
-                        &Block::flat(piece(block, self.block, self.count), &[]),
-                    )
-                }
-            }
-        );
+        let blocks = self.count.div_ceil(self.block);
+        let cycles = self.routine.cycles(self.count);
+        // SAFETY: by the caller's promise; blocks do not overlap.
+        unsafe {
+            in_parallel!(context, blocks, cycles, |simd, Workspace { machine, .. }, block| {
+                let block = Block::flat(piece(block, self.block, self.count), &[]);
+                machine.run(simd, &self.routine, context, &block)
+            });
+        }
     }
 }
 
@@ -86,29 +96,25 @@ struct Rows {
 }
 
 impl Runnable for Rows {
+    fn room(&self) -> Room {
+        self.routine.room()
+    }
+
     unsafe fn run(&self, context: &Context) {
+        /// Starting a row takes about as long as this many elements.
+        const ROW_OVERHEAD: usize = 16;
         let Lines { outer, length, .. } = self.rows;
-        in_parallel!(
-            context,
-            outer.div_ceil(self.per_block),
-            self.routine.cycles(outer * (length + 16)),
-            |simd, Workspace { machine, .. }, block| {
+        let blocks = outer.div_ceil(self.per_block);
+        let cycles = self.routine.cycles(outer * (length + ROW_OVERHEAD));
+        // SAFETY: by the caller's promise; blocks do not overlap.
+        unsafe {
+            in_parallel!(context, blocks, cycles, |simd, Workspace { machine, .. }, block| {
                 let lines = piece(block, self.per_block, outer);
-                // SAFETY: blocks do not overlap.
-                unsafe {
-                    machine.run(
-                        simd,
-                        &self.routine,
-                        context,
-                        &Block {
-                            elements: Runs::single(lines.start * length..lines.end * length),
-                            lines: Runs::single(lines),
-                            given: &[],
-                        },
-                    )
-                }
-            }
-        );
+                let elements = Runs::single(lines.start * length..lines.end * length);
+                let block = Block { elements, lines: Runs::single(lines), given: &[] };
+                machine.run(simd, &self.routine, context, &block)
+            });
+        }
     }
 }
 
@@ -145,13 +151,14 @@ impl Columns {
             task / strips % chunks,
             piece(task % strips, self.width, inner),
         );
-        let (steps, width, room) =
-            (piece(chunk, self.per_block * CHUNK_BLOCKS, length), columns.len(), BLOCK + SLACK);
-        let start = arena.reserve((folds.len() + 1) * room);
-        let sums: SmallVec<[_; 4]> =
-            (0..folds.len()).map(|number| start.wrapping_add(number * room).cast_const()).collect();
+        let steps = piece(chunk, self.per_block * CHUNK_BLOCKS, length);
+        let width = columns.len();
+        let start = arena.first(sums_room(folds.len()));
+        let sums: SmallVec<[_; 4]> = (0..folds.len())
+            .map(|number| start.wrapping_add(number * FOLD_ROOM).cast_const())
+            .collect();
         // SAFETY: tasks have disjoint elements and disjoint partial results, and each fold has
-        // `room` in the arena.
+        // room in the arena.
         unsafe {
             for (fold, sums) in folds.iter().zip(&sums) {
                 fill_over(simd, fold.identity(), sums.cast_mut(), self.per_block * width);
@@ -188,31 +195,25 @@ impl Columns {
 }
 
 impl Runnable for Columns {
+    fn room(&self) -> Room {
+        self.elements.room().max(partials_room(&self.totals, self.elements.folds.len()))
+    }
+
     fn scratch_bytes(&self) -> usize {
         4 * self.elements.folds.len() * self.chunks() * self.lines.count()
     }
 
     unsafe fn run(&self, context: &Context) {
         let tasks = self.lines.outer * self.chunks() * self.lines.inner.div_ceil(self.width);
-        in_parallel!(
-            context,
-            tasks,
-            self.elements.cycles(self.lines.count() * self.lines.length),
-            |simd, Workspace { machine, arena, .. }, task| {
-                // SAFETY: by the caller's promise.
-                unsafe { self.add_up(simd, context, machine, arena, task) }
-            }
-        );
-        // SAFETY: the pass above has filled scratch memory.
+        let cycles = self.elements.cycles(self.lines.count() * self.lines.length);
+        let parts = [self.chunks(), self.lines.count()];
+        // SAFETY: by the caller's promise; the first pass fills scratch memory for the second.
         unsafe {
-            finish_partials(
-                context,
-                &self.totals,
-                &self.elements.folds,
-                0,
-                [self.chunks(), self.lines.count()],
-            )
-        };
+            in_parallel!(context, tasks, cycles, |simd, Workspace { machine, arena, .. }, task| {
+                self.add_up(simd, context, machine, arena, task)
+            });
+            finish_partials(context, &self.totals, &self.elements.folds, 0, parts);
+        }
     }
 }
 
@@ -230,46 +231,31 @@ pub(super) unsafe fn finish_partials(
 ) {
     /// Parts are added in groups of this many, so that rounding does not pile up.
     const GROUP: usize = 64;
-    let (cycles, room) = (routine.cycles(count) + folds.len() * parts * count / 4, BLOCK + SLACK);
-    in_parallel!(
-        context,
-        count.div_ceil(BLOCK),
-        cycles,
-        |simd, Workspace { machine, arena, .. }, block| {
-            let (range, group) =
-                (piece(block, BLOCK, count), arena.reserve((folds.len() + 1) * room));
+    let blocks = count.div_ceil(BLOCK);
+    let cycles = routine.cycles(count) + folds.len() * parts * count / 4;
+    // SAFETY: by the caller's promise; scratch memory is only read, and blocks do not overlap.
+    unsafe {
+        in_parallel!(context, blocks, cycles, |simd, Workspace { machine, arena, .. }, block| {
+            let range = piece(block, BLOCK, count);
+            let group = arena.first(sums_room(folds.len()));
             let mut totals = SmallVec::<[*const f32; 4]>::new();
-            // SAFETY: scratch memory is only read, and blocks do not overlap.
-            unsafe {
-                for (number, fold) in folds.iter().enumerate() {
-                    let (total, first) = (
-                        group.add((number + 1) * room),
-                        context.scratch().add(offset + number * parts * count + range.start),
-                    );
-                    for part in 0..parts {
-                        let sums = if part < GROUP { total } else { group };
-                        if part % GROUP == 0 {
-                            fill_over(simd, fold.identity(), sums, range.len());
-                        }
-                        fold.accumulate(
-                            simd,
-                            sums,
-                            Source { at: first.add(part * count), step: 1 },
-                            range.len(),
-                        );
-                        if part >= GROUP && (part % GROUP == GROUP - 1 || part + 1 == parts) {
-                            fold.accumulate(
-                                simd,
-                                total,
-                                Source { at: group, step: 1 },
-                                range.len(),
-                            );
-                        }
+            for (number, fold) in folds.iter().enumerate() {
+                let total = group.add((number + 1) * FOLD_ROOM);
+                let first = context.scratch().add(offset + number * parts * count + range.start);
+                for part in 0..parts {
+                    let sums = if part < GROUP { total } else { group };
+                    if part % GROUP == 0 {
+                        fill_over(simd, fold.identity(), sums, range.len());
                     }
-                    totals.push(total);
+                    let terms = Source { at: first.add(part * count), step: 1 };
+                    fold.accumulate(simd, sums, terms, range.len());
+                    if part >= GROUP && (part % GROUP == GROUP - 1 || part + 1 == parts) {
+                        fold.accumulate(simd, total, Source { at: group, step: 1 }, range.len());
+                    }
                 }
-                machine.run(simd, routine, context, &Block::flat(range, &totals));
+                totals.push(total);
             }
-        }
-    );
+            machine.run(simd, routine, context, &Block::flat(range, &totals));
+        });
+    }
 }

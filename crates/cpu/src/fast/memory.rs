@@ -3,6 +3,9 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use memmap2::MmapMut;
+use wgrad_core::{Error, Result};
+
+use super::memcheck;
 
 /// The elements of one turn of a vector loop at the widest SIMD. Loops may run this far over.
 pub(super) const SLACK: usize = 64;
@@ -35,11 +38,11 @@ enum Owner {
 pub(super) struct Buffer {
     start: Pointer,
     length: usize,
-    _owner: Owner,
+    owner: Owner,
 }
 
 impl Buffer {
-    pub fn new(length: usize) -> Option<Self> {
+    pub fn new(length: usize) -> Result<Self> {
         static MADE: AtomicUsize = AtomicUsize::new(0);
         let bytes = 4 * (length + SLACK);
         // Staggered starts keep the same element of different buffers out of one cache set.
@@ -50,10 +53,14 @@ impl Buffer {
         };
         // A little over a whole number of huge pages is cheaper in small ones.
         let huge = (bytes + stagger + HUGE_PAGE - LARGE) / HUGE_PAGE * HUGE_PAGE;
+        let lack =
+            || Error::OutOfMemory { requested: 4 * length, in_use: 0, budget: None, origin: None };
         let mut owner = if bytes < LARGE {
-            Owner::Heap(bytemuck::try_zeroed_vec(bytes + alignment).ok()?)
+            Owner::Heap(bytemuck::try_zeroed_vec(bytes + alignment).map_err(|_| lack())?)
         } else {
-            Owner::Mapping(MmapMut::map_anon(huge.max(bytes + stagger) + alignment).ok()?)
+            Owner::Mapping(
+                MmapMut::map_anon(huge.max(bytes + stagger) + alignment).map_err(|_| lack())?,
+            )
         };
         let base = match &mut owner {
             Owner::Heap(memory) => memory.as_mut_ptr(),
@@ -65,11 +72,18 @@ impl Buffer {
         if let Owner::Mapping(memory) = &owner {
             let _ = memory.advise_range(memmap2::Advice::HugePage, skipped, huge);
         }
-        Some(Self {
-            start: Pointer(base.wrapping_add(skipped + stagger).cast()),
-            length,
-            _owner: owner,
-        })
+        let start = Pointer(base.wrapping_add(skipped + stagger).cast());
+        Ok(Self { start, length, owner })
+    }
+
+    /// Has memcheck report any access outside the first `bytes` and the slack behind them.
+    pub fn fence(&self, bytes: usize) {
+        let (base, size) = match &self.owner {
+            Owner::Heap(memory) => (memory.as_ptr(), memory.capacity()),
+            Owner::Mapping(memory) => (memory.as_ptr(), memory.len()),
+        };
+        memcheck::forbid(base, size);
+        memcheck::allow(self.start.0.cast(), bytes.min(4 * self.length) + 4 * SLACK);
     }
 
     /// Where its first `count` bytes are. It must have them.
@@ -83,17 +97,30 @@ impl Buffer {
     }
 }
 
-/// A thread's working memory, which grows as needed.
+/// A thread's working memory.
 #[derive(Default)]
 pub(super) struct Arena(Option<Buffer>);
 
 impl Arena {
-    /// Room for `length` elements. The contents survive unless it has to grow.
+    /// Makes room for `length` elements. After an error it has the room that it had.
+    pub fn reserve(&mut self, length: usize) -> Result<()> {
+        if length > self.0.as_ref().map_or(0, |buffer| buffer.length) {
+            self.0 = Some(Buffer::new(length)?);
+        }
+        Ok(())
+    }
+
+    /// Where its first `length` elements are. They must have been reserved.
     #[inline]
-    pub fn reserve(&mut self, length: usize) -> *mut f32 {
+    pub fn first(&mut self, length: usize) -> *mut f32 {
         match &self.0 {
             Some(buffer) if buffer.length >= length => buffer.start.0,
-            _ => self.0.insert(Buffer::new(length).expect("no memory for a workspace")).start.0,
+            _ if length == 0 => std::ptr::dangling_mut(),
+            _ => panic!("a kernel needs more room than it asked for"),
         }
+    }
+
+    pub fn buffer(&self) -> Option<&Buffer> {
+        self.0.as_ref()
     }
 }

@@ -7,6 +7,7 @@ mod fold;
 mod loads;
 mod loops;
 mod math;
+mod memcheck;
 mod memory;
 mod merge;
 mod opaque;
@@ -20,6 +21,7 @@ mod subnormal;
 mod tasks;
 mod threads;
 mod walker;
+mod workspace;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -35,6 +37,7 @@ use wgrad_core::backend::{Backend, Compiled, Counters, Fault, Kind, Launch, Memo
 use wgrad_core::internal::try_vec_with_room;
 use wgrad_core::plan::{Code, Kernel, Limits, Opaque, Plan, WinogradFrom, Work};
 use wgrad_core::{Error, Result};
+use workspace::{Room, Workspaces};
 
 use crate::{LIMITS, require_twins};
 
@@ -43,6 +46,7 @@ use crate::{LIMITS, require_twins};
 struct Context<'a> {
     level: Level,
     threads: &'static Threads,
+    workspaces: &'a Workspaces,
     /// The plan's slots, and then scratch memory.
     buffers: &'a [Pointer],
     words: &'a [u32],
@@ -63,9 +67,14 @@ trait Runnable: Send {
         0
     }
 
+    /// What it needs in each thread's workspace.
+    fn room(&self) -> Room {
+        Room::default()
+    }
+
     /// # Safety
     /// The context's buffers must be those of this kernel's plan, and no other thread may use the
-    /// ones that it writes.
+    /// ones that it writes, or the workspaces.
     unsafe fn run(&self, context: &Context);
 }
 
@@ -78,6 +87,10 @@ struct Guarded {
 impl Runnable for Guarded {
     fn scratch_bytes(&self) -> usize {
         self.usual.scratch_bytes()
+    }
+
+    fn room(&self) -> Room {
+        self.usual.room().max(self.faulted.room())
     }
 
     unsafe fn run(&self, context: &Context) {
@@ -132,6 +145,8 @@ pub struct Options {
 pub struct Cpu {
     level: Level,
     threads: &'static Threads,
+    workspaces: Workspaces,
+    is_memchecked: bool,
     faults: Faults,
     time: Duration,
 }
@@ -157,9 +172,36 @@ impl Cpu {
         Ok(Self {
             level,
             threads: Threads::shared(threads),
+            workspaces: Workspaces::new(threads),
+            is_memchecked: memcheck::is_running(),
             faults: Faults::new(),
             time: Duration::ZERO,
         })
+    }
+
+    /// Has memcheck hold kernel `number` to the sizes of its own values, scratch memory and
+    /// workspaces. Returns the slots that it fenced.
+    #[cold]
+    fn fence(&mut self, launch: &Launch, number: usize, runnable: &dyn Runnable) -> Vec<usize> {
+        for (arena, length) in self.workspaces.arenas(runnable.room()) {
+            if let Some(buffer) = arena.buffer() {
+                buffer.fence(4 * length);
+            }
+        }
+        let plan = launch.plan;
+        let kernel = &plan.kernels[number];
+        let values = kernel.sources().into_iter().chain(kernel.stores.iter().map(|x| x.value));
+        let mut sizes: Vec<_> =
+            values.map(|id| (plan.values[id].bytes(), plan.slot_of[id])).collect();
+        if launch.buffers.len() > plan.slots.len() {
+            sizes.push((runnable.scratch_bytes(), plan.slots.len()));
+        }
+        // Where values share a buffer, the largest comes last, and stands.
+        sizes.sort_unstable();
+        for &(bytes, slot) in &sizes {
+            buffer(launch.buffers[slot]).fence(bytes);
+        }
+        sizes.into_iter().map(|(_, slot)| slot).collect()
     }
 }
 
@@ -187,13 +229,7 @@ impl Backend for Cpu {
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<Box<Memory>> {
-        let buffer = Buffer::new(bytes / 4).ok_or(Error::OutOfMemory {
-            requested: bytes,
-            in_use: 0,
-            budget: None,
-            origin: None,
-        })?;
-        Ok(Box::new(buffer))
+        Ok(Box::new(Buffer::new(bytes / 4)?))
     }
 
     fn write(&mut self, memory: &Memory, _: Kind, bytes: &[u8]) -> Result<()> {
@@ -219,6 +255,8 @@ impl Backend for Cpu {
         require_twins(plan)?;
         let kernels: Vec<_> =
             plan.kernels.iter().map(|kernel| prepare(plan, kernel, self.level)).collect();
+        let room = kernels.iter().fold(Room::default(), |room, kernel| room.max(kernel.room()));
+        self.workspaces.reserve(room)?;
         let scratch_bytes = kernels.iter().map(|kernel| kernel.scratch_bytes()).max().unwrap_or(0);
         Ok(Compiled { dispatches: kernels.len(), program: Box::new(kernels), scratch_bytes })
     }
@@ -232,13 +270,14 @@ impl Backend for Cpu {
         let (start, first, mut seconds) =
             (Instant::now(), LAUNCHES.fetch_add(kernels.len() as u64, Relaxed), Vec::new());
         for number in launch.kernels.clone() {
-            let (level, threads, faults) = (self.level, self.threads, &self.faults);
+            let fenced = self.is_memchecked.then(|| self.fence(launch, number, &*kernels[number]));
             let context = Context {
-                level,
-                threads,
+                level: self.level,
+                threads: self.threads,
+                workspaces: &self.workspaces,
                 buffers: &buffers,
                 words: launch.words,
-                faults,
+                faults: &self.faults,
                 launch: first + number as u64,
             };
             let began = launch.timed.then(Instant::now);
@@ -246,6 +285,9 @@ impl Backend for Cpu {
             // those that no other tensor refers to.
             unsafe { kernels[number].run(&context) };
             seconds.extend(began.map(|began| began.elapsed().as_secs_f64()));
+            for slot in fenced.into_iter().flatten() {
+                buffer(launch.buffers[slot]).fence(usize::MAX);
+            }
         }
         self.time += start.elapsed();
         Ok(seconds)

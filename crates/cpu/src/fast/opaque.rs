@@ -95,7 +95,7 @@ impl Runnable for Plain {
                 context.threads.each(
                     lines.outer.div_ceil(per_task),
                     2 * lines.count() * lines.length,
-                    &|task| {
+                    &|_, task| {
                         for outer in super::tasks::piece(task, per_task, lines.outer) {
                             self.plane(outer, lines, &inputs, output(outer * size, size));
                         }

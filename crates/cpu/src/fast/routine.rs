@@ -15,7 +15,7 @@ use super::tasks::BLOCK;
 /// One thread's registers.
 #[derive(Default)]
 pub(super) struct Machine {
-    arena: Arena,
+    pub arena: Arena,
     /// Where each register's elements are for the current block.
     sources: Vec<Padded<*const f32>>,
     /// The launch and routine whose hoisted steps have run.
@@ -87,7 +87,7 @@ impl Machine {
         context: &Context,
         block: &Block,
     ) {
-        let cells = self.arena.reserve(routine.cells);
+        let cells = self.arena.first(routine.cells);
         let launch = (context.launch, routine.part);
         // SAFETY: each cell has room for its step's elements rounded up to a turn, and a vector more.
         unsafe {

@@ -38,7 +38,7 @@ impl Runnable for Sort {
         use std::slice::{from_raw_parts, from_raw_parts_mut};
         let Lines { outer, length, .. } = self.rows;
         let per_task = SHORT_ROW.div_ceil(length);
-        context.threads.each(outer.div_ceil(per_task), 2 * outer * length, &|task| {
+        context.threads.each(outer.div_ceil(per_task), 2 * outer * length, &|_, task| {
             let mut on_stack = [0; SHORT_ROW];
             for row in piece(task, per_task, outer) {
                 let first = row * length;

@@ -13,6 +13,7 @@ use super::memory::SLACK;
 use super::merge::merged;
 use super::stream::{LONG_STREAM, Stream};
 use super::walker::Walker;
+use super::workspace::Room;
 
 /// What a step does.
 pub(super) enum Action {
@@ -231,6 +232,11 @@ impl Routine {
         let cell = self.cells;
         self.cells += length.next_multiple_of(SLACK) + SLACK / 4;
         cell
+    }
+
+    /// What it needs in a workspace.
+    pub fn room(&self) -> Room {
+        Room { cells: self.cells, ..Room::default() }
     }
 
     /// Roughly the cycles that `count` elements take.

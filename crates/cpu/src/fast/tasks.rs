@@ -1,11 +1,6 @@
-//! Cutting a kernel into tasks for the threads, and what each thread works in.
+//! Cutting a kernel into tasks for the threads.
 
-use std::cell::RefCell;
 use std::ops::Range;
-
-use super::memory::Arena;
-use super::product::Tables;
-use super::routine::Machine;
 
 /// Elements that go through a routine together: enough to hide its overhead, and few enough for
 /// all its registers to stay in the first-level cache.
@@ -13,32 +8,21 @@ pub(super) const BLOCK: usize = 1024;
 /// The cycles of work that are handed to a thread at a time.
 const TASK_CYCLES: usize = 8000;
 
-/// What a thread keeps from task to task, so that it allocates nothing.
-#[derive(Default)]
-pub(super) struct Workspace {
-    pub machine: Machine,
-    pub arena: Arena,
-    pub tables: Tables,
-}
-
-thread_local! {
-    pub(super) static WORKSPACE: RefCell<Workspace> = RefCell::default();
-}
-
 /// The `number`th piece of `0..total`.
 pub(super) fn piece(number: usize, size: usize, total: usize) -> Range<usize> {
     number * size..total.min((number + 1) * size)
 }
 
 /// Runs `$body` on all threads for each `$piece` below `$pieces`, which together take `$cycles`.
+///
+/// It needs an `unsafe` block: no other kernel may be running with the context's workspaces.
 macro_rules! in_parallel {
     ($context:expr, $pieces:expr, $cycles:expr, |$simd:ident, $workspace:pat_param, $piece:ident| $body:expr) => {{
         let (pieces, cycles): (usize, usize) = ($pieces, $cycles);
         let per_task = $crate::fast::tasks::pieces_per_task(pieces, cycles, $context.threads.count());
-        $context.threads.each(pieces.div_ceil(per_task), cycles, &|task| {
-            $crate::fast::tasks::WORKSPACE.with_borrow_mut(|$workspace| {
-                fearless_simd::dispatch!($context.level, $simd => for $piece in $crate::fast::tasks::piece(task, per_task, pieces) { $body })
-            })
+        $context.threads.each(pieces.div_ceil(per_task), cycles, &|thread, task| {
+            let $workspace = &mut *$context.workspaces.of(thread);
+            fearless_simd::dispatch!($context.level, $simd => for $piece in $crate::fast::tasks::piece(task, per_task, pieces) { $body })
         })
     }};
 }

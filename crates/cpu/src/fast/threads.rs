@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::memory::Padded;
-use super::subnormal::Flushing;
+use super::subnormal::flushing;
 
 const SPIN: Duration = Duration::from_micros(300);
 /// Work of less than about this many cycles is done by the caller alone.
@@ -17,7 +17,7 @@ const LEAST_CYCLES: usize = 12_000;
 
 struct Job<'a> {
     tasks: usize,
-    run: &'a (dyn Fn(usize) + Sync),
+    run: &'a (dyn Fn(usize, usize) + Sync),
 }
 
 pub(super) struct Threads {
@@ -57,13 +57,14 @@ impl Threads {
         self.cursors.len()
     }
 
-    /// Calls `run` once for each task. Together they take roughly `cycles`.
-    pub fn each(&'static self, tasks: usize, cycles: usize, run: &(dyn Fn(usize) + Sync)) {
+    /// Calls `run(thread, task)` once for each task. Together they take roughly `cycles`.
+    ///
+    /// Threads are numbered below [`Self::count`], and the caller is 0.
+    pub fn each(&'static self, tasks: usize, cycles: usize, run: &(dyn Fn(usize, usize) + Sync)) {
         let worth_sharing = tasks > 1 && self.count() > 1 && cycles >= LEAST_CYCLES;
         // If another device has the pool, the cores are busy anyway.
         let Some(mut helpers) = worth_sharing.then(|| self.helpers.try_lock()).flatten() else {
-            let _mode = Flushing::start();
-            return (0..tasks).for_each(run);
+            return flushing(&|| (0..tasks).for_each(|task| run(0, task)));
         };
         if helpers.is_empty() {
             let spawn = |number| {
@@ -87,19 +88,18 @@ impl Threads {
                 helper.unpark();
             }
         }
-        self.work(&job, 0);
+        flushing(&|| self.work(&job, 0));
     }
 
     /// Does its own share, and then what is left of the others'.
     fn work(&self, job: &Job, own: usize) {
-        let _mode = Flushing::start();
         for share in (own..self.count()).chain(0..own) {
             let (cursor, end) = (&self.cursors[share].0, job.tasks * (share + 1) / self.count());
             while cursor.load(Relaxed) < end
                 && let task = cursor.fetch_add(1, Relaxed)
                 && task < end
             {
-                (job.run)(task);
+                (job.run)(own, task);
             }
         }
     }
@@ -123,7 +123,7 @@ impl Threads {
             // SAFETY: the poster withdraws the job and waits for `busy` to reach 0 before the job
             // goes out of scope, so one that is seen after counting oneself in is alive.
             if let Some(job) = unsafe { self.job.load(SeqCst).as_ref() } {
-                let work = std::panic::AssertUnwindSafe(|| self.work(job, number));
+                let work = std::panic::AssertUnwindSafe(|| flushing(&|| self.work(job, number)));
                 // A kernel that died half done would leave wrong numbers, with nobody to tell.
                 std::panic::catch_unwind(work).unwrap_or_else(|_| std::process::abort());
             }

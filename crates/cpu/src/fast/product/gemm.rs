@@ -11,11 +11,12 @@ use super::operand::{Addresses, Side};
 use super::padding::Padding;
 use crate::fast::block::Runs;
 use crate::fast::fold::Fold;
-use crate::fast::loops::finish_partials;
+use crate::fast::loops::{finish_partials, partials_room};
 use crate::fast::memory::{Arena, SLACK};
 use crate::fast::simd::{Ahead, Registers, copy_over, lanes, transpose};
 use crate::fast::steps::Routine;
-use crate::fast::tasks::{Workspace, in_parallel, piece};
+use crate::fast::tasks::{in_parallel, piece};
+use crate::fast::workspace::{Room, Workspace};
 use crate::fast::{Context, Runnable};
 
 /// A thread's address tables and its packed block of the vector operand.
@@ -24,7 +25,7 @@ pub(in crate::fast) struct Tables {
     rows: Vec<isize>,
     depths: Vec<isize>,
     pub(super) vector: Addresses,
-    packed: Arena,
+    pub packed: Arena,
     /// The launch, batch, column and depth of what is packed.
     packed_for: (u64, [usize; 3]),
     /// The cache lines to ask for while the arithmetic runs.
@@ -87,6 +88,15 @@ impl Gemm {
     /// Where the partial results of a split product begin in scratch memory.
     fn partials(&self) -> usize {
         self.padding.as_ref().map_or(0, |padding| padding.count() + SLACK)
+    }
+
+    /// The elements of a task's sums, in whole tiles. It needs as many again to rearrange them.
+    fn sums_room(&self) -> usize {
+        (self.blocking.block_rows + SLACK) * self.blocking.block_columns + SLACK
+    }
+
+    fn packed_room(&self) -> usize {
+        self.blocking.block_columns * self.blocking.block_depth
     }
 
     fn task(&self, number: usize) -> Task {
@@ -161,10 +171,10 @@ impl Gemm {
         tables: &mut Tables,
         sums: *mut f32,
     ) {
-        let Blocking { tile, in_place, block_columns, block_depth, .. } = self.blocking;
+        let Blocking { tile, in_place, block_depth, .. } = self.blocking;
         let width = tile.vectors * lanes::<S>();
         let panels = task.columns.len().div_ceil(width);
-        let packed = tables.packed.reserve(block_columns * block_depth);
+        let packed = tables.packed.first(self.packed_room());
         let scalars = self.scalar.matrix(context, task.batch);
         let matrix = self.vector.matrix(context, task.batch);
         // Spare rows repeat a real one, and their sums go unused.
@@ -223,9 +233,10 @@ impl Gemm {
         Workspace { machine, arena, tables }: &mut Workspace,
         number: usize,
     ) {
-        let Blocking { tile, block_rows, block_columns, .. } = self.blocking;
-        let room = (block_rows + SLACK) * block_columns + SLACK;
-        let (task, sums) = (self.task(number), arena.reserve(2 * room));
+        let tile = self.blocking.tile;
+        let room = self.sums_room();
+        let task = self.task(number);
+        let sums = arena.first(2 * room);
         let stride = task.columns.len().next_multiple_of(tile.vectors * lanes::<S>());
         // SAFETY: tasks have disjoint blocks of the result, and the arena has `room` twice.
         unsafe {
@@ -284,6 +295,11 @@ impl Gemm {
 }
 
 impl Runnable for Gemm {
+    fn room(&self) -> Room {
+        let own = Room { cells: 0, arena: 2 * self.sums_room(), packed: self.packed_room() };
+        own.max(partials_room(&self.epilogue, 1))
+    }
+
     fn scratch_bytes(&self) -> usize {
         4 * (self.partials() + if self.splits() > 1 { self.splits() * self.count() } else { 0 })
     }
@@ -292,7 +308,9 @@ impl Runnable for Gemm {
         let cycles = self.blocking.cycles + self.epilogue.cycles(self.count());
         // SAFETY: by the caller's promise; scratch memory has the size asked for.
         unsafe {
-            self.padding.iter().for_each(|padding| padding.fill(context));
+            if let Some(padding) = &self.padding {
+                padding.fill(context);
+            }
             in_parallel!(context, self.tasks(), cycles, |simd, workspace, task| {
                 self.perform(simd, context, workspace, task)
             });

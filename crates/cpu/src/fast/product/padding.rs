@@ -43,7 +43,7 @@ impl Padding {
             + self.patches.lead()
             + (inside.start - left) * channels as i64;
         let per_task = 16384usize.div_ceil(row_length);
-        context.threads.each(rows.div_ceil(per_task), self.count() / 4, &|task| {
+        context.threads.each(rows.div_ceil(per_task), self.count() / 4, &|_, task| {
             for row in piece(task, per_task, rows) {
                 // SAFETY: each row of the copy belongs to one task.
                 let to = unsafe {

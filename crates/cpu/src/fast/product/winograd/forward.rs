@@ -12,7 +12,8 @@ use crate::fast::product::micro::{self, Operands, Tile};
 use crate::fast::product::operand::Side;
 use crate::fast::simd::{LINE, Registers};
 use crate::fast::steps::Routine;
-use crate::fast::tasks::{Workspace, in_parallel, piece};
+use crate::fast::tasks::{in_parallel, piece};
+use crate::fast::workspace::{Room, Workspace};
 use crate::fast::{Context, Runnable};
 
 pub(in crate::fast) struct Forward {
@@ -71,6 +72,23 @@ impl Forward {
         entry_stride(self.depths.len() * self.width)
     }
 
+    /// The distances in a task's arena: between the entries of its inputs, between those of its
+    /// sums, and between the rows of its results.
+    fn strides(&self) -> [usize; 3] {
+        let channels = self.depths.len().next_multiple_of(LINE);
+        let per_tile = [channels, self.width, TILE_STEP * self.filters.extent];
+        per_tile.map(|elements| entry_stride(self.block * elements))
+    }
+
+    fn tiles_room(&self) -> usize {
+        let [input_stride, sum_stride, row_length] = self.strides();
+        ENTRIES * (input_stride + sum_stride) + TILE_STEP * row_length + SLACK
+    }
+
+    fn taps_room(&self) -> usize {
+        TAPS * TAPS * LINE * self.width
+    }
+
     /// Transforms one vector's worth of input channels of one panel.
     #[inline(always)]
     unsafe fn spread_filters<S: Simd>(
@@ -84,7 +102,7 @@ impl Forward {
         let (panel, part) = (task / all.div_ceil(LINE), task % all.div_ceil(LINE));
         let (columns, channels) =
             (piece(panel, width, self.filters.extent), piece(part, LINE, all));
-        let packed = arena.reserve(TAPS * TAPS * LINE * width);
+        let packed = arena.first(self.taps_room());
         let mut taps = [[packed.cast_const(); TAPS]; TAPS];
         // SAFETY: each tap has room in the arena, and tasks have disjoint parts of scratch memory.
         unsafe {
@@ -113,11 +131,8 @@ impl Forward {
         let (own, filters) = (piece(task, block, self.output.tiles), self.filters.extent);
         let channels = 0..self.depths.len();
         let padded = channels.end.next_multiple_of(LINE);
-        let (input_stride, sum_stride) =
-            (entry_stride(block * padded), entry_stride(block * width));
-        let row_length = entry_stride(block * TILE_STEP * filters);
-        let inputs =
-            arena.reserve(ENTRIES * (input_stride + sum_stride) + TILE_STEP * row_length + SLACK);
+        let [input_stride, sum_stride, row_length] = self.strides();
+        let inputs = arena.first(self.tiles_room());
         // SAFETY: the arena has room for a whole block's inputs, one panel's sums and the results.
         // Spare rows compute with whatever is there, and their sums go unused.
         unsafe {
@@ -181,6 +196,10 @@ impl Forward {
 }
 
 impl Runnable for Forward {
+    fn room(&self) -> Room {
+        Room { arena: self.tiles_room().max(self.taps_room()), ..self.epilogue.room() }
+    }
+
     fn scratch_bytes(&self) -> usize {
         4 * self.panels() * ENTRIES * self.filter_stride()
     }

@@ -6,14 +6,15 @@ use wgrad_core::plan::{Patches, Plan, Product, TILE_SIDE, TILE_STEP};
 use super::tiles::{self, ENTRIES, TAPS, Tiling};
 use super::{Images, entry_stride, multiples, operands};
 use crate::fast::fold::Fold;
-use crate::fast::loops::finish_partials;
+use crate::fast::loops::{finish_partials, partials_room};
 use crate::fast::memory::Arena;
 use crate::fast::product::blocking::{WANTED_TASKS, even};
 use crate::fast::product::micro::{self, Operands, Tile};
 use crate::fast::product::operand::Side;
 use crate::fast::simd::{LINE, Registers, lanes};
 use crate::fast::steps::Routine;
-use crate::fast::tasks::{Workspace, in_parallel, piece};
+use crate::fast::tasks::{in_parallel, piece};
+use crate::fast::workspace::{Room, Workspace};
 use crate::fast::{Context, Runnable};
 
 /// The channels of a block of filters, on each side.
@@ -78,6 +79,18 @@ impl WeightGradient {
         self.sizes()[0] * TAPS * TAPS * self.sizes()[1]
     }
 
+    /// The distances between the entries of the gradients, the inputs and the sums in a task's arena.
+    fn strides(&self) -> [usize; 3] {
+        let depth = self.depths.len();
+        let breadth = self.block[1];
+        [depth * self.depths[1] as usize, depth * breadth, self.rows.len() * breadth]
+            .map(entry_stride)
+    }
+
+    fn tiles_room(&self) -> usize {
+        ENTRIES * self.strides().iter().sum::<usize>()
+    }
+
     #[inline(always)]
     unsafe fn add_up<S: Simd>(&self, simd: S, context: &Context, arena: &mut Arena, task: usize) {
         let ([down, across, _], sizes) = (self.grid(), self.sizes());
@@ -85,12 +98,10 @@ impl WeightGradient {
         let [filters, channels, own] =
             [0, 1, 2].map(|axis| piece(numbers[axis], self.block[axis], sizes[axis]));
         let (tile, breadth, depth) = (self.tile, self.block[1], self.depths.len());
-        let gradient_strides =
-            [entry_stride(depth * self.depths[1] as usize), self.depths[1] as usize];
-        let input_strides = [entry_stride(depth * breadth), breadth];
-        let sum_stride = entry_stride(self.rows.len() * breadth);
-        let gradients =
-            arena.reserve(ENTRIES * (gradient_strides[0] + input_strides[0] + sum_stride));
+        let [gradient_stride, input_stride, sum_stride] = self.strides();
+        let gradient_strides = [gradient_stride, self.depths[1] as usize];
+        let input_strides = [input_stride, breadth];
+        let gradients = arena.first(self.tiles_room());
         // SAFETY: the arena has room for both sides' tiles and for whole tiles of sums, and tasks
         // have disjoint parts of scratch memory.
         unsafe {
@@ -144,6 +155,10 @@ impl WeightGradient {
 }
 
 impl Runnable for WeightGradient {
+    fn room(&self) -> Room {
+        Room { arena: self.tiles_room(), ..Room::default() }.max(partials_room(&self.epilogue, 1))
+    }
+
     fn scratch_bytes(&self) -> usize {
         4 * self.grid()[2] * self.count()
     }
