@@ -1,6 +1,7 @@
 //! Reverse-mode differentiation. The tape is the recorded graph; its rules are tensor operations.
 
 mod checkpoint;
+mod cut;
 mod gradients;
 mod slices;
 mod tape;
@@ -9,6 +10,7 @@ mod transforms;
 use std::sync::Arc;
 
 pub use checkpoint::checkpoint;
+pub use cut::cut;
 pub use gradients::{Gradients, GradientsInternals, Leaf};
 pub use transforms::{grad, grad_or_zeros, hvp, jacobian, jvp, vjp};
 

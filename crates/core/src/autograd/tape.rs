@@ -5,6 +5,7 @@ use std::collections::BinaryHeap;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::cut::Crossing;
 use super::slices::{Slice, Slices};
 use super::transforms::pull_back_through;
 use crate::context;
@@ -114,11 +115,13 @@ impl Tape {
         let pass_length = last.tensor.node().schedule.pass_length();
         // Latest first: the reverse of the forward pass frees its values soonest.
         let mut ready = BinaryHeap::from([(0, self.links.len() - 1)]);
+        let mut crossing = Crossing::default();
         while let Some((_, number)) = ready.pop() {
             let (earlier, rest) = self.links.split_at_mut(number);
             let link = &mut rest[0];
             let node = link.tensor.node();
             let grad = link.grad.take();
+            crossing.reach(&link.tensor, grad.as_ref());
             let _scope = context::enter(|context| {
                 context.origin = Some(node.origin.of_gradient());
                 context.pass_length = pass_length;

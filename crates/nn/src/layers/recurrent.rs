@@ -1,7 +1,6 @@
 //! The LSTM and the GRU.
 
-use wgrad_core::internal::named;
-use wgrad_core::internal::{TensorInternals, attributed};
+use wgrad_core::internal::{TensorInternals, attributed, cut, named};
 use wgrad_core::{Device, Param, Result, Tensor};
 
 use super::{Dropout, initial};
@@ -21,6 +20,69 @@ fn gru_cell(from_input: &Tensor, from_hidden: Tensor, [hidden]: [Tensor; 1]) -> 
     let ([reset, update, new], recurrent) = (from_input.chunk(1), from_hidden.chunk::<3>(1));
     let new = (new + (reset + &recurrent[0]).sigmoid() * &recurrent[2]).tanh();
     [(hidden - &new) * (update + &recurrent[1]).sigmoid() + new]
+}
+
+/// A longer sequence runs in stretches of this many steps, so that all lengths share a few plans.
+const STRETCH: usize = 16;
+
+/// One layer in one direction, on its way through a sequence.
+struct Pass<const N: usize> {
+    cell: Cell<N>,
+    is_reverse: bool,
+    weight_ih: Tensor,
+    weight_hh: Tensor,
+    bias_ih: Tensor,
+    /// Only a GRU has a gate between the two biases. An LSTM's is part of the other.
+    bias_hh: Option<Tensor>,
+    states: [Tensor; N],
+}
+
+impl<const N: usize> Pass<N> {
+    fn new(cell: Cell<N>, params: &[Param; 4], states: [Tensor; N], is_reverse: bool) -> Self {
+        let [weight_ih, weight_hh, bias_ih, bias_hh] = params.each_ref().map(Param::value);
+        let (bias_ih, bias_hh) =
+            if N == 1 { (bias_ih, Some(bias_hh)) } else { (bias_ih + bias_hh, None) };
+        Self { cell, is_reverse, weight_ih, weight_hh, bias_ih, bias_hh, states }
+    }
+
+    fn in_order(&self, count: usize) -> impl Iterator<Item = usize> + use<N> {
+        let is_reverse = self.is_reverse;
+        (0..count).map(move |done| if is_reverse { count - 1 - done } else { done })
+    }
+
+    /// The hidden state after each step of `x`.
+    fn over(&mut self, x: &Tensor) -> Tensor {
+        if x.size(0) <= STRETCH {
+            return self.unrolled(x);
+        }
+        // Each stretch of the input becomes its output.
+        let mut stretches = x.split(STRETCH, 0);
+        cut(&mut stretches);
+        for now in self.in_order(stretches.len()) {
+            let stretch = &mut stretches[now];
+            // The weights cross the cuts too, so that their gradients are summed stretch by stretch.
+            let inputs = [&mut *stretch, &mut self.weight_ih, &mut self.weight_hh, &mut self.bias_ih];
+            cut(inputs.into_iter().chain(&mut self.bias_hh).chain(&mut self.states));
+            *stretch = self.unrolled(stretch);
+            cut(self.states.iter_mut().chain([stretch]));
+        }
+        cut(&mut stretches);
+        Tensor::cat(&stretches, 0)
+    }
+
+    fn unrolled(&mut self, x: &Tensor) -> Tensor {
+        // What the inputs add is one product for all steps. Each then becomes its output.
+        let mut steps = (x.linear(&self.weight_ih) + &self.bias_ih).unbind(0);
+        for now in self.in_order(steps.len()) {
+            let mut from_hidden = self.states[0].linear(&self.weight_hh);
+            if let Some(bias) = &self.bias_hh {
+                from_hidden = from_hidden + bias;
+            }
+            self.states = (self.cell)(&steps[now], from_hidden, self.states.clone());
+            steps[now] = self.states[0].clone();
+        }
+        Tensor::stack(&steps, 0)
+    }
 }
 
 const NAMES: [&str; 4] = ["weight_ih", "weight_hh", "bias_ih", "bias_hh"];
@@ -123,22 +185,10 @@ impl Stack {
             }
             let mut outputs = Vec::new();
             for (direction, params) in layer.iter().enumerate() {
-                let [weight_ih, weight_hh, bias_ih, bias_hh] = params.each_ref().map(Param::value);
-                // Only a GRU has a gate between the two biases.
-                let (bias_ih, bias_hh) =
-                    if N == 1 { (bias_ih, Some(bias_hh)) } else { (bias_ih + bias_hh, None) };
-                // What the inputs add is one product for all steps. Each then becomes its output.
-                let mut steps = (x.linear(&weight_ih) + bias_ih).unbind(0);
-                let mut states = firsts.each_ref().map(|first| first.select(0, lasts.len()));
-                for turn in 0..steps.len() {
-                    let now = if direction == 0 { turn } else { steps.len() - 1 - turn };
-                    let from_hidden =
-                        bias_hh.iter().fold(states[0].linear(&weight_hh), |sum, bias| sum + bias);
-                    states = cell(&steps[now], from_hidden, states);
-                    steps[now] = states[0].clone();
-                }
-                outputs.push(Tensor::stack(&steps, 0));
-                lasts.push(states);
+                let states = firsts.each_ref().map(|first| first.select(0, lasts.len()));
+                let mut pass = Pass::new(cell, params, states, direction == 1);
+                outputs.push(pass.over(&x));
+                lasts.push(pass.states);
             }
             x = Tensor::cat(&outputs, 2);
         }
