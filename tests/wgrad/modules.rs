@@ -8,6 +8,7 @@ mod lbfgs;
 mod optimizers;
 mod resuming;
 mod schedules;
+mod sequences;
 mod structure;
 
 use wgrad::prelude::*;

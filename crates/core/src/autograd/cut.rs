@@ -38,7 +38,7 @@ impl Crossing {
     /// The pass, which goes from the latest tensor to the earliest, has come to `tensor`.
     pub fn reach(&mut self, tensor: &Tensor, grad: Option<&Tensor>) {
         let is_elsewhere = self.0.first().is_some_and(|first| first.device() != tensor.device());
-        let is_cut = std::ptr::eq(tensor.0.operation, &CUT);
+        let is_cut = tensor.node().description.settings_of(&CUT).is_some();
         if !self.0.is_empty() && (!is_cut || is_elsewhere) {
             start(&self.0.iter().collect::<Vec<_>>());
             self.0.clear();

@@ -1,6 +1,9 @@
 //! Builds the graph of primitives: shares repeated work, folds views, and chooses layouts.
 
-use rustc_hash::FxHashMap;
+use std::hash::BuildHasher;
+
+use hashbrown::HashTable;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
 use super::{
@@ -16,27 +19,38 @@ pub const UNROLLED_LENGTH: usize = 4;
 const MAX_SHIFTS: usize = 3;
 
 /// A value of the graph, seen with a shape.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Array {
     pub(crate) id: Id,
     pub(crate) shape: Shape,
 }
 
-impl Array {
-    pub(crate) fn reshape(&self, shape: &[usize]) -> Self {
-        debug_assert_eq!(shape::count(shape), shape::count(&self.shape));
-        Self { id: self.id, shape: shape.into() }
+impl Clone for Array {
+    /// The derived one copies extent by extent.
+    fn clone(&self) -> Self {
+        self.reshape(&self.shape)
     }
 }
 
-type Identity = (Primitive, SmallVec<[Id; 3]>, usize, Kind, bool);
+impl Array {
+    pub(crate) fn reshape(&self, shape: &[usize]) -> Self {
+        debug_assert_eq!(shape::count(shape), shape::count(&self.shape));
+        Self { id: self.id, shape: Shape::from_slice(shape) }
+    }
+}
+
+/// What two values have in common if one can stand for the other.
+fn identity(value: &Value) -> (&Primitive, &[Id], usize, Kind, bool) {
+    (&value.primitive, &value.inputs, value.count, value.kind, value.replayed)
+}
 
 /// A graph under construction.
 #[derive(Default)]
 pub struct Builder {
     pub(crate) limits: Limits,
     pub(super) values: Vec<Value>,
-    known: FxHashMap<Identity, Id>,
+    /// Every value, with the hash of its [`identity`].
+    known: HashTable<(u64, Id)>,
     /// The recorded words, which each run replaces, followed by the plan's own.
     pub(super) words: Vec<u32>,
     pub(super) recorded_words: usize,
@@ -81,13 +95,23 @@ impl Builder {
             }
             _ => count,
         };
-        let (origin, replayed, inputs) = (self.origin, self.replayed, SmallVec::from_slice(inputs));
-        let identity = (primitive.clone(), inputs.clone(), count, kind, replayed);
-        let id = *self.known.entry(identity).or_insert_with(|| {
-            self.values.push(Value { primitive, inputs, count, kind, origin, replayed, anchored });
-            self.values.len() - 1
-        });
-        Array { id, shape: shape.into() }
+        let value = Value {
+            primitive,
+            inputs: SmallVec::from_slice(inputs),
+            count,
+            kind,
+            origin: self.origin,
+            replayed: self.replayed,
+            anchored,
+        };
+        let hash = FxBuildHasher.hash_one(identity(&value));
+        let is_same = |&(_, id): &(u64, Id)| identity(&self.values[id]) == identity(&value);
+        let entry = self.known.entry(hash, is_same, |&(hash, _)| hash);
+        let &(_, id) = entry.or_insert((hash, self.values.len())).get();
+        if id == self.values.len() {
+            self.values.push(value);
+        }
+        Array { id, shape: Shape::from_slice(shape) }
     }
 
     pub(crate) fn fill(&mut self, scalar: ScalarArg, shape: &[usize], kind: Kind) -> Array {
@@ -116,6 +140,9 @@ impl Builder {
     }
 
     pub(crate) fn view(&mut self, x: &Array, pattern: Pattern, shape: &[usize]) -> Array {
+        if let Value { primitive: Primitive::Fill(scalar), kind, .. } = self.values[x.id] {
+            return self.add(Primitive::Fill(scalar), &[], shape, kind);
+        }
         let (mut base, inner) = self.base(x);
         let pattern = match pattern.then(&inner) {
             Some(both) if both.shifts.len() <= MAX_SHIFTS => both,
@@ -129,21 +156,24 @@ impl Builder {
             }
         };
         let value = &self.values[base];
-        match value.primitive {
-            Primitive::Fill(scalar) => self.add(Primitive::Fill(scalar), &[], shape, value.kind),
-            _ if pattern == Pattern::identity(value.count) => {
-                Array { id: base, shape: shape.into() }
-            }
-            _ => self.add(Primitive::View(pattern), &[base], shape, value.kind.loaded()),
+        if pattern.is_identity() && pattern.count() == value.count {
+            return Array { id: base, shape: Shape::from_slice(shape) };
         }
+        self.add(Primitive::View(pattern), &[base], shape, value.kind.loaded())
     }
 
     pub(crate) fn permute(&mut self, x: &Array, order: &[usize]) -> Array {
+        if order.is_sorted() {
+            return x.clone();
+        }
         let shape: Shape = order.iter().map(|&axis| x.shape[axis]).collect();
         self.view(x, Pattern::permutation(&x.shape, order), &shape)
     }
 
     pub(crate) fn broadcast(&mut self, x: &Array, shape: &[usize]) -> Array {
+        if x.shape[..] == *shape {
+            return x.clone();
+        }
         self.view(x, Pattern::broadcast(&x.shape, shape), shape)
     }
 
@@ -171,10 +201,23 @@ impl Builder {
 
     /// The axis order in which most of the data behind `operands` lies.
     pub(crate) fn order(&self, operands: &[Array]) -> Shape {
-        let votes = operands.iter().rev().filter(|x| self.values[x.id].anchored > 0);
-        let votes = votes.filter_map(|x| Some((self.base(x).1.axis_order(&x.shape)?, x.id)));
-        let best = votes.max_by_key(|(_, id)| self.values[*id].anchored);
-        best.map_or_else(|| (0..operands[0].shape.len()).collect(), |(order, _)| order)
+        let mut order = None;
+        let mut weight = 0;
+        for x in operands {
+            let value = &self.values[x.id];
+            if value.anchored <= weight {
+                continue;
+            }
+            order = match &value.primitive {
+                Primitive::View(pattern) => match pattern.axis_order(&x.shape) {
+                    None => continue,
+                    own => own,
+                },
+                _ => None,
+            };
+            weight = value.anchored;
+        }
+        order.unwrap_or_else(|| (0..operands[0].shape.len()).collect())
     }
 
     /// An elementwise primitive. It broadcasts its operands and inherits their layout.
@@ -185,11 +228,16 @@ impl Builder {
         shape: &[usize],
         kind: Kind,
     ) -> Array {
-        let operands: Vec<_> = operands.iter().map(|x| self.broadcast(x, shape)).collect();
+        let operands: SmallVec<[_; 3]> =
+            operands.iter().map(|x| self.broadcast(x, shape)).collect();
         let order = self.order(&operands);
-        let operands: Vec<_> = operands.iter().map(|x| self.permute(x, &order)).collect();
-        let ids: SmallVec<[Id; 3]> = operands.iter().map(|x| x.id).collect();
-        let result = self.add(primitive, &ids, &operands[0].shape, kind);
+        if order.is_sorted() {
+            let ids: SmallVec<[Id; 3]> = operands.iter().map(|x| x.id).collect();
+            return self.add(primitive, &ids, shape, kind);
+        }
+        let ids: SmallVec<[Id; 3]> = operands.iter().map(|x| self.permute(x, &order).id).collect();
+        let ordered: Shape = order.iter().map(|&axis| shape[axis]).collect();
+        let result = self.add(primitive, &ids, &ordered, kind);
         self.permute(&result, &shape::inverse(&order))
     }
 
@@ -337,7 +385,7 @@ impl Builder {
         kind: Kind,
     ) -> Array {
         let ids: Vec<_> = inputs.iter().map(|x| self.dense(x).id).collect();
-        self.add(Primitive::Opaque(opaque), &ids, shape, kind)
+        self.add(Primitive::Opaque(opaque.into()), &ids, shape, kind)
     }
 
     /// A value to store for `x`, and where each of `x`'s elements lies in it.

@@ -1,8 +1,8 @@
 //! Groups roots into kernels: each joins a kernel that makes or loads its inputs, if it can.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-use super::inline::inline;
+use super::inline::Inliner;
 use super::program::intern;
 use super::{
     Code, Id, Instruction, Kernel, Level, Limits, MAX_ROW_LENGTH, Pattern, Primitive, Store, Value,
@@ -50,11 +50,9 @@ pub(super) fn fuse(
     limits: &Limits,
 ) -> Vec<Kernel> {
     let computed = |&id: &Id| roots[id] && !matches!(values[id].primitive, Primitive::Input(_));
-    let mut sprung = FxHashSet::default();
-    let singles: Vec<_> = (0..values.len())
-        .filter(computed)
-        .map(|id| alone(values, roots, &mut sprung, id))
-        .collect();
+    let mut inliner = Inliner::new(values, roots);
+    let singles: Vec<_> =
+        (0..values.len()).filter(computed).map(|id| alone(values, &mut inliner, id)).collect();
     let mut fuser = Fuser {
         values,
         limits,
@@ -74,22 +72,23 @@ pub(super) fn fuse(
     fuser.groups.sort_by_key(|group| (group.time, group.follows));
     let finish = |Group { mut kernel, .. }| {
         kernel.stores.retain(|store| fuser.outside_readers[store.value] > 0);
+        kernel.program.shrink_to_fit();
         kernel
     };
     fuser.groups.into_iter().map(finish).collect()
 }
 
 /// The kernel that computes just `root`.
-fn alone(values: &[Value], roots: &[bool], sprung: &mut FxHashSet<Id>, root: Id) -> Kernel {
+fn alone(values: &[Value], inliner: &mut Inliner, root: Id) -> Kernel {
     let work = match &values[root].primitive {
         Primitive::Reduce(_, lines) => Work::Reduce(*lines),
         Primitive::Product(product) => Work::Product(product.clone()),
-        Primitive::Opaque(opaque) => Work::Opaque(opaque.clone(), values[root].inputs.to_vec()),
+        Primitive::Opaque(opaque) => Work::Opaque((**opaque).clone(), values[root].inputs.to_vec()),
         _ => Work::Map(values[root].count),
     };
     let (program, register) = match work {
         Work::Opaque(..) => Default::default(),
-        _ => inline(values, roots, sprung, root),
+        _ => inliner.program_of(root),
     };
     Kernel { work, program, stores: vec![Store { value: root, register }] }
 }
@@ -199,18 +198,16 @@ impl Fuser<'_> {
         if replayed(host) != replayed(guest) {
             return None;
         }
-        let mut kernel = Kernel { work: work.clone(), ..host.clone() };
+        let mut program = Vec::with_capacity(host.program.len() + guest.program.len());
+        program.extend_from_slice(&host.program);
+        let mut kernel = Kernel { work: work.clone(), program, stores: host.stores.clone() };
         let mut registers = Vec::with_capacity(guest.program.len());
         for instruction in &guest.program {
-            let mut instruction = instruction.clone();
-            instruction
-                .code
-                .operands_mut()
-                .into_iter()
-                .for_each(|register| *register = registers[*register]);
-            if instruction.level == Level::Element {
-                instruction.level = guest_level;
-            }
+            let instruction = Instruction {
+                code: instruction.code.renamed(|register| registers[register]),
+                level: if instruction.level == Level::Element { guest_level } else { Level::Line },
+                kind: instruction.kind,
+            };
             let made_here =
                 host.stores.iter().find(|store| Some(store.value) == instruction.code.source());
             registers.push(match made_here {

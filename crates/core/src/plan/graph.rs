@@ -94,7 +94,7 @@ pub enum Primitive {
     /// See [`Product`].
     Product(Box<Product>),
     /// See [`Opaque`].
-    Opaque(Opaque),
+    Opaque(Box<Opaque>),
 }
 
 /// A flat array in the graph.

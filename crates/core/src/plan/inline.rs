@@ -1,6 +1,7 @@
 //! Writes the program of one root, with everything down to other roots inlined.
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
 
 use super::program::intern;
 use super::{
@@ -9,49 +10,57 @@ use super::{
 use crate::dtype::Kind;
 
 /// Which element of a value is wanted: a pattern of the kernel's index, or of a register.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq)]
 struct Position {
     from: Option<Register>,
     pattern: Pattern,
 }
 
-struct Inliner<'a> {
+pub(super) struct Inliner<'a> {
     values: &'a [Value],
     roots: &'a [bool],
     /// The traps that an earlier root runs on every element, and that need not run again.
-    sprung: &'a mut FxHashSet<Id>,
+    sprung: FxHashSet<Id>,
     program: Program,
-    known: FxHashMap<(Id, Position), Register>,
+    /// For each value, the positions at which this program has it, and in which registers.
+    known: FxHashMap<Id, SmallVec<[(Position, Register); 1]>>,
 }
 
-/// The program that computes `root`, and the register of its result.
-pub(super) fn inline(
-    values: &[Value],
-    roots: &[bool],
-    sprung: &mut FxHashSet<Id>,
-    root: Id,
-) -> (Program, Register) {
-    let mut inliner =
-        Inliner { values, roots, sprung, program: Program::new(), known: FxHashMap::default() };
-    let everywhere = |id: Id| Position { from: None, pattern: Pattern::identity(values[id].count) };
-    let value = &values[root];
-    let result = match value.primitive {
-        Primitive::Product(_) => inliner.emit(Code::Product, Kind::Float),
-        Primitive::Reduce(op, _) => {
-            let element = inliner.read(value.inputs[0], &everywhere(value.inputs[0]));
-            let fold = Instruction {
-                code: Code::Reduce(op, element),
-                kind: value.kind,
-                level: Level::Line,
-            };
-            intern(&mut inliner.program, fold)
+impl<'a> Inliner<'a> {
+    pub fn new(values: &'a [Value], roots: &'a [bool]) -> Self {
+        Self {
+            values,
+            roots,
+            sprung: FxHashSet::default(),
+            program: Program::new(),
+            known: FxHashMap::default(),
         }
-        _ => inliner.compute(root, &everywhere(root)),
-    };
-    (inliner.program, result)
-}
+    }
 
-impl Inliner<'_> {
+    /// The program that computes `root`, and the register of its result.
+    pub fn program_of(&mut self, root: Id) -> (Program, Register) {
+        let values = self.values;
+        let everywhere =
+            |id: Id| Position { from: None, pattern: Pattern::identity(values[id].count) };
+        let value = &values[root];
+        let result = match value.primitive {
+            Primitive::Product(_) => self.emit(Code::Product, Kind::Float),
+            Primitive::Reduce(op, _) => {
+                let element = self.read(value.inputs[0], &everywhere(value.inputs[0]));
+                let fold = Instruction {
+                    code: Code::Reduce(op, element),
+                    kind: value.kind,
+                    level: Level::Line,
+                };
+                intern(&mut self.program, fold)
+            }
+            _ => self.compute(root, &everywhere(root)),
+        };
+        self.known.clear();
+        // Its memory serves the next root too.
+        (self.program.drain(..).collect(), result)
+    }
+
     fn emit(&mut self, code: Code, kind: Kind) -> Register {
         intern(&mut self.program, Instruction { code, kind, level: Level::Element })
     }
@@ -85,7 +94,8 @@ impl Inliner<'_> {
     }
 
     fn read(&mut self, id: Id, at: &Position) -> Register {
-        if let Some(&register) = self.known.get(&(id, at.clone())) {
+        let mut known = self.known.get(&id).into_iter().flatten();
+        if let Some(&(_, register)) = known.find(|(position, _)| position == at) {
             return register;
         }
         let kind = self.values[id].kind.loaded();
@@ -97,27 +107,21 @@ impl Inliner<'_> {
                 self.emit(Code::Gather(id, address), kind)
             }
         };
-        self.known.insert((id, at.clone()), register);
+        self.known.entry(id).or_default().push((at.clone(), register));
         register
     }
 
     fn compute(&mut self, id: Id, at: &Position) -> Register {
         let Value { primitive, inputs, kind, count, .. } = &self.values[id];
-        if self.sprung.contains(&id) {
-            return self.read(inputs[1], at);
-        }
-        let unrepeated = Pattern::new(
-            at.pattern
-                .dims
-                .iter()
-                .filter(|dim| dim.stride != 0)
-                .map(|dim| (dim.extent, dim.stride)),
-        );
-        if matches!(primitive, Primitive::Trap(_))
-            && at.from.is_none()
-            && unrepeated.is_permutation_of(*count)
-        {
-            self.sprung.insert(id);
+        if let Primitive::Trap(_) = primitive {
+            if self.sprung.contains(&id) {
+                return self.read(inputs[1], at);
+            }
+            let moving = at.pattern.dims.iter().filter(|dim| dim.stride != 0);
+            let unrepeated = Pattern::new(moving.map(|dim| (dim.extent, dim.stride)));
+            if at.from.is_none() && unrepeated.is_permutation_of(*count) {
+                self.sprung.insert(id);
+            }
         }
         let mut input = |number: usize| self.read(inputs[number], at);
         let code = match primitive {

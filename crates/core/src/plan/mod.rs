@@ -130,7 +130,10 @@ impl Plan {
             });
         }
 
-        let Builder { ref limits, values, mut words, recorded_words, sites, guards, .. } = builder;
+        let Builder { ref limits, mut values, mut words, recorded_words, sites, guards, .. } =
+            builder;
+        // The cache may keep hundreds of plans.
+        values.shrink_to_fit();
         let checks = checks::behind_values(&values, &sites);
         for output in &mut outputs {
             output.checks = output.value.map_or(0, |value| checks[value]);

@@ -25,7 +25,7 @@ pub struct Shift {
 /// Maps a flat index to another: split it into digits, weigh them, and add an offset.
 ///
 /// Patterns are kept with as few digits as possible, so equal maps compare equal.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub struct Pattern {
     /// The digits, outermost first.
     pub dims: SmallVec<[Dim; 2]>,
@@ -33,6 +33,17 @@ pub struct Pattern {
     pub offset: i64,
     /// The run-time offsets.
     pub shifts: Vec<Shift>,
+}
+
+impl Clone for Pattern {
+    /// The derived one copies digit by digit, which was a tenth of building a plan.
+    fn clone(&self) -> Self {
+        Self {
+            dims: SmallVec::from_slice(&self.dims),
+            offset: self.offset,
+            shifts: self.shifts.clone(),
+        }
+    }
 }
 
 impl Pattern {
@@ -69,6 +80,7 @@ impl Pattern {
         self
     }
 
+    #[inline]
     fn push(&mut self, dim: Dim) {
         match self.dims.last_mut() {
             _ if dim.extent == 1 => {}
@@ -160,7 +172,10 @@ impl Pattern {
 
     /// The axes of `shape` from the slowest to the fastest in memory, if none is broadcast.
     pub fn axis_order(&self, shape: &[usize]) -> Option<Shape> {
-        let axes = self.per_axis(shape).filter(|_| self.distinct() == self.count())?;
+        if self.distinct() != self.count() {
+            return None;
+        }
+        let axes = self.per_axis(shape)?;
         let mut wide: Shape = (0..shape.len()).filter(|&axis| shape[axis] > 1).collect();
         wide.sort_by_key(|&axis| -axes[axis].dims[0].stride.abs());
         let mut wide = wide.into_iter();
@@ -171,6 +186,12 @@ impl Pattern {
 
     /// Applies `self` and then `next`, if one pattern can: no digit of `next` may carry.
     pub fn then(&self, next: &Self) -> Option<Self> {
+        if next.is_identity() && !next.dims.is_empty() {
+            return Some(self.clone());
+        }
+        if self.is_identity() && self.count() == next.count() {
+            return Some(next.clone());
+        }
         let mut composer = Composer { next: &next.dims, reach: smallvec![0; next.dims.len()] };
         // Flipped digits are measured from their far end, where the result is lowest.
         let all = self.dims.iter().chain(self.shifts.iter().map(|shift| &shift.dim));

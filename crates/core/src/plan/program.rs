@@ -49,17 +49,27 @@ pub enum Code {
 impl Code {
     /// The registers that it reads.
     pub fn operands(&self) -> SmallVec<[Register; 3]> {
-        self.clone().operands_mut().into_iter().map(|register| *register).collect()
+        match *self {
+            Self::Gather(_, a) | Self::Unary(_, a) | Self::Reduce(_, a) | Self::Spread(a) => {
+                SmallVec::from_slice(&[a])
+            }
+            Self::Binary(_, a, b) | Self::Trap(_, a, b) => SmallVec::from_slice(&[a, b]),
+            Self::Select(a, b, c) => SmallVec::from_buf([a, b, c]),
+            _ => SmallVec::new(),
+        }
     }
 
-    pub(super) fn operands_mut(&mut self) -> SmallVec<[&mut Register; 3]> {
-        match self {
-            Self::Gather(_, a) | Self::Unary(_, a) | Self::Reduce(_, a) | Self::Spread(a) => {
-                smallvec![a]
-            }
-            Self::Binary(_, a, b) | Self::Trap(_, a, b) => smallvec![a, b],
-            Self::Select(a, b, c) => smallvec![a, b, c],
-            _ => smallvec![],
+    /// The same code, with `renamed(register)` in place of each operand.
+    pub(super) fn renamed(&self, renamed: impl Fn(Register) -> Register) -> Self {
+        match *self {
+            Self::Gather(source, a) => Self::Gather(source, renamed(a)),
+            Self::Unary(op, a) => Self::Unary(op, renamed(a)),
+            Self::Reduce(op, a) => Self::Reduce(op, renamed(a)),
+            Self::Spread(a) => Self::Spread(renamed(a)),
+            Self::Binary(op, a, b) => Self::Binary(op, renamed(a), renamed(b)),
+            Self::Trap(word, a, b) => Self::Trap(word, renamed(a), renamed(b)),
+            Self::Select(a, b, c) => Self::Select(renamed(a), renamed(b), renamed(c)),
+            _ => self.clone(),
         }
     }
 

@@ -9,10 +9,10 @@ use crate::plan::Plan;
 use crate::storage::backend::Compiled;
 
 const MAX_PLANS: usize = 512;
-/// A bound on the summed sizes of the plans' graphs. With its kernels, a value takes up to 1 kB.
+/// A bound on the summed sizes of the plans' graphs. With its kernels, a value takes about 500 bytes.
 const MAX_VALUES: usize = 1 << 19;
 /// The same for plans that have run only once, which may never come again.
-const MAX_UNPROVEN_VALUES: usize = 1 << 15;
+const MAX_UNPROVEN_VALUES: usize = 1 << 16;
 const MAX_FORGOTTEN: usize = 4096;
 
 pub(super) struct Cached {

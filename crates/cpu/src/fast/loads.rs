@@ -14,14 +14,14 @@ const FAR_ELEMENTS: usize = 1 << 20;
 
 /// A way to get each element from its index.
 pub(super) enum Load {
-    Index(Walker),
+    Index(Box<Walker>),
     /// Words at each element's own index.
     Aligned {
         slot: usize,
         overwritten: bool,
     },
-    Words(usize, Walker),
-    Bytes(usize, Walker),
+    Words(usize, Box<Walker>),
+    Bytes(usize, Box<Walker>),
     /// A short pattern that repeats with this period, such as a bias. The step's operand holds one
     /// period and a block more.
     Cycle(usize),

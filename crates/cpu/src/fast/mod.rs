@@ -78,31 +78,10 @@ trait Runnable: Send {
     unsafe fn run(&self, context: &Context);
 }
 
-/// A kernel whose writes a fault cancels. Without one it need not keep the old values.
-struct Guarded {
-    usual: Box<dyn Runnable>,
-    faulted: Box<dyn Runnable>,
-}
-
-impl Runnable for Guarded {
-    fn scratch_bytes(&self) -> usize {
-        self.usual.scratch_bytes()
-    }
-
-    fn room(&self) -> Room {
-        self.usual.room().max(self.faulted.room())
-    }
-
-    unsafe fn run(&self, context: &Context) {
-        let form = if context.faults.is_raised() { &self.faulted } else { &self.usual };
-        // SAFETY: by the caller's promise.
-        unsafe { form.run(context) }
-    }
-}
-
-fn prepare(plan: &Plan, kernel: &Kernel, level: Level) -> Box<dyn Runnable> {
+/// `kernel` as it runs while there is no fault, when its writes need not load the old values.
+fn prepare_unfaulted(plan: &Plan, kernel: &Kernel, level: Level) -> Box<dyn Runnable> {
     if !kernel.reads_fault() {
-        return prepare_form(plan, kernel, level);
+        return prepare(plan, kernel, level);
     }
     let mut usual = kernel.clone();
     for store in &mut usual.stores {
@@ -112,11 +91,10 @@ fn prepare(plan: &Plan, kernel: &Kernel, level: Level) -> Box<dyn Runnable> {
             store.register = new;
         }
     }
-    let [usual, faulted] = [&usual, kernel].map(|form| prepare_form(plan, form, level));
-    Box::new(Guarded { usual, faulted })
+    prepare(plan, &usual, level)
 }
 
-fn prepare_form(plan: &Plan, kernel: &Kernel, level: Level) -> Box<dyn Runnable> {
+fn prepare(plan: &Plan, kernel: &Kernel, level: Level) -> Box<dyn Runnable> {
     match &kernel.work {
         Work::Map(count) => Box::new(loops::Map::new(plan, kernel, *count)),
         Work::Reduce(lines) => loops::reduction(plan, kernel, *lines),
@@ -203,6 +181,20 @@ impl Cpu {
         }
         sizes.into_iter().map(|(_, slot)| slot).collect()
     }
+
+    /// The form of a kernel whose writes give their fallbacks. Faults are rare, so it is not kept.
+    fn prepare_faulted(
+        &mut self,
+        plan: &Plan,
+        number: usize,
+        usual: &dyn Runnable,
+    ) -> Box<dyn Runnable> {
+        let faulted = prepare(plan, &plan.kernels[number], self.level);
+        assert!(faulted.scratch_bytes() <= usual.scratch_bytes());
+        // A run cannot stop halfway. This is a few kilobytes more, like the allocations above.
+        self.workspaces.reserve(faulted.room()).expect("no memory for a workspace");
+        faulted
+    }
 }
 
 fn buffer(memory: &Memory) -> &Buffer {
@@ -254,7 +246,7 @@ impl Backend for Cpu {
     fn compile(&mut self, plan: &Arc<Plan>) -> Result<Compiled> {
         require_twins(plan)?;
         let kernels: Vec<_> =
-            plan.kernels.iter().map(|kernel| prepare(plan, kernel, self.level)).collect();
+            plan.kernels.iter().map(|kernel| prepare_unfaulted(plan, kernel, self.level)).collect();
         let room = kernels.iter().fold(Room::default(), |room, kernel| room.max(kernel.room()));
         self.workspaces.reserve(room)?;
         let scratch_bytes = kernels.iter().map(|kernel| kernel.scratch_bytes()).max().unwrap_or(0);
@@ -270,7 +262,10 @@ impl Backend for Cpu {
         let (start, first, mut seconds) =
             (Instant::now(), LAUNCHES.fetch_add(kernels.len() as u64, Relaxed), Vec::new());
         for number in launch.kernels.clone() {
-            let fenced = self.is_memchecked.then(|| self.fence(launch, number, &*kernels[number]));
+            let faulted = (self.faults.is_raised() && launch.plan.kernels[number].reads_fault())
+                .then(|| self.prepare_faulted(launch.plan, number, &*kernels[number]));
+            let kernel = faulted.as_ref().unwrap_or(&kernels[number]);
+            let fenced = self.is_memchecked.then(|| self.fence(launch, number, &**kernel));
             let context = Context {
                 level: self.level,
                 threads: self.threads,
@@ -283,7 +278,7 @@ impl Backend for Cpu {
             let began = launch.timed.then(Instant::now);
             // SAFETY: the engine gives a plan buffers of its slots' sizes, and lets it write only
             // those that no other tensor refers to.
-            unsafe { kernels[number].run(&context) };
+            unsafe { kernel.run(&context) };
             seconds.extend(began.map(|began| began.elapsed().as_secs_f64()));
             for slot in fenced.into_iter().flatten() {
                 buffer(launch.buffers[slot]).fence(usize::MAX);

@@ -10,7 +10,7 @@ use super::elementwise::Operation;
 use super::fold::Fold;
 use super::loads::Load;
 use super::memory::SLACK;
-use super::merge::merged;
+use super::merge::{Operands, merged};
 use super::stream::{LONG_STREAM, Stream};
 use super::walker::Walker;
 use super::workspace::Room;
@@ -97,16 +97,14 @@ impl Routine {
             .collect();
 
         let (mut uses, mut uniform) = (vec![0; program.len()], vec![false; program.len()]);
-        program
-            .iter()
-            .flat_map(|step| step.code.operands())
-            .chain(kept.iter().copied())
-            .for_each(|register| uses[register] += 1);
+        kept.iter().for_each(|&register| uses[register] += 1);
         for (register, step) in program.iter().enumerate() {
+            let operands = step.code.operands();
+            operands.iter().for_each(|&operand| uses[operand] += 1);
             uniform[register] = match &step.code {
                 Code::Index(pattern) | Code::Load(_, pattern) => pattern.distinct() == 1,
                 Code::Product | Code::Reduce(..) | Code::Spread(_) => false,
-                code => code.operands().iter().all(|&operand| uniform[operand]),
+                _ => operands.iter().all(|&operand| uniform[operand]),
             };
         }
 
@@ -119,17 +117,17 @@ impl Routine {
             Some((operation, operands)) => (Action::Compute(operation), operands),
             None => translate(plan, kernel, register, level, &uniform, &mut given),
         };
-        let translated: Vec<_> = (0..program.len())
-            .filter(|&register| included(register))
-            .map(|register| (register, action(register)))
-            .collect();
+        let mut translated = Vec::with_capacity(program.len());
+        for register in (0..program.len()).filter(|&register| included(register)) {
+            translated.push((register, action(register)));
+        }
 
         let last_use = last_uses(&translated, &kept, program.len());
 
         let part = u64::from(level == Some(Level::Line));
         let mut routine = Self {
-            hoisted: Vec::new(),
-            steps: Vec::new(),
+            hoisted: Vec::with_capacity(translated.len()),
+            steps: Vec::with_capacity(translated.len()),
             outputs: Vec::new(),
             folds: Vec::new(),
             streams: Vec::new(),
@@ -210,6 +208,9 @@ impl Routine {
         };
         routine.outputs = stores.iter().map(output).collect();
         routine.list_streams(kernel);
+        // The cache may keep hundreds of plans.
+        routine.hoisted.shrink_to_fit();
+        routine.steps.shrink_to_fit();
         routine
     }
 
@@ -253,18 +254,18 @@ fn translate(
     level: Option<Level>,
     uniform: &[bool],
     given: &mut RangeFrom<usize>,
-) -> (Action, Vec<Register>) {
+) -> (Action, Operands) {
     let is_float = |register: Register| kernel.program[register].kind == Kind::Float;
     let code = &kernel.program[register].code;
     let action = match *code {
         Code::Scalar(scalar) => Action::Scalar(scalar),
         Code::Faulted => Action::Faulted,
-        Code::Index(ref pattern) => Action::Load(Load::Index(Walker::new(pattern))),
+        Code::Index(ref pattern) => Action::Load(Load::Index(Walker::new(pattern).into())),
         Code::Load(source, ref pattern) => {
             let slot = plan.slot_of[source];
             Action::Load(match plan.values[source].kind {
-                Kind::Byte => Load::Bytes(slot, Walker::new(pattern)),
-                _ if !pattern.is_identity() => Load::Words(slot, Walker::new(pattern)),
+                Kind::Byte => Load::Bytes(slot, Walker::new(pattern).into()),
+                _ if !pattern.is_identity() => Load::Words(slot, Walker::new(pattern).into()),
                 _ => Load::Aligned {
                     slot,
                     overwritten: kernel
@@ -284,7 +285,7 @@ fn translate(
             Action::Accumulate(Fold(op, is_float(term)), given.next().unwrap_or(0))
         }
         Code::Product | Code::Reduce(..) => {
-            return (Action::Given(given.next().unwrap_or(0)), Vec::new());
+            return (Action::Given(given.next().unwrap_or(0)), Operands::new());
         }
         Code::Spread(_) => Action::Spread,
         Code::Trap(word, ..) => Action::Trap(word, is_float(register)),
@@ -293,12 +294,12 @@ fn translate(
         Code::Select(condition, ..) if uniform[condition] => Action::Pick,
         Code::Select(..) => Action::Compute(Operation::Select),
     };
-    (action, code.operands().to_vec())
+    (action, Operands::from_slice(&code.operands()))
 }
 
 /// The last step that reads each of so many `registers`, or none if it is dead.
 fn last_uses(
-    translated: &[(Register, (Action, Vec<Register>))],
+    translated: &[(Register, (Action, Operands))],
     kept: &[Register],
     registers: usize,
 ) -> Vec<Option<usize>> {

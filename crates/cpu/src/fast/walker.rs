@@ -1,15 +1,20 @@
 //! Walks a range of a pattern's indices in runs, without a division for each.
 
+use smallvec::{SmallVec, smallvec};
 use wgrad_core::plan::{Dim, Pattern};
 
 /// The most runs whose starts are tabulated.
 const MAX_TABLE: usize = 2048;
+/// A table of this many starts hides the cost of a carry into the next digit.
+const ENOUGH: usize = 64;
+/// So does a run of this length.
+const LONG_RUN: usize = 16;
 
 pub(super) struct Walker {
     /// The innermost digit.
     pub run: Dim,
     /// The starts of the runs under the next few digits.
-    table: Vec<isize>,
+    table: SmallVec<[isize; 1]>,
     /// The remaining digits, with the offsets.
     outer: Pattern,
 }
@@ -18,14 +23,17 @@ impl Walker {
     pub fn new(pattern: &Pattern) -> Self {
         let mut outer = pattern.clone();
         let run = outer.dims.pop().unwrap_or(pattern.last());
-        let mut table = vec![0];
+        let mut table: SmallVec<_> = smallvec![0];
+        let most = if run.extent < LONG_RUN { MAX_TABLE } else { ENOUGH };
         while let Some(&Dim { extent, stride }) = outer.dims.last()
-            && table.len() * extent <= MAX_TABLE
-            && table.len() < 64
+            && table.len() * extent <= most
+            && table.len() < ENOUGH
         {
-            table = (0..extent as isize)
-                .flat_map(|digit| table.iter().map(move |start| start + digit * stride as isize))
-                .collect();
+            let inner = table.len();
+            table.reserve_exact(inner * (extent - 1));
+            for at in inner..inner * extent {
+                table.push(table[at - inner] + stride as isize);
+            }
             outer.dims.pop();
         }
         Self { run, table, outer }

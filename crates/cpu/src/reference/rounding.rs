@@ -150,23 +150,26 @@ pub(super) fn bounded(evaluator: &mut Evaluator, id: Id, inputs: &[&Bounded]) ->
                 .map(|side| try_large_vec(inputs[side].values.iter().map(|x| x.abs().max(floor))));
             scaled(evaluate::product(product, [&left?, &right?], words)?, share)
         }
-        Primitive::Opaque(Opaque::Scan(lines)) => {
-            scaled(evaluator.evaluate(id, &[&inputs[0].sizes()?])?, sum_error(lines.length))
-        }
-        Primitive::Opaque(Opaque::Scatter { lines, .. }) => scaled(
-            evaluator.evaluate(id, &[&inputs[0].values, &inputs[1].sizes()?])?,
-            ULP * lines.length as f64,
-        ),
-        Primitive::Opaque(Opaque::Tiles(transform)) => scaled(
-            evaluate::tiles(*transform, value.count, &inputs[0].sizes()?, f64::abs)?,
-            sum_error(36),
-        ),
-        // Nothing is known of a user's arithmetic, so it is judged against its largest result.
-        Primitive::Opaque(Opaque::Custom(kernel)) if kernel.require_twin().is_ok() => {
-            let finite = values.iter().filter(|x| x.is_finite());
-            filled(1e-4 * finite.fold(0.0, |most, x| x.abs().max(most)), value.count)
-        }
-        Primitive::Opaque(Opaque::Custom(_)) => filled(f64::INFINITY, value.count),
+        Primitive::Opaque(opaque) => match &**opaque {
+            Opaque::Scan(lines) => {
+                scaled(evaluator.evaluate(id, &[&inputs[0].sizes()?])?, sum_error(lines.length))
+            }
+            Opaque::Scatter { lines, .. } => scaled(
+                evaluator.evaluate(id, &[&inputs[0].values, &inputs[1].sizes()?])?,
+                ULP * lines.length as f64,
+            ),
+            Opaque::Tiles(transform) => scaled(
+                evaluate::tiles(*transform, value.count, &inputs[0].sizes()?, f64::abs)?,
+                sum_error(36),
+            ),
+            // Nothing is known of a user's arithmetic, so it is judged against its largest result.
+            Opaque::Custom(kernel) if kernel.require_twin().is_ok() => {
+                let finite = values.iter().filter(|x| x.is_finite());
+                filled(1e-4 * finite.fold(0.0, |most, x| x.abs().max(most)), value.count)
+            }
+            Opaque::Custom(_) => filled(f64::INFINITY, value.count),
+            Opaque::Sort(_) => return Bounded::exact(values),
+        },
         _ => return Bounded::exact(values),
     }?;
     if value.kind == Kind::Float {

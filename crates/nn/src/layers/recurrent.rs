@@ -61,7 +61,8 @@ impl<const N: usize> Pass<N> {
         for now in self.in_order(stretches.len()) {
             let stretch = &mut stretches[now];
             // The weights cross the cuts too, so that their gradients are summed stretch by stretch.
-            let inputs = [&mut *stretch, &mut self.weight_ih, &mut self.weight_hh, &mut self.bias_ih];
+            let inputs =
+                [&mut *stretch, &mut self.weight_ih, &mut self.weight_hh, &mut self.bias_ih];
             cut(inputs.into_iter().chain(&mut self.bias_hh).chain(&mut self.states));
             *stretch = self.unrolled(stretch);
             cut(self.states.iter_mut().chain([stretch]));
@@ -76,7 +77,7 @@ impl<const N: usize> Pass<N> {
         for now in self.in_order(steps.len()) {
             let mut from_hidden = self.states[0].linear(&self.weight_hh);
             if let Some(bias) = &self.bias_hh {
-                from_hidden = from_hidden + bias;
+                from_hidden += bias;
             }
             self.states = (self.cell)(&steps[now], from_hidden, self.states.clone());
             steps[now] = self.states[0].clone();
