@@ -69,7 +69,8 @@ fn diagonalize(matrix: &mut [f64], size: usize) -> Vec<f64> {
                 continue;
             }
             is_diagonal = false;
-            let (first, second) = (matrix[i * size + i], matrix[j * size + j]);
+            let first = matrix[i * size + i];
+            let second = matrix[j * size + j];
             let angle = 0.5 * (2.0 * coupling / (second - first)).atan();
             rotate_rows(&mut vectors, size, [i, j], angle);
             rotate_rows(matrix, size, [i, j], angle);

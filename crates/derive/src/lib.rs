@@ -22,7 +22,8 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
             "`Module` can only be derived for a struct",
         ));
     };
-    let (mut visits, is_generic) = (Vec::new(), input.generics.type_params().next().is_some());
+    let mut visits = Vec::new();
+    let is_generic = input.generics.type_params().next().is_some();
     let mut copies = Vec::new();
     for (field, member) in data.fields.iter().zip(data.fields.members()) {
         let Some(name) = listed_name(field, &member)? else {
@@ -42,7 +43,8 @@ fn expand(mut input: DeriveInput) -> syn::Result<TokenStream> {
                 .push(parse_quote!(#field_type: ::wgrad::nn::Module));
         }
     }
-    let (name, (generics, arguments, bounds)) = (&input.ident, input.generics.split_for_impl());
+    let name = &input.ident;
+    let (generics, arguments, bounds) = input.generics.split_for_impl();
     Ok(quote! {
         impl #generics ::wgrad::nn::Module for #name #arguments #bounds {
             #[allow(unused_variables)]

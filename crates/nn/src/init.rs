@@ -110,7 +110,8 @@ pub fn kaiming_normal(weight: &Param, side: Fan, gain: f32) {
 /// All axes but the first count as columns. The host does the work, so this waits for the device.
 #[track_caller]
 pub fn orthogonal(weight: &Param, gain: f32) -> Result<()> {
-    let (like, columns) = (weight.value(), fan(weight, Fan::In));
+    let like = weight.value();
+    let columns = fan(weight, Fan::In);
     let rows = like.size(0);
     if like.numel() == 0 {
         return Ok(());

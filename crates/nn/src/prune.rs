@@ -112,7 +112,8 @@ impl Pruner {
     fn set_masks(&self, masks: impl IntoIterator<Item = (usize, Tensor)>) -> Result<()> {
         let mut writes = Vec::new();
         for (number, mask) in masks {
-            let (param, buffer) = (&self.weights.0[number].1, &self.masks[number]);
+            let param = &self.weights.0[number].1;
+            let buffer = &self.masks[number];
             let value = param.conform(&mask.if_else(param.value().detach(), 0.0));
             writes.push((param, value, buffer, buffer.conform(&mask)));
         }

@@ -29,7 +29,8 @@ impl BasicBlock {
     /// A block that changes the number of channels also halves the height and the width.
     #[track_caller]
     fn new(inputs: usize, outputs: usize, device: &Device) -> Self {
-        let (mut stride, mut downsample) = (1, Sequential::new());
+        let mut stride = 1;
+        let mut downsample = Sequential::new();
         if inputs != outputs {
             stride = 2;
             downsample = downsample

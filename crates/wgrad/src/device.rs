@@ -116,7 +116,8 @@ pub fn tune(name: &str, work: impl FnOnce(&Device) -> Result<()>) -> Result<(Vec
     if matches!(name.as_str(), "cpu" | "reference") || name.starts_with("checked:") {
         return Err(Error::invalid(format!("only a GPU has variants to tune, not {name}")));
     }
-    let (adapter, tuner) = (adapter(&name)?, Tuner::default());
+    let adapter = adapter(&name)?;
+    let tuner = Tuner::default();
     work(&open(Box::new(Gpu::open(
         adapter,
         Options { tuner: Some(tuner.clone()), ..Options::default() },

@@ -29,7 +29,8 @@ pub fn gradcheck(f: impl Fn(&[Tensor]) -> Tensor, inputs: &[&Tensor]) -> Result<
         f(inputs).flatten(0)
     };
     let inputs: Vec<_> = inputs.iter().map(|x| x.detach().to(&device).requires_grad()).collect();
-    let (output, leaves) = (call(&inputs), inputs.iter().collect::<Vec<_>>());
+    let output = call(&inputs);
+    let leaves = inputs.iter().collect::<Vec<_>>();
     let row = |element: usize| {
         grad_or_zeros(&output.select(0, element), &leaves)
             .iter()
@@ -51,7 +52,8 @@ pub fn gradcheck(f: impl Fn(&[Tensor]) -> Tensor, inputs: &[&Tensor]) -> Result<
                 };
                 FiniteDifference::Central(step).derivative(moved).to_vec::<f32>()
             };
-            let (fine, coarse) = (slopes(STEP)?, slopes(COARSE_STEP)?);
+            let fine = slopes(STEP)?;
+            let coarse = slopes(COARSE_STEP)?;
             for (result, rule) in by_rule.iter().map(|row| row[number][element]).enumerate() {
                 let agrees = |slope: f32| (rule - slope).abs() <= ABSOLUTE + RELATIVE * slope.abs();
                 if !agrees(fine[result]) && !agrees(coarse[result]) {

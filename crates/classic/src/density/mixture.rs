@@ -53,7 +53,8 @@ impl MixtureDensity {
             "MixtureDensity: outputs of shape {:?} do not fit {components} components: each takes 3 outputs, and 2 more for each further value of a target",
             outputs.shape()
         );
-        let (size, shape) = (components * values, [cases, &[components, values]].concat());
+        let size = components * values;
+        let shape = [cases, &[components, values]].concat();
         let first = outputs.narrow(-1, components, size).reshape(&shape);
         let second = outputs.narrow(-1, components + size, size).reshape(&shape);
         Self { family, logits: outputs.narrow(-1, 0, components), parameters: [first, second] }
@@ -86,7 +87,8 @@ impl MixtureDensity {
                 ((y - first) * (-second).exp()).square() * -0.5 - second - TAU.ln() / 2.0
             }
             Family::Beta => {
-                let (alpha, beta) = (first.exp(), second.exp());
+                let alpha = first.exp();
+                let beta = second.exp();
                 let scale = (&alpha + &beta).lgamma() - alpha.lgamma() - beta.lgamma();
                 let y = y.clamp(INSIDE[0], INSIDE[1]);
                 (alpha - 1) * y.log() + (beta - 1) * (-y).log1p() + scale

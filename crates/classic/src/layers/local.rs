@@ -50,7 +50,8 @@ impl Geometry {
     /// patches are faster than one dense matrix.
     #[track_caller]
     fn dense_columns(&self, device: &Device) -> Option<Tensor> {
-        let (pixels, maps) = (self.pixels(), self.out_channels);
+        let pixels = self.pixels();
+        let maps = self.out_channels;
         if self.output().contains(&0) || pixels.saturating_mul(maps) > TERMS_PER_TAP * self.taps() {
             return None;
         }
@@ -135,7 +136,8 @@ impl LocallyConnected2d {
             input[0]
         );
         let _name = named("the weight of LocallyConnected2d");
-        let (output, taps) = (geometry.output(), geometry.taps());
+        let output = geometry.output();
+        let taps = geometry.taps();
         let weight = initial(&[count(&output), input[0], kernel[0], kernel[1]], taps, device);
         let bias = initial(&output, taps, device);
         let dense_columns = geometry.dense_columns(device);
@@ -150,7 +152,9 @@ impl Layer for LocallyConnected2d {
     fn forward(&self, x: &Tensor) -> Tensor {
         let Geometry { input, kernel, padding, .. } = self.geometry;
         let [maps, height, width] = self.geometry.output();
-        let (shape, places, taps) = (x.shape(), height * width, self.geometry.taps());
+        let shape = x.shape();
+        let places = height * width;
+        let taps = self.geometry.taps();
         assert!(
             shape.get(1..) == Some(&input),
             "LocallyConnected2d: the input has shape {shape:?}, but must be a batch of {input:?}"
@@ -159,7 +163,8 @@ impl Layer for LocallyConnected2d {
             places > 0,
             "LocallyConnected2d: kernel {kernel:?} does not fit shape {shape:?} with padding {padding:?}"
         );
-        let (weight, pixels) = (self.weight.value(), self.geometry.pixels());
+        let weight = self.weight.value();
+        let pixels = self.geometry.pixels();
         let sums = match &self.dense_columns {
             Some(columns) => {
                 let inside = columns.ge(0).if_else(weight.flatten(1), 0);

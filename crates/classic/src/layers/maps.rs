@@ -69,7 +69,8 @@ impl Subsampling2d {
 impl Layer for Subsampling2d {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Tensor {
-        let (shape, weight) = (x.shape(), self.weight.value());
+        let shape = x.shape();
+        let weight = self.weight.value();
         assert!(
             matches!(*shape, [_, channels, _, _] if channels == weight.numel()),
             "Subsampling2d: the input has shape {shape:?}, but must be [images, {}, height, width]",

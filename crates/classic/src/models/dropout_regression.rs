@@ -58,7 +58,8 @@ impl DropoutRegression {
         // Centring takes the bias out of the equations.
         let has_bias = self.linear.bias.is_some();
         let centre = |z: &Tensor| if has_bias { z.mean(0) } else { z.mean(0).zeros_like() };
-        let (x_centre, y_centre) = (centre(x), centre(y));
+        let x_centre = centre(x);
+        let y_centre = centre(y);
         let centred = x - &x_centre;
         let moments = |z: &Tensor| z.t().matmul(&centred) / x.size(0) as f32;
 
@@ -90,7 +91,8 @@ impl DropoutRegression {
     #[track_caller]
     fn expect_shapes(&self, x: &Tensor, y: &Tensor) {
         let weight = self.linear.weight.value();
-        let (outputs, inputs) = (weight.size(0), weight.size(1));
+        let outputs = weight.size(0);
+        let inputs = weight.size(1);
         assert!(
             x.ndim() == 2 && x.size(1) == inputs && y.shape() == [x.size(0), outputs],
             "DropoutRegression: x has shape {:?} and y {:?}, but they must be [cases, {inputs}] and \

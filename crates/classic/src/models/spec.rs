@@ -274,7 +274,8 @@ impl ModelSpec {
     }
 
     fn assemble(&self, input: &[usize], device: &Device) -> Result<Sequential> {
-        let (mut model, mut shape) = (Sequential::new(), input.to_vec());
+        let mut model = Sequential::new();
+        let mut shape = input.to_vec();
         for layer in &self.layers {
             (model, shape) = (layer.append_to(model, &shape, device)?, layer.output_shape(&shape)?);
         }

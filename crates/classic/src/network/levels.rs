@@ -108,7 +108,8 @@ impl Builder<'_> {
         let origin = |source: &Source| (source.delay, graph.level_of(source.unit));
         let tap = |group: &[Source]| {
             let (delay, level) = origin(&group[0]);
-            let (units, parts) = (&graph.levels[level], &mut self.parts[level]);
+            let units = &graph.levels[level];
+            let parts = &mut self.parts[level];
             if group.len() == units.len() {
                 return Tap { delay, level, piece: 0, size: group.len() };
             }

@@ -85,7 +85,8 @@ impl GraphNetwork {
 
     #[track_caller]
     fn through_time(&self, x: &Tensor) -> Tensor {
-        let (shape, most) = (x.shape(), self.varying.unwrap_or(usize::MAX));
+        let shape = x.shape();
+        let most = self.varying.unwrap_or(usize::MAX);
         assert!(
             shape.len() == 3 && shape[1] > 0,
             "GraphNetwork: the input has shape {shape:?}, but this network runs in time and needs [batch, time, inputs], with at least one step"
@@ -103,7 +104,8 @@ impl GraphNetwork {
         {
             coefficients.push(self.levels.coefficients(weights, &biases));
         }
-        let (mut times, mut outputs) = (Vec::new(), Vec::new());
+        let mut times = Vec::new();
+        let mut outputs = Vec::new();
         for (inputs, now) in
             x.permute([1, 2, 0]).unbind(0).into_iter().zip(coefficients.iter().cycle())
         {
@@ -118,7 +120,8 @@ wgrad_nn::debug_by_name!(GraphNetwork);
 impl Layer for GraphNetwork {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Tensor {
-        let (shape, inputs) = (x.shape(), self.graph.inputs());
+        let shape = x.shape();
+        let inputs = self.graph.inputs();
         x.expect_float("GraphNetwork");
         assert!(
             matches!(*shape, [_, last] | [_, _, last] if last == inputs),

@@ -39,7 +39,8 @@ impl Symmetries {
                 is_free[end] &= !weight.is_tied;
             }
         }
-        let (mut can_flip, mut classes) = (Vec::new(), Vec::new());
+        let mut can_flip = Vec::new();
+        let mut classes = Vec::new();
         let mut numbers = HashMap::new();
         for (number, (unit, links)) in graph.units.iter().zip(&mut neighbours).enumerate() {
             links.sort_by_key(|link| !link.is_source);
@@ -66,7 +67,8 @@ impl Rearrangement {
 
     /// The weight that moves to `edge`, and its sign.
     fn weight_at(&self, edge: Edge, graph: &Graph) -> (usize, f32) {
-        let ((from, first_sign), (to, second_sign)) = (self.0[edge.from], self.0[edge.to]);
+        let (from, first_sign) = self.0[edge.from];
+        let (to, second_sign) = self.0[edge.to];
         let weight = graph.weight_of(Edge { from, to, ..edge });
         (weight.expect("interchangeable units have the same links"), first_sign * second_sign)
     }
@@ -114,8 +116,10 @@ impl GraphNetwork {
 
     /// Exchanges the biases and weights of two hidden units that differ in nothing else.
     pub fn swap_units(&self, first: impl ToString, second: impl ToString) -> Result<()> {
-        let (first, second) = (first.to_string(), second.to_string());
-        let (a, b) = (self.graph.number(&first)?, self.graph.number(&second)?);
+        let first = first.to_string();
+        let second = second.to_string();
+        let a = self.graph.number(&first)?;
+        let b = self.graph.number(&second)?;
         let classes = Symmetries::of(&self.graph).classes;
         ensure!(
             classes.iter().any(|class| class.contains(&a) && class.contains(&b)),
@@ -146,7 +150,8 @@ impl GraphNetwork {
     pub fn canonicalize(&self) -> Result<()> {
         let graph = &*self.graph;
         let Symmetries { neighbours, can_flip, classes } = Symmetries::of(graph);
-        let (weights, biases) = (self.weights().to_vec()?, self.bias.value().to_vec()?);
+        let weights = self.weights().to_vec()?;
+        let biases = self.bias.value().to_vec()?;
         let mut is_settled = vec![false; graph.units.len()];
         let (fixed, movable): (Vec<_>, Vec<_>) =
             classes.iter().partition(|class| class.len() == 1 && !can_flip[class[0]]);
@@ -155,7 +160,8 @@ impl GraphNetwork {
         let mut moves = Rearrangement::none(graph);
         for class in movable {
             let describe = |&unit: &usize| {
-                let (place, width) = (unit - graph.inputs(), graph.units.len() - graph.inputs());
+                let place = unit - graph.inputs();
+                let width = graph.units.len() - graph.inputs();
                 let mut values: Vec<_> = over_time(&biases, place, width).collect();
                 for link in neighbours[unit].iter().filter(|link| is_settled[link.unit]) {
                     let (from, to) =

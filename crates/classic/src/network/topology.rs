@@ -97,7 +97,8 @@ pub struct Link {
 impl Link {
     /// A link between two units, with a weight of its own.
     pub fn new(from: impl ToString, to: impl ToString) -> Self {
-        let (from, to) = (from.to_string(), to.to_string());
+        let from = from.to_string();
+        let to = to.to_string();
         Self { from, to, delay: 0, start: None, tie: None, constraint: Constraint::Free }
     }
 

@@ -54,7 +54,8 @@ impl FiniteDifference {
         let write_buffers = |values: &[Tensor]| {
             buffers.iter().zip(values).for_each(|((_, buffer), value)| buffer.set(value));
         };
-        let (generator, buffers_before) = (device.generator(), read_buffers());
+        let generator = device.generator();
+        let buffers_before = read_buffers();
         let unmoved = no_grad(&mut loss);
         assert!(
             unmoved.numel() == 1,

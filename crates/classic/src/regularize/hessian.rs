@@ -54,7 +54,8 @@ pub fn gauss_newton_diagonal(
     loss: impl Fn(&Tensor, &Tensor) -> Tensor,
 ) -> Result<Gradients> {
     let variables = Variables::of("gauss_newton_diagonal", model);
-    let (_modes, values) = (model.evaluating(), variables.values());
+    let _modes = model.evaluating();
+    let values = variables.values();
     let weights: Vec<_> = values.iter().collect();
     let mut sums: Vec<_> = values.iter().map(Tensor::zeros_like).collect();
     let mut cases = 0;

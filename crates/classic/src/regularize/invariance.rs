@@ -50,7 +50,8 @@ impl ImageTangents {
     #[track_caller]
     pub fn new(images: &Tensor) -> Self {
         let [height, width] = image_size("ImageTangents", images);
-        let (pixels, device) = (images.detach().float(), images.device());
+        let pixels = images.detach().float();
+        let device = images.device();
         let shifted = |axis: i32, count: usize| {
             let neighbour = |offset: i32| {
                 let positions = Tensor::arange(count, device) + offset;
@@ -59,8 +60,10 @@ impl ImageTangents {
             (neighbour(-1) - neighbour(1)) * 0.5
         };
         let from_centre = |count: usize| Tensor::arange(count, device) - (count - 1) as f32 / 2.0;
-        let (down, right) = (shifted(-2, height), shifted(-1, width));
-        let (y, x) = (from_centre(height).unsqueeze(1), from_centre(width));
+        let down = shifted(-2, height);
+        let right = shifted(-1, width);
+        let y = from_centre(height).unsqueeze(1);
+        let x = from_centre(width);
         let scale = &right * &x + &down * &y;
         let rotation = (&right * &y - &down * &x) * 1f32.to_radians();
         Self { right, down, scale, rotation }
@@ -70,7 +73,8 @@ impl ImageTangents {
 /// The cosines and the sines of the discrete Fourier transform of `count` points.
 fn waves(count: usize, device: &Device) -> [Tensor; 2] {
     let steps = Tensor::arange(count, device).float();
-    let (products, period) = (steps.unsqueeze(1) * &steps, count as f32);
+    let products = steps.unsqueeze(1) * &steps;
+    let period = count as f32;
     // Whole turns go first, while the numbers are exact.
     let angles = (&products - (&products / period).round() * period) * (TAU / period);
     [angles.cos(), angles.sin()]

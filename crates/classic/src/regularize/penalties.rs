@@ -99,7 +99,8 @@ impl SoftWeightSharing {
         let mut weights = Variables::of("SoftWeightSharing", module);
         weights.0.retain(|(_, param)| !own.contains(&param.id()));
         assert!(!weights.0.is_empty(), "SoftWeightSharing: there are no weights but the mixture's");
-        let (means, deviations) = (self.means.value(), self.deviations());
+        let means = self.means.value();
+        let deviations = self.deviations();
         let log_peaks = self.logits.value().log_softmax(0) - (&deviations * TAU.sqrt()).log();
         -total(&weights.values(), |weight| {
             let distances = (weight.unsqueeze(-1) - &means) / &deviations;

@@ -68,7 +68,8 @@ impl BatchNorm {
 impl Layer for BatchNorm {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Tensor {
-        let (weight, bias) = (self.weight.value(), self.bias.value());
+        let weight = self.weight.value();
+        let bias = self.bias.value();
         if !self.mode.is_training() {
             return batch_norm_eval(
                 x,
@@ -78,8 +79,8 @@ impl Layer for BatchNorm {
                 self.options,
             );
         }
-        let (weight, bias) =
-            (per_channel("batch_norm", x, &weight), per_channel("batch_norm", x, &bias));
+        let weight = per_channel("batch_norm", x, &weight);
+        let bias = per_channel("batch_norm", x, &bias);
         let statistics = batch_statistics(x, self.options);
         let count = (x.numel() / x.size(1).max(1)) as f32;
         let correction = count / (count - 1.0);

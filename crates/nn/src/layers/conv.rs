@@ -62,7 +62,8 @@ macro_rules! convolution {
             /// See [`ConvOptions::groups`]. The parameters are drawn again, since the weight shrinks.
             #[track_caller]
             pub fn groups(self, groups: usize) -> Self {
-                let (inputs, outputs) = (self.in_channels, self.out_channels);
+let inputs = self.in_channels;
+let outputs = self.out_channels;
                 assert!(
                     groups > 0 && inputs % groups == 0 && outputs % groups == 0,
                     "{}: {groups} groups do not divide {inputs} input and {outputs} output channels",

@@ -17,7 +17,8 @@ impl Linear {
     /// parameters are new ones: make the optimizer again, and tie again what was tied to them.
     #[track_caller]
     pub fn grow(&mut self, units: usize, next: &mut Linear) {
-        let (incoming, outgoing) = (self.weight.value(), next.weight.value());
+        let incoming = self.weight.value();
+        let outgoing = next.weight.value();
         assert!(
             incoming.size(0) == outgoing.size(1),
             "grow: this layer has {} outputs, but the next has {} inputs",

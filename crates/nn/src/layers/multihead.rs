@@ -34,7 +34,8 @@ impl AttentionMasks {
         let [batch, heads, queries, keys] = scores;
         let mut masks = Vec::new();
         if let Some(mask) = &self.attn_mask {
-            let (shared, each) = ([queries, keys], [batch * heads, queries, keys]);
+            let shared = [queries, keys];
+            let each = [batch * heads, queries, keys];
             assert!(
                 mask.shape() == shared || mask.shape() == each,
                 "MultiheadAttention: attn_mask has shape {:?}, but must have {shared:?} or {each:?}",
@@ -151,8 +152,8 @@ impl MultiheadAttention {
         masks: AttentionMasks,
     ) -> Tensor {
         let width = self.checked_width(query, key, value);
-        let (weight, bias) =
-            (self.in_proj_weight.value(), self.in_proj_bias.as_ref().map(Param::value));
+        let weight = self.in_proj_weight.value();
+        let bias = self.in_proj_bias.as_ref().map(Param::value);
         let mut projected = [query, key, value].map(Tensor::clone);
         for (x, start) in projected.iter_mut().zip([0, width, 2 * width]) {
             *x = x.linear(&weight.narrow(0, start, width));

@@ -115,7 +115,8 @@ impl Layer for RMSNorm {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Tensor {
         let weight = self.weight.value();
-        let (shape, last) = (x.shape(), weight.shape());
+        let shape = x.shape();
+        let last = weight.shape();
         assert!(
             shape.ends_with(last),
             "RMSNorm: shape {shape:?} must end in that of the weight, {last:?}"

@@ -22,7 +22,8 @@ impl Unflatten {
 impl Layer for Unflatten {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Tensor {
-        let (shape, sizes) = (x.shape(), &self.sizes[..]);
+        let shape = x.shape();
+        let sizes = &self.sizes[..];
         assert!(
             x.size(self.axis) == sizes.iter().product::<usize>(),
             "Unflatten: axis {} of shape {shape:?} cannot become {sizes:?}",

@@ -47,7 +47,9 @@ pointers!(&T, Box<T> => Box::from, Arc<T> => Arc::from);
 
 impl<T: Module> Module for Option<T> {
     fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.iter().for_each(|module| module.visit(visitor));
+        if let Some(module) = self {
+            module.visit(visitor);
+        }
     }
 
     fn copy_with(&self, copier: &mut Copier) -> Result<Self> {
@@ -57,9 +59,9 @@ impl<T: Module> Module for Option<T> {
 
 impl<T: Module> Module for [T] {
     fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.iter()
-            .enumerate()
-            .for_each(|(position, module)| visitor.child(&position.to_string(), module));
+        for (position, module) in self.iter().enumerate() {
+            visitor.child(&position.to_string(), module);
+        }
     }
 }
 

@@ -166,7 +166,8 @@ pub trait Module: CopyUnsized {
 
     /// Every parameter, once.
     fn parameters(&self) -> Vec<Param> {
-        let (mut all, mut seen) = (Vec::new(), HashSet::new());
+        let mut all = Vec::new();
+        let mut seen = HashSet::new();
         each_parameter(self, |_, param| {
             if seen.insert(param.id()) {
                 all.push(param.clone());

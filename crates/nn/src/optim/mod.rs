@@ -71,9 +71,9 @@ pub trait Optimizer: Stateful {
         let (first, others) = self.groups_mut().split_first_mut().expect("there is a group");
         first.lr = lr;
         if first.initial_lr != 0.0 {
-            others
-                .iter_mut()
-                .for_each(|group| group.lr = group.initial_lr * (lr / first.initial_lr));
+            for group in others {
+                group.lr = group.initial_lr * (lr / first.initial_lr);
+            }
         }
     }
 }

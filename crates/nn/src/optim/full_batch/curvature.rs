@@ -43,7 +43,8 @@ impl History {
     ///
     /// Each pair is a run of its own without a wait, so a few plans serve a history of any length.
     pub fn direction(&self, gradient: &Tensor) -> Result<Tensor> {
-        let (mut direction, mut shares) = (-gradient, Vec::new());
+        let mut direction = -gradient;
+        let mut shares = Vec::new();
         for pair in self.pairs.iter().rev() {
             let share = dot(&pair.step, &direction) / pair.curvature;
             direction -= &pair.change * &share;

@@ -115,7 +115,8 @@ impl LBFGS {
         mask: Option<&Tensor>,
     ) -> Result<f64> {
         let (first_loss, mut gradient) = objective(point)?;
-        let (mut loss, evaluations) = (first_loss, Cell::new(1));
+        let mut loss = first_loss;
+        let evaluations = Cell::new(1);
         let max_eval = self.max_eval.unwrap_or(self.max_iter.saturating_add(self.max_iter / 4));
         for iteration in 1..=self.max_iter {
             if largest(&gradient)? <= self.tolerance_grad {

@@ -6,6 +6,13 @@ use super::{Objective, add_scaled, dot, read};
 
 /// The share of the promised decrease that a step must deliver.
 const SUFFICIENT_DECREASE: f64 = 1e-4;
+// The safeguards, as in PyTorch's `_strong_wolfe`.
+/// A further trial goes at least this share of the last advance further.
+const LEAST_ADVANCE: f64 = 0.01;
+/// It is at most this many times as far from the start.
+const MOST_GROWTH: f64 = 10.0;
+/// A trial within this share of a stretch from its end is near that end.
+const EDGE: f64 = 0.1;
 
 /// What is known at one distance along the line.
 #[derive(Clone, Debug)]
@@ -76,7 +83,8 @@ impl<F: FnMut(f64) -> Result<Trial>> LineSearch<F> {
 
     /// Goes further until a minimum is enclosed. The result is never worse than the start.
     pub fn run(mut self, first_distance: f64) -> Result<Trial> {
-        let (mut last, mut trial) = (self.start.clone(), (self.evaluate)(first_distance)?);
+        let mut last = self.start.clone();
+        let mut trial = (self.evaluate)(first_distance)?;
         loop {
             let has_risen =
                 !self.falls_enough(&trial) || (last.distance > 0.0 && trial.loss >= last.loss);
@@ -86,8 +94,8 @@ impl<F: FnMut(f64) -> Result<Trial>> LineSearch<F> {
             if has_risen || trial.slope >= 0.0 || self.budget == 0 {
                 return self.zoom(last, trial);
             }
-            let range =
-                [trial.distance + 0.01 * (trial.distance - last.distance), 10.0 * trial.distance];
+            let nearest = trial.distance + LEAST_ADVANCE * (trial.distance - last.distance);
+            let range = [nearest, MOST_GROWTH * trial.distance];
             let next = self.retry(interpolate(&last, &trial, range))?;
             last = std::mem::replace(&mut trial, next);
         }
@@ -100,13 +108,14 @@ impl<F: FnMut(f64) -> Result<Trial>> LineSearch<F> {
             if other.loss < best.loss {
                 std::mem::swap(&mut best, &mut other);
             }
-            let (low, high) =
-                (best.distance.min(other.distance), best.distance.max(other.distance));
+            let low = best.distance.min(other.distance);
+            let high = best.distance.max(other.distance);
             if self.budget == 0 || high - low < self.resolution {
                 return Ok(best);
             }
             // A trial near an end narrows little, so that is allowed only once in a row.
-            let (wanted, margin) = (interpolate(&best, &other, [low, high]), 0.1 * (high - low));
+            let wanted = interpolate(&best, &other, [low, high]);
+            let margin = EDGE * (high - low);
             let inward = wanted.max(low + margin).min(high - margin);
             was_at_edge = inward != wanted && !was_at_edge && low < wanted && wanted < high;
             let trial = self.retry(if was_at_edge { wanted } else { inward })?;

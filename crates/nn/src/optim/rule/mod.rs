@@ -202,7 +202,8 @@ impl Slot {
         } else if decay != 0.0 {
             gradient = add_scaled(&gradient, &value, decay);
         }
-        let (memory, first) = (&mut self.memory, state.len());
+        let memory = &mut self.memory;
+        let first = state.len();
         let zeros = || Buffer::new(&self.param.stored_zeros());
         memory.state.resize_with(rule.state_names().len(), zeros);
         state.extend(memory.state.iter().map(Buffer::value));

@@ -101,7 +101,8 @@ impl<R: Rule> Stateful for RuleOptimizer<R> {
     }
 
     fn load_state_dict(&mut self, state: &StateDict) -> Result<()> {
-        let (mut expected, names) = (self.numbers(), self.rule.state_names());
+        let mut expected = self.numbers();
+        let names = self.rule.state_names();
         let has_stepped = |slot: &&Slot| state.int(&slot.key("step")).is_ok_and(|steps| steps != 0);
         for slot in self.slots.iter().filter(has_stepped) {
             let value = slot.param.value();

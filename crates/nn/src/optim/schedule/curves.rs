@@ -108,7 +108,8 @@ impl Schedule for CosineAnnealingLR {
     }
 
     fn next_lr(&self, change: ScheduleMove) -> f64 {
-        let (current, floor) = (change.current, self.eta_min);
+        let current = change.current;
+        let floor = self.eta_min;
         let left = |at: Position| anneal(1.0, 0.0, at.steps as f64 / self.t_max as f64);
         change.chained(self, |old, new| match change.from {
             None => current,
@@ -233,11 +234,12 @@ impl OneCycleLR {
 
     fn between(&self, [first, peak, last]: [f64; 3], at: Position) -> f64 {
         let end = (self.total_steps - 1) as f64;
-        let (now, turn) = ((at.steps as f64).min(end), self.pct_start * (end + 1.0) - 1.0);
+        let now = (at.steps as f64).min(end);
+        let peak_step = self.pct_start * (end + 1.0) - 1.0;
         let (from, to, done) = match now {
-            _ if now == turn => return peak,
-            _ if now < turn => (first, peak, now / turn),
-            _ => (peak, last, (now - turn) / (end - turn)),
+            _ if now == peak_step => return peak,
+            _ if now < peak_step => (first, peak, now / peak_step),
+            _ => (peak, last, (now - peak_step) / (end - peak_step)),
         };
         if self.linear { from + (to - from) * done } else { anneal(from, to, done) }
     }
