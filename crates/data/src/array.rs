@@ -129,7 +129,8 @@ impl Array {
 
     /// Adds the rows of `other`, which must be like these. An error says "it" of `other`.
     pub(crate) fn append(&mut self, other: &Self) -> Result<(), String> {
-        let (own_row, other_row) = (&self.shape[1..], &other.shape[1..]);
+        let own_row = &self.shape[1..];
+        let other_row = &other.shape[1..];
         if own_row != other_row || self.dtype() != other.dtype() {
             return Err(format!(
                 "it is {} of shape {other_row:?}, but the others are {} of shape {own_row:?}",

@@ -64,7 +64,8 @@ impl Default for Augmentation {
 impl Augmentation {
     /// One that changes nothing yet.
     pub fn new() -> Self {
-        let (shift, crop) = (Reach::NONE, Reach::NONE);
+        let shift = Reach::NONE;
+        let crop = Reach::NONE;
         Self { shift, crop, scale: 0.0, rotation: 0.0, flip: 0.0, noise: 0.0, fill: None }
     }
 
@@ -199,7 +200,8 @@ impl Augmentation {
     ///
     /// Both count from the centre, in pixels, so turning cannot shear.
     fn draw_maps(&self, images: &Tensor) -> Tensor {
-        let (device, count) = (images.device(), images.size(0));
+        let device = images.device();
+        let count = images.size(0);
         let side = images.size(2).min(images.size(3));
         let within = |reach: f32| Tensor::uniform([count], -reach, reach, device);
         let padding = self.crop.pixels(side).ceil() as i32;
@@ -207,9 +209,12 @@ impl Augmentation {
             within(self.shift.pixels(side))
                 + Tensor::randint([count], -padding, padding + 1, device)
         };
-        let (down, right) = (offset(), offset());
-        let (angle, factor) = (within(self.rotation.to_radians()), within(self.scale) + 1.0);
-        let (sin, cos) = (angle.sin() / &factor, angle.cos() / &factor);
+        let down = offset();
+        let right = offset();
+        let angle = within(self.rotation.to_radians());
+        let factor = within(self.scale) + 1.0;
+        let sin = angle.sin() / &factor;
+        let cos = angle.cos() / &factor;
         let mirror = Tensor::bernoulli([count], self.flip, device).if_else(-1.0, 1.0);
         let row = |by_row: Tensor, by_column: Tensor| {
             let shift = &by_row * &down + &by_column * &right;
@@ -222,17 +227,20 @@ impl Augmentation {
     fn warp(&self, images: &Tensor, maps: &Tensor) -> Tensor {
         // With a frame of the fill, repeating the edge fills.
         let source = self.fill.map_or(images.clone(), |fill| images.pad(&[[1, 1]; 2], fill));
-        let (height, width) = (source.size(2), source.size(3));
+        let height = source.size(2);
+        let width = source.size(3);
         let centre = |count: usize| (count - 1) as f32 / 2.0;
         let from_centre = |count: usize| Tensor::arange(count, images.device()) - centre(count);
-        let (y, x) = (from_centre(images.size(2)).unsqueeze(1), from_centre(images.size(3)));
+        let y = from_centre(images.size(2)).unsqueeze(1);
+        let x = from_centre(images.size(3));
         let coordinate = |axis: usize, count: usize| {
             let entry =
                 |number: usize| maps.select(1, axis).select(1, number).reshape([-1, 1, 1, 1]);
             let position = entry(0) * &y + entry(1) * &x + entry(2) + centre(count);
             position.clamp(0, (count - 1) as f32)
         };
-        let (rows, columns) = (coordinate(0, height), coordinate(1, width));
+        let rows = coordinate(0, height);
+        let columns = coordinate(1, width);
         let index = |rows: &Tensor, columns: &Tensor| {
             let index = rows.cast(DType::I32) * width as i32 + columns.cast(DType::I32);
             index.expand(images.shape()).flatten(2)
@@ -246,8 +254,10 @@ impl Augmentation {
         let top = rows.floor().clamp_max(height.saturating_sub(2) as f32);
         let left = columns.floor().clamp_max(width.saturating_sub(2) as f32);
         // One index serves the four corners, each in its own shifted view of the pixels.
-        let (down, right) = (if height > 1 { width } else { 0 }, usize::from(width > 1));
-        let (index, across) = (index(&top, &left), columns - &left);
+        let down = if height > 1 { width } else { 0 };
+        let right = usize::from(width > 1);
+        let index = index(&top, &left);
+        let across = columns - &left;
         let corner = |start: usize| {
             let view = pixels.narrow(2, start, height * width - down - right);
             view.gather(2, &index).reshape(images.shape())
@@ -261,7 +271,8 @@ impl FromStr for Augmentation {
     type Err = Error;
 
     fn from_str(list: &str) -> Result<Self> {
-        let (mut augmentation, mut seen) = (Self::new(), Vec::new());
+        let mut augmentation = Self::new();
+        let mut seen = Vec::new();
         for item in list.split(',') {
             let (name, text) = match item.split_once('=') {
                 Some((name, text)) => (name.trim(), Some(text.trim())),

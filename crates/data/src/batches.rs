@@ -49,7 +49,8 @@ impl Spans {
     ///
     /// Shares have at least two examples where they can, since batch norm cannot train on one.
     fn next_share(&self) -> (usize, Range<usize>) {
-        let (all, [part, parts]) = (self.batch_size.min(self.left.len()), self.share);
+        let all = self.batch_size.min(self.left.len());
+        let [part, parts] = self.share;
         let parts = parts.min(all / 2).max(1);
         let edge = |part: usize| part.min(parts) * all / parts;
         (all, edge(part)..edge(part + 1))
@@ -68,7 +69,8 @@ impl Iterator for Spans {
     type Item = Range<usize>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let (start, (all, own)) = (self.left.start, self.next_share());
+        let start = self.left.start;
+        let (all, own) = self.next_share();
         self.pass_over(1);
         // A share with nothing of its own gets a stand-in, so that it runs the same code.
         let taken = if own.is_empty() { 0..all.min(2) } else { own };

@@ -7,6 +7,9 @@ use wgrad_core::{DType, Device, Generator, Result, Tensor};
 use crate::batches::{BatchSource, Batches, EpochBatches};
 use crate::one_hot::OneHot;
 
+/// A deviation of this share of the mean is about a hundred roundings of f32.
+const ROUNDING_SPREAD: f32 = 1e-5;
+
 /// The mean and standard deviation of each channel, or of each feature of plain vectors.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Standardization {
@@ -22,9 +25,10 @@ impl Standardization {
         let (mean, std) = moments
             .into_iter()
             .map(|(mean, variance)| {
-                let (mean, std) = (mean as f32, variance.sqrt() as f32);
+                let mean = mean as f32;
+                let std = variance.sqrt() as f32;
                 // Rounding leaves a constant channel a tiny spread, which must not be blown up.
-                let is_constant = std <= 1e-5 * mean.abs() || !std.is_normal();
+                let is_constant = std <= ROUNDING_SPREAD * mean.abs() || !std.is_normal();
                 (mean, if is_constant { 1.0 } else { std })
             })
             .unzip();
@@ -88,7 +92,8 @@ impl TensorDataset {
     /// A set of all rows. Inputs stored as `u8` or `bool` come as f32 in batches.
     #[track_caller]
     pub fn new(inputs: &Tensor, targets: &Tensor) -> Self {
-        let (x, y) = (inputs.shape(), targets.shape());
+        let x = inputs.shape();
+        let y = targets.shape();
         assert!(
             !x.is_empty() && x.first() == y.first(),
             "TensorDataset: inputs of shape {x:?} and targets of shape {y:?} must have equally many rows"
@@ -170,11 +175,13 @@ impl TensorDataset {
             self.channels(),
             self.input_shape().iter().skip(1).product(),
         ]);
-        let (mean, variance) = (x.mean([0, 2]), x.var_with_correction([0, 2], 0));
+        let mean = x.mean([0, 2]);
+        let variance = x.var_with_correction([0, 2], 0);
         // Held, the gathered copy would be stored: four times the size of byte pixels.
         drop(x);
         wgrad_core::realize(&[&mean, &variance])?;
-        let (mean, variance) = (mean.to_vec::<f32>()?, variance.to_vec::<f32>()?);
+        let mean = mean.to_vec::<f32>()?;
+        let variance = variance.to_vec::<f32>()?;
         let moments = mean.into_iter().map(f64::from).zip(variance.into_iter().map(f64::from));
         Ok(Standardization::from_moments(moments))
     }

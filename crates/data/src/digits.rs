@@ -20,7 +20,8 @@ pub fn digits(device: &Device) -> Result<(TensorDataset, TensorDataset)> {
 
 /// The training and the test set, with pixels from 0 to 16.
 pub(crate) fn sets() -> [Example; 2] {
-    let (mut text, packed) = (String::new(), &include_bytes!("../digits/digits.csv.gz")[..]);
+    let mut text = String::new();
+    let packed = &include_bytes!("../digits/digits.csv.gz")[..];
     flate2::read::GzDecoder::new(packed)
         .read_to_string(&mut text)
         .expect("the embedded file is whole");

@@ -94,7 +94,8 @@ pub(crate) fn open(path: &Path) -> Result<Stream<'static>> {
         if !metadata.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
-        let (mut file, file_size) = (BufReader::new(File::open(path)?), metadata.len());
+        let mut file = BufReader::new(File::open(path)?);
+        let file_size = metadata.len();
         if is_lfs_pointer(file.fill_buf()?) {
             return Err(io::Error::other(format!("it is {}", FileKind::LfsPointer.explained(""))));
         }

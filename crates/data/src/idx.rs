@@ -62,14 +62,16 @@ fn read_set(folder: &Path, files: &[PathBuf], parts: &[&str]) -> Result<Option<E
             (None, None) => return Ok(None),
         };
     let set = Example::new(read(images)?, read(labels)?);
-    let (shape, label_shape) = (set.input.shape(), set.target.shape());
+    let shape = set.input.shape();
+    let label_shape = set.target.shape();
     if !(2..=4).contains(&shape.len()) || shape.contains(&0) {
         let problem =
             format!("it has shape {shape:?}, but images have two to four axes, none empty");
         return Err(Error::file(images, problem));
     }
     if label_shape != &shape[..1] {
-        let (images, count) = (images.display(), shape[0]);
+        let images = images.display();
+        let count = shape[0];
         let problem = format!("it has shape {label_shape:?}, but {images} holds {count} images");
         return Err(Error::file(labels, problem));
     }

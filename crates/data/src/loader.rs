@@ -84,8 +84,13 @@ impl BatchSource for DataLoader {
     #[track_caller]
     fn epoch(&self, batch_size: usize, shuffle: Option<Generator>) -> EpochBatches {
         let spans = Spans::new(self.len(), batch_size);
-        let loading =
-            Loading { loader: self.clone(), shuffle, pass: None, workers: Vec::new(), turn: 0 };
+        let loading = Loading {
+            loader: self.clone(),
+            shuffle,
+            pass: None,
+            workers: Vec::new(),
+            next_worker: 0,
+        };
         EpochBatches::loaded(loading, spans)
     }
 }
@@ -156,7 +161,7 @@ pub(crate) struct Loading {
     pass: Option<Arc<Pass>>,
     workers: Vec<Worker>,
     /// The worker that has the next batch.
-    turn: usize,
+    next_worker: usize,
 }
 
 impl Loading {
@@ -187,13 +192,14 @@ impl Loading {
 
     fn start(&mut self, pass: &Arc<Pass>, to_come: Spans) -> Result<()> {
         pass.is_stopping.store(false, Ordering::Relaxed);
-        self.turn = 0;
+        self.next_worker = 0;
         let batches = to_come.size_hint().0;
         let count = self.loader.num_workers.min(batches);
         for first in 0..count {
             // The batch that a worker is waiting to send is loaded ahead too.
             let (sender, batches) = sync_channel(self.loader.prefetch_factor.min(batches) - 1);
-            let (pass, spans) = (pass.clone(), to_come.clone());
+            let pass = pass.clone();
+            let spans = to_come.clone();
             let work = move || {
                 for span in spans.skip(first).step_by(count) {
                     if sender.send(pass.stack(span)).is_err() {
@@ -211,12 +217,12 @@ impl Loading {
     }
 
     fn receive(&mut self) -> Result<Example> {
-        let Ok(stack) = self.workers[self.turn].batches.recv() else {
-            let outcome = self.workers.remove(self.turn).thread.join();
+        let Ok(stack) = self.workers[self.next_worker].batches.recv() else {
+            let outcome = self.workers.remove(self.next_worker).thread.join();
             self.stop();
             std::panic::resume_unwind(outcome.expect_err("a worker ends early only by a panic"));
         };
-        self.turn = (self.turn + 1) % self.workers.len();
+        self.next_worker = (self.next_worker + 1) % self.workers.len();
         stack
     }
 

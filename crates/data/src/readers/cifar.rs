@@ -35,7 +35,8 @@ fn parse(bytes: &[u8], is_named_as_ten: bool) -> Result<Example, String> {
     };
     let records = bytes.chunks(IMAGE_BYTES + labels_each);
     let shape = [&[records.len()], &IMAGE[..]].concat();
-    let (mut pixels, mut labels) = (with_room(element_count(&shape)?)?, Vec::new());
+    let mut pixels = with_room(element_count(&shape)?)?;
+    let mut labels = Vec::new();
     for (number, record) in (1..).zip(records) {
         let label = record[labels_each - 1];
         if label >= classes {

@@ -122,7 +122,9 @@ pub(super) fn parts_by_name<'a>(
     for path in paths {
         let Some(part) = part_named(path) else { continue };
         if let Some(other) = parts[part].replace(path) {
-            let (a, b, part) = (name(other), name(path), PART_WORDS[part][0]);
+            let a = name(other);
+            let b = name(path);
+            let part = PART_WORDS[part][0];
             return Err(Error::file(
                 folder,
                 format!("both {a} and {b} could be for {part}: keep one"),

@@ -87,7 +87,8 @@ impl Array {
         if matches!(self.dtype(), DType::U8 | DType::Bool) {
             return Vec::new();
         }
-        let (plane, channels) = (self.plane_size(), self.shape[1]);
+        let plane = self.plane_size();
+        let channels = self.shape[1];
         let origin_of = |(channel, moments)| {
             with_values!(&self.values, vector => {
                 let planes = vector.chunks(plane).skip(channel).step_by(channels);

@@ -199,7 +199,8 @@ pub(super) fn read(
             (_, true) => image.into_rgb16().into(),
         };
         image.apply_orientation(orientation);
-        let (own_width, own_height) = (image.width() as usize, image.height() as usize);
+        let own_width = image.width() as usize;
+        let own_height = image.height() as usize;
         note(own_width * height != own_height * width, "of another aspect, cut to their middle");
         note((own_width, own_height) != (width, height), "of another size that are scaled");
         let image = fitted(image, width as u32, height as u32);
@@ -225,14 +226,17 @@ fn expect_unit_floats(image: &DynamicImage) -> Result<(), String> {
 
 /// Crops before it scales: `resize_to_fill` would first blow up a long, thin image.
 fn fitted(image: DynamicImage, width: u32, height: u32) -> DynamicImage {
-    let (own_width, own_height) = (image.width(), image.height());
+    let own_width = image.width();
+    let own_height = image.height();
     if (own_width, own_height) == (width, height) {
         return image;
     }
     let scale = f64::min(own_width as f64 / width as f64, own_height as f64 / height as f64);
     let kept = |wanted: u32, own: u32| ((wanted as f64 * scale).round() as u32).clamp(1, own);
-    let (kept_width, kept_height) = (kept(width, own_width), kept(height, own_height));
-    let (left, top) = ((own_width - kept_width) / 2, (own_height - kept_height) / 2);
+    let kept_width = kept(width, own_width);
+    let kept_height = kept(height, own_height);
+    let left = (own_width - kept_width) / 2;
+    let top = (own_height - kept_height) / 2;
     let middle = image.crop_imm(left, top, kept_width, kept_height);
     middle.resize_exact(width, height, FilterType::Triangle)
 }

@@ -36,7 +36,9 @@ impl ImageFolder {
     /// Otherwise images become squares of their median shorter side, up to 224.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
         let folder = folder.as_ref();
-        let (mut classes, mut files, mut labels) = (Vec::new(), Vec::new(), Vec::new());
+        let mut classes = Vec::new();
+        let mut files = Vec::new();
+        let mut labels = Vec::new();
         for class in files::list(folder)?.iter().filter(|path| path.is_dir()) {
             let own = images_below(class)?;
             if !own.is_empty() {
@@ -49,7 +51,8 @@ impl ImageFolder {
             return Err(Error::file(folder, "it has no subfolder of image files for each class"));
         }
         let sample: Vec<_> = files.iter().step_by(files.len().div_ceil(SAMPLED_FILES)).collect();
-        let (shape, decoding) = (usual_shape(&sample)?, usual_decoding(&sample)?);
+        let shape = usual_shape(&sample)?;
+        let decoding = usual_decoding(&sample)?;
         Ok(Self { classes, files, labels, shape, decoding })
     }
 
@@ -146,7 +149,8 @@ pub(super) fn images_below(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn files_below(folder: &Path) -> Result<Vec<PathBuf>> {
-    let (mut found, mut to_visit) = (Vec::new(), vec![folder.to_owned()]);
+    let mut found = Vec::new();
+    let mut to_visit = vec![folder.to_owned()];
     // A link may lead back to a folder that was listed already.
     let mut visited = HashSet::new();
     while let Some(folder) = to_visit.pop() {
@@ -236,7 +240,8 @@ pub(super) fn read(
     if !is_format_1 && train_folder == folder {
         train.expect_plain_classes(folder)?;
     }
-    let (classes, [channels, height, width]) = (train.classes.clone(), train.shape);
+    let classes = train.classes.clone();
+    let [channels, height, width] = train.shape;
     let [height, width] = size.unwrap_or([height, width]);
     let decoding = decoding.unwrap_or(train.decoding);
 
@@ -255,7 +260,8 @@ pub(super) fn read(
     let parts = parts.try_map(|(path, part)| {
         let label = |class: &String| {
             classes.binary_search(class).map_err(|_| {
-                let (class, known) = (quoted(class), listed(&classes));
+                let class = quoted(class);
+                let known = listed(&classes);
                 Error::file(
                     &path,
                     format!("class {class} is not among the training classes {known}"),

@@ -80,7 +80,8 @@ pub(super) fn load_with(
 /// [`load`] for the embedded [`digits`](crate::digits), with the same test set.
 pub fn load_digits(device: &Device) -> Result<Loaded> {
     let [train, test] = digits::sets();
-    let (path, options) = (Path::new("digits"), LoadOptions::default());
+    let path = Path::new("digits");
+    let options = LoadOptions::default();
     let mut job = Job { path, options, fitted: None, device, notes: Vec::new() };
     let mut loaded = job.records(Parts { train, others: [None, Some(test)] }, None)?;
     if let Inputs::Array(layout) = &mut loaded.preparation.0.inputs {
@@ -271,7 +272,8 @@ impl<'a> Job<'a> {
     ) -> Result<Target> {
         for (part, part_name) in [(1, "validation"), (2, "test")] {
             let unseen = targets.unseen_classes(&rows[0], &rows[part]);
-            let (count, names) = (unseen.values().sum::<usize>(), listed(unseen.keys()));
+            let count = unseen.values().sum::<usize>();
+            let names = listed(unseen.keys());
             if count > 0 && count == counts[part] && self.fitted.is_none() {
                 return Err(self.error(format!(
                     "training has none of the {part_name} classes, {names}: spell the classes alike in all parts"
@@ -310,12 +312,14 @@ impl<'a> Job<'a> {
         left_out: Vec<String>,
     ) -> Loaded {
         let [train, validation, test] = sets;
-        let (preparation, notes) = (Preparation(fitted), std::mem::take(&mut self.notes));
+        let preparation = Preparation(fitted);
+        let notes = std::mem::take(&mut self.notes);
         Loaded { train, validation, test, preparation, left_out, notes }
     }
 
     fn checked(&self, part: Example) -> Result<Example> {
-        let (inputs, targets) = (part.input.shape(), part.target.shape());
+        let inputs = part.input.shape();
+        let targets = part.target.shape();
         if !(1..=5).contains(&inputs.len())
             || inputs.first() != targets.first()
             || inputs.contains(&0)
@@ -368,6 +372,9 @@ impl<'a> Job<'a> {
                 self.error(format!("it has only {train} examples: too few to hold some out"))
             );
         }
+        // Of the rows that are left, these are held out for a part that the data lacks.
+        const TEST_ONE_IN: usize = 5;
+        const VALIDATION_ONE_IN: usize = 10;
         let mut rows: Vec<_> = (0..train).collect();
         let mut part = |start: usize, count: usize, one_in: usize| -> Result<Vec<usize>> {
             if count > 0 {
@@ -379,8 +386,8 @@ impl<'a> Job<'a> {
             let mut is_held_out = is_held_out.into_iter();
             Ok(rows.extract_if(.., |_| is_held_out.next() == Some(true)).collect())
         };
-        let test = part(train + validation, test, 5)?;
-        let validation = part(train, validation, 10)?;
+        let test = part(train + validation, test, TEST_ONE_IN)?;
+        let validation = part(train, validation, VALIDATION_ONE_IN)?;
         Ok([rows, validation, test])
     }
 }

@@ -43,7 +43,8 @@ fn listed<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
 
 /// Quotes the start of `text` for a message of one line.
 fn quoted(text: &str) -> String {
-    match text.char_indices().nth(40) {
+    const MOST_CHARACTERS: usize = 40;
+    match text.char_indices().nth(MOST_CHARACTERS) {
         Some((end, _)) => format!("{:?}...", &text[..end]),
         None => format!("{text:?}"),
     }

@@ -110,7 +110,8 @@ struct Role {
 /// The words of `name` other than the one for its part, and that part: `trainX` gives `x`.
 fn split_name(name: &str) -> (Vec<String>, Option<usize>) {
     let is_known = |word: &&str| INPUT_WORDS.contains(word) || TARGET_WORDS.contains(word);
-    let (mut rest, mut part) = (Vec::new(), None);
+    let mut rest = Vec::new();
+    let mut part = None;
     for word in words(&name.replace("arr_", "arr")) {
         let joined = PART_WORDS.concat().into_iter().find_map(|own| {
             let other = word.strip_prefix(own).or(word.strip_suffix(own)).filter(is_known)?;

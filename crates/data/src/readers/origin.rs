@@ -2,6 +2,8 @@
 
 /// With a mean of more deviations than this, f32 keeps under three digits of what varies.
 const MOST_DEVIATIONS: f64 = 1e4;
+/// Values that are this few roundings apart may be one value, computed in different ways.
+const ROUNDINGS: f64 = 4.0;
 
 /// What to count `values` from before they become f32: their least, if they lie far from zero for
 /// their spread, as Unix times do, and otherwise zero. `epsilon` is that of their stored type.
@@ -14,7 +16,7 @@ pub(super) fn origin(
         return 0.0;
     }
     let [least, greatest] = range(values);
-    let is_only_rounding = greatest - least <= 4.0 * epsilon * mean.abs();
+    let is_only_rounding = greatest - least <= ROUNDINGS * epsilon * mean.abs();
     if is_only_rounding { 0.0 } else { least }
 }
 

@@ -192,7 +192,8 @@ impl Preparation {
         let Some(Standardization { mean, std }) = self.target_scale() else {
             return outputs.clone();
         };
-        let (shape, count) = (outputs.shape(), mean.len());
+        let shape = outputs.shape();
+        let count = mean.len();
         assert!(shape.last() == Some(&count), "unscale: shape {shape:?} does not end in {count}");
         let row = |values: &[f32]| Tensor::from_slice(values, [count], outputs.device());
         outputs * row(std) + row(mean)
@@ -202,7 +203,8 @@ impl Preparation {
     /// [`Self::input_origins`]. For a table, they are the values that [`Self::feature_names`] lists.
     #[track_caller]
     pub fn standardize(&self, raw: &Tensor) -> Tensor {
-        let (shape, given) = (self.input_shape(), raw.shape());
+        let shape = self.input_shape();
+        let given = raw.shape();
         assert!(
             given.get(1..) == Some(&shape),
             "standardize: shape {given:?} is no batch of examples of shape {shape:?}"
@@ -249,11 +251,13 @@ impl Preparation {
         path: impl AsRef<Path>,
         device: &Device,
     ) -> Result<PreparedBatches> {
-        let (path, mut notes) = (path.as_ref(), Vec::new());
+        let path = path.as_ref();
+        let mut notes = Vec::new();
         Ok(match &self.0.inputs {
             Inputs::Array(layout) => {
                 let (array, files) = layout.read(path, &mut notes)?;
-                let (stored, affine) = (array.to_tensor(device), Some(self.affine(device)));
+                let stored = array.to_tensor(device);
+                let affine = Some(self.affine(device));
                 PreparedBatches { files, notes, stored, one_hot: None, affine }
             }
             Inputs::Table(encoding) => {

@@ -95,7 +95,8 @@ impl Targets {
     /// Targets from an array of shape `[N]`, or `[N, outputs]`, where one-hot rows are classes.
     pub fn from_array(array: &Array, task: Option<Task>) -> Result<Self, String> {
         array.expect_finite("the targets")?;
-        let (values, outputs) = (array.numbers()?, array.row_size());
+        let values = array.numbers()?;
+        let outputs = array.row_size();
         let has_integer_type = array.dtype() != DType::F32;
         if array.shape.len() > 2 || outputs == 0 {
             return Err(format!(
@@ -166,7 +167,9 @@ impl Targets {
             }
             Self::Numbers { values, outputs, .. } => (values, *outputs),
         };
-        let (mut all_moments, mut means, mut is_far) = (Vec::new(), Vec::new(), false);
+        let mut all_moments = Vec::new();
+        let mut means = Vec::new();
+        let mut is_far = false;
         for output in 0..outputs {
             let column = train.iter().map(|row| values[row * outputs + output]);
             let origin = origin(column.clone(), moments(column.clone()), epsilon);

@@ -61,7 +61,8 @@ impl Cells {
     fn in_parts(path: &Path, size: u64, dialect: &Dialect, blank: BlankRows) -> Option<Self> {
         let least = PART_BYTES.max(dialect.width as u64 * PART_BYTES_PER_COLUMN);
         let count = Some((size / least).min(cores() as u64)).filter(|&count| count > 1)?;
-        let (share, mut starts) = (size / count, vec![0]);
+        let share = size / count;
+        let mut starts = vec![0];
         for near in (1..count).map(|part| part * share) {
             let skipped = section(path, near, share)?.skip_until(b'\n').ok()? as u64;
             starts.push((skipped < share).then_some(near + skipped)?);
@@ -107,8 +108,11 @@ impl Cells {
     ) -> Result<Self, String> {
         let Dialect { separator, width, least_width, .. } = *dialect;
         let mut columns: Vec<_> = (0..width).map(|_| Column::default()).collect();
-        let (mut reader, mut rows) = (Rows::new(text, separator), 0);
-        let (mut last_line, mut blank_rows, mut room) = (data_after, 0, 0);
+        let mut reader = Rows::new(text, separator);
+        let mut rows = 0;
+        let mut last_line = data_after;
+        let mut blank_rows = 0;
+        let mut room = 0;
         // The CSV reader passes over empty lines, so only their numbers tell of them.
         let blanks = |bare_rows: usize, lines: u64| match blank {
             BlankRows::Skipped => 0,
@@ -133,7 +137,8 @@ impl Cells {
             }
             let has_extra = cells.iter().skip(width).any(|cell| !trimmed(cell).is_empty());
             if cells.len() < least_width || has_extra {
-                let (count, start) = (cells.len(), quoted(cells[0]));
+                let count = cells.len();
+                let start = quoted(cells[0]);
                 return Err(format!(
                     "line {line}: the row that starts with {start} has {count} cells, but the table has {width} columns"
                 ));
@@ -147,7 +152,8 @@ impl Cells {
         columns.iter_mut().for_each(Column::finish);
         let lines = reader.line_ends();
         let blank_last = blanks(reader.bare_rows, lines.saturating_sub(last_line));
-        let (rows, blank_rows) = (rows + blank_last, blank_rows + blank_last);
+        let rows = rows + blank_last;
+        let blank_rows = blank_rows + blank_last;
         Ok(Self { columns, rows, blank_rows, blank_last, lines })
     }
 }

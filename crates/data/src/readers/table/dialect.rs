@@ -136,7 +136,8 @@ impl Dialect {
 
 /// The first rows, up to one that cannot be read. The full read will report that one.
 fn sample(text: &[u8], separator: u8) -> Result<Sample, String> {
-    let (mut reader, mut rows) = (Rows::new(text, separator), Vec::new());
+    let mut reader = Rows::new(text, separator);
+    let mut rows = Vec::new();
     while rows.len() < SAMPLE_ROWS {
         match reader.next_row() {
             Ok(Some(Row { cells, line, bare_above })) => {

@@ -21,10 +21,12 @@ use crate::{Array, Standardization};
 const MAX_CATEGORIES: usize = 30_000;
 /// Rows are encoded in blocks that stay in the cache while each column is written.
 const BLOCK_ROWS: usize = 512;
+/// Up to this many different texts are categories, however rare each is.
+const FEW_TEXTS: usize = 20;
 
 /// Whether so many different texts are names or notes, from which nothing general is learnt.
 pub(super) fn is_near_unique(distinct: usize, cells: usize) -> bool {
-    distinct > 20 && 2 * distinct > cells
+    distinct > FEW_TEXTS && 2 * distinct > cells
 }
 
 /// How the columns of a table become inputs.
@@ -49,7 +51,8 @@ impl Encoding {
         let chosen = |names: &[String]| -> Result<Vec<_>, String> {
             names.iter().map(|name| data.table.chosen(name)).collect()
         };
-        let (ignored, categorical) = (chosen(&options.ignored)?, chosen(&options.categorical)?);
+        let ignored = chosen(&options.ignored)?;
+        let categorical = chosen(&options.categorical)?;
         let numeric = chosen(&options.numeric)?;
         let is_used = |at: &usize| *at != data.target && !ignored.contains(at);
         let used: Vec<_> = (0..data.table.width()).filter(is_used).collect();
@@ -70,7 +73,8 @@ impl Encoding {
                 return Ok(Err(format!("column {} is left out: it has no name", at + 1)));
             }
             table.named(&column.name)?;
-            let (is_categorical, is_numeric) = (categorical.contains(&at), numeric.contains(&at));
+            let is_categorical = categorical.contains(&at);
+            let is_numeric = numeric.contains(&at);
             if is_numeric {
                 column.expect_numbers()?;
             }
@@ -96,7 +100,8 @@ impl Encoding {
             }
             Ok(Ok(feature))
         };
-        let (mut features, mut left_out) = (Vec::new(), Vec::new());
+        let mut features = Vec::new();
+        let mut left_out = Vec::new();
         for fitted in shared_out(used, rows.len() * table.width(), fit) {
             fitted?.map_or_else(|note| left_out.push(note), |feature| features.push(feature));
         }
@@ -177,7 +182,8 @@ impl Encoding {
 
     /// What makes inputs of stored rows, unless they are the inputs already.
     pub fn one_hot(&self, device: &Device) -> Option<OneHot> {
-        let (mut columns, mut codes) = (Vec::new(), Vec::new());
+        let mut columns = Vec::new();
+        let mut codes = Vec::new();
         for (at, count) in self.features.iter().flat_map(Feature::stored).enumerate() {
             // A plain number has the one code 0.
             codes.extend((count.min(1)..=count).map(|code| code as f32));
@@ -235,7 +241,8 @@ impl Encoding {
         }
         let columns: Vec<_> = places.into_iter().map(|place| &table.columns[place]).collect();
         let rows: Vec<_> = (0..table.rows).collect();
-        let (mut empty, mut with_gaps) = (Vec::new(), Vec::new());
+        let mut empty = Vec::new();
+        let mut with_gaps = Vec::new();
         for (feature, column) in self.features.iter().zip(&columns) {
             let gaps = rows.iter().filter(|&&row| matches!(column.get(row), Cell::Missing));
             if column.is_empty() {

@@ -138,7 +138,8 @@ impl Feature {
             }
             Kind::Categories(names) => {
                 let lookup = Lookup::new(names, column);
-                let (mut is_met, mut has_unknown) = (vec![false; names.len()], false);
+                let mut is_met = vec![false; names.len()];
+                let mut has_unknown = false;
                 for &row in rows {
                     match lookup.find(row) {
                         Found::At(at) => is_met[at] = true,
@@ -206,7 +207,8 @@ impl Feature {
 
     /// What each of its inputs is.
     pub fn input_names(&self) -> Vec<String> {
-        let (name, origin) = (&self.name, self.origin);
+        let name = &self.name;
+        let origin = self.origin;
         let mut all = match &self.kind {
             Kind::Categories(values) => values.iter().map(|v| format!("{name}={v}")).collect(),
             _ if self.is_time_of_day() => vec![format!("{name} in seconds since midnight")],

@@ -62,7 +62,8 @@ impl Labelled {
         let has_target = |&row: &usize| !matches!(column.get(row), Cell::Missing);
         let rows: Vec<_> = (0..table.rows).filter(has_target).collect();
         let before = |end: usize| rows.partition_point(|&row| row < end);
-        let (train, held_in) = (before(sizes[0]), before(sizes[0] + sizes[1]));
+        let train = before(sizes[0]);
+        let held_in = before(sizes[0] + sizes[1]);
         let counts = [train, held_in - train, rows.len() - held_in];
         let name = quoted(&column.name);
         if rows.is_empty() {
@@ -201,7 +202,8 @@ impl Table {
     fn append(&mut self, mut other: Self, path: &Path) -> Result<(), String> {
         let by_name = self.has_header && other.has_header;
         if !by_name && self.width() != other.width() {
-            let (own, width) = (other.width(), self.width());
+            let own = other.width();
+            let width = self.width();
             return Err(format!("it has {own} columns, but the training table has {width}"));
         }
         let mut sources = Vec::new();

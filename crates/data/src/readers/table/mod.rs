@@ -66,7 +66,8 @@ impl Table {
         blank: BlankRows,
     ) -> Result<Self> {
         signature::expect_delimited(path)?;
-        let (start, text) = (files::open(path)?, files::open(path)?);
+        let start = files::open(path)?;
+        let text = files::open(path)?;
         Dialect::of(signature::text(start), has_header, known_names)
             .and_then(|dialect| Self::of(Cells::read(path, text, &dialect, blank)?, dialect))
             .map_err(|problem| Error::file(path, problem))
@@ -74,7 +75,8 @@ impl Table {
 
     fn of(cells: Cells, dialect: Dialect) -> Result<Self, String> {
         let Cells { mut columns, rows, blank_rows, blank_last, .. } = cells;
-        let (rows, blank_rows) = (rows - blank_last, blank_rows - blank_last);
+        let rows = rows - blank_last;
+        let blank_rows = blank_rows - blank_last;
         let Dialect { separator, header, .. } = &dialect;
         let name = |at: usize| match header {
             Some(names) => names.get(at).map(|name| normalized(name).into()).unwrap_or_default(),
@@ -97,7 +99,8 @@ impl Table {
         for (at, column) in columns.iter().enumerate() {
             by_key.entry(name_key(&column.name)).or_default().push(at);
         }
-        let (has_header, skipped) = (header.is_some(), dialect.skipped);
+        let has_header = header.is_some();
+        let skipped = dialect.skipped;
         Ok(Self { columns, rows, blank_rows, blank_last, has_header, skipped, by_key, doubts })
     }
 

@@ -8,7 +8,8 @@ impl Column {
     pub(super) fn read_amounts(&mut self, usual: [Option<bool>; 2]) -> Result<(), String> {
         let amounts: Option<Vec<_>> = self.words.iter().map(|word| cell::amount(word)).collect();
         let Some(amounts) = amounts else { return Ok(()) };
-        let (unit, name) = (amounts[0].1, quoted(&self.name));
+        let unit = amounts[0].1;
+        let name = quoted(&self.name);
         let other = amounts.iter().position(|amount| amount.1 != unit);
         let bare = self.numbers.iter().find(|value| value.abs() > 0.0).map(f64::to_string);
         if let Some(odd) = other.map(|code| self.words[code].to_string()).or(bare) {

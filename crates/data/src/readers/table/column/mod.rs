@@ -20,6 +20,8 @@ const BYTES_PER_WORD: usize = 128;
 const NO_WORD: u32 = u32::MAX;
 /// A word in a column with this many times more different numbers is a mistake, not a category.
 const NUMBERS_PER_STRAY_WORD: usize = 20;
+/// So are words in at most one of this many cells.
+const CELLS_PER_STRAY_WORD: usize = 10;
 
 #[derive(Clone, Copy)]
 pub(super) enum Cell {
@@ -157,10 +159,9 @@ impl Column {
     /// Counts its lines from further down in a file.
     pub fn move_down(&mut self, lines: u64) {
         let marks = self.marks.iter_mut().flat_map(|m| [&mut m.as_decimal, &mut m.first_doubtful]);
-        marks
-            .chain([&mut self.first_long_code])
-            .flatten()
-            .for_each(|witness| witness.line += lines);
+        for witness in marks.chain([&mut self.first_long_code]).flatten() {
+            witness.line += lines;
+        }
         self.word_lines.iter_mut().for_each(|line| *line += lines);
     }
 
@@ -293,7 +294,8 @@ impl Column {
         let distinct: HashSet<_> = numbers.clone().map(|value| value.to_bits()).collect();
         let words = self.codes.iter().filter(|&&code| code != NO_WORD).count();
         let numbers = numbers.count();
-        let are_rare = numbers > words && words <= ((numbers + words) / 10).max(1);
+        let are_rare =
+            numbers > words && words <= ((numbers + words) / CELLS_PER_STRAY_WORD).max(1);
         if are_rare || distinct.len() > NUMBERS_PER_STRAY_WORD * self.words.len() {
             return Err(format!(
                 "{line}: column {} has {text} among numbers: mend or empty that cell, or mark the column as categorical",
