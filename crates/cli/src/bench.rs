@@ -56,7 +56,8 @@ struct Runner<'a> {
 impl Runner<'_> {
     /// The seconds of one step, in all and on the host.
     fn window(&mut self, steps: usize) -> Result<[f64; 2]> {
-        let (before, start) = (self.device.stats().device_time, Instant::now());
+        let before = self.device.stats().device_time;
+        let start = Instant::now();
         for _ in 0..steps {
             self.output = None;
             self.output = Some((self.step)(self.steps % BATCHES)?);
@@ -95,7 +96,8 @@ fn measure(
     });
     let before = device.stats();
     runner.window(1)?;
-    let (after, host_us) = (device.stats(), host_times[WINDOWS / 2] * 1e6);
+    let after = device.stats();
+    let host_us = host_times[WINDOWS / 2] * 1e6;
     if args.plan {
         note!("{} on {device}: {}", workload.name(), device.last_plan().unwrap_or_default());
     }
@@ -141,7 +143,8 @@ pub fn run(common: &Common, args: &Args) -> Result<bool> {
         None => vec!["cpu", "gpu"],
         Some(_) => vec![common.device_name()],
     };
-    let (mut header, mut columns) = (format!("{:<22}", "workload"), Vec::new());
+    let mut header = format!("{:<22}", "workload");
+    let mut columns = Vec::new();
     for name in names {
         let device = wgrad::device(name)?;
         note!("{device}: {}", device.description());
@@ -150,14 +153,15 @@ pub fn run(common: &Common, args: &Args) -> Result<bool> {
     }
     common.print_text(header)?;
 
-    let (mut profiles, mut all_ran) = (Vec::new(), true);
+    let mut profiles = Vec::new();
+    let mut all_ran = true;
     for workload in args.selection.chosen(&workloads) {
         let suits =
             |suited: &[Workload]| suited.iter().any(|other| other.name() == workload.name());
         let mut line = format!("{:<22}", workload.name());
         for (name, suited) in &columns {
-            let (device, mut cells) =
-                (wgrad::device(name)?, format!(" {:>12} {:>8} {:>10}", "-", "", ""));
+            let device = wgrad::device(name)?;
+            let mut cells = format!(" {:>12} {:>8} {:>10}", "-", "", "");
             if suits(suited) {
                 let mut row = json!({"peer": "wgrad", "version": env!("CARGO_PKG_VERSION"), "mode": if args.selection.mixed_precision { "mixed" } else { "f32" }, "device": name, "workload": workload.name()});
                 let fields = match without_panic(|| measure(workload, &device, args, &mut profiles))
@@ -177,11 +181,11 @@ pub fn run(common: &Common, args: &Args) -> Result<bool> {
                         json!({"error": format!("{error:#}")})
                     }
                 };
-                fields
-                    .as_object()
-                    .into_iter()
-                    .flatten()
-                    .for_each(|(key, value)| row[key] = value.clone());
+                if let Some(fields) = fields.as_object() {
+                    for (key, value) in fields {
+                        row[key] = value.clone();
+                    }
+                }
                 if common.json {
                     common.print(&row, "")?;
                 }

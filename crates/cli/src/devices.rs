@@ -32,8 +32,8 @@ pub fn run(common: &Common) -> Result<()> {
             .flatten()
             .reduce(|list, next| format!("{list}, {next}"))
             .unwrap_or("none".into());
-        let (mebibytes, kibibytes) =
-            (adapter.max_tensor_bytes >> 20, adapter.workgroup_bytes >> 10);
+        let mebibytes = adapter.max_tensor_bytes >> 20;
+        let kibibytes = adapter.workgroup_bytes >> 10;
         let limits = format!(
             "{mebibytes} MiB a tensor, {} buffers a kernel, {kibibytes} KiB a workgroup",
             adapter.max_bindings

@@ -39,17 +39,20 @@ pub fn run(common: &Common, args: &Args) -> Result<()> {
     let is_onnx =
         args.file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"));
     ensure!(is_onnx, "{} does not end in .onnx", args.file.display());
-    let (description, device) = (Description::of_run(&args.run)?, wgrad::device("cpu")?);
+    let description = Description::of_run(&args.run)?;
+    let device = wgrad::device("cpu")?;
     let model = description.trained_model(&args.run, &device)?;
     let deployed = Deployed { model, preparation: description.preparation };
-    let (preparation, shape) = (&deployed.preparation, deployed.preparation.input_shape());
+    let preparation = &deployed.preparation;
+    let shape = deployed.preparation.input_shape();
     wgrad::train::export_onnx(
         &deployed,
         &Tensor::zeros([&[1], &shape[..]].concat(), &device),
         &args.file,
     )?;
 
-    let (features, classes) = (preparation.feature_names(), preparation.classes());
+    let features = preparation.feature_names();
+    let classes = preparation.classes();
     let mut text = format!(
         "wrote {}, which takes a batch of examples of shape {shape:?}",
         args.file.display()
@@ -61,8 +64,8 @@ pub fn run(common: &Common, args: &Args) -> Result<()> {
         Some(classes) => format!("\noutputs: the logits of {classes:?}"),
         None => format!("\noutputs: {}", preparation.target_name()),
     };
-    let (input_origins, target_origins) =
-        (preparation.input_origins(), preparation.target_origins());
+    let input_origins = preparation.input_origins();
+    let target_origins = preparation.target_origins();
     if !input_origins.is_empty() {
         text += &format!("\nsubtract from the input's channels first: {input_origins:?}");
     }

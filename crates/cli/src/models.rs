@@ -29,8 +29,8 @@ pub fn default_for(input: &[usize]) -> &'static str {
 
 /// [`CNN`], after enough strided layers that its dense layer stays small.
 fn cnn(input: &[usize]) -> Result<ModelSpec> {
-    let (mut model, mut side) =
-        (ModelSpec::default(), input.iter().skip(1).copied().min().unwrap_or(0));
+    let mut model = ModelSpec::default();
+    let mut side = input.iter().skip(1).copied().min().unwrap_or(0);
     while side > CNN_SIDE {
         model.layers.extend(serde_json::from_str::<ModelSpec>(HALVING)?.layers);
         side = side.div_ceil(2);
@@ -59,7 +59,8 @@ fn read_model(path: &Path) -> Result<ModelSpec> {
 
 /// The model that `name` stands for, for this data.
 pub fn resolve(name: &str, data: &Preparation) -> Result<ModelSpec> {
-    let (input, classes) = (&data.input_shape()[..], data.outputs());
+    let input = &data.input_shape()[..];
+    let classes = data.outputs();
     let mut model = match name {
         "cnn" => fitted(cnn(input)?, input, classes),
         "mlp" => fitted(Workloads::built_in_model("mlp-small")?, input, classes),

@@ -109,11 +109,13 @@ pub fn from_origins(preparation: &Preparation, outputs: &Tensor) -> Tensor {
 
 pub fn run(common: &Common, args: &Args) -> Result<()> {
     let description = Description::of_run(&args.run)?;
-    let (preparation, device) = (&description.preparation, wgrad::device(common.device_name())?);
+    let preparation = &description.preparation;
+    let device = wgrad::device(common.device_name())?;
     let model = description.trained_model(&args.run, &device)?;
     let prepared = preparation.input_batches(&args.input, &device)?;
     prepared.notes.iter().for_each(|line| note!("{line}"));
-    let (rows, outputs) = (prepared.rows(), preparation.outputs());
+    let rows = prepared.rows();
+    let outputs = preparation.outputs();
     let example: usize = preparation.input_shape().iter().product();
     let batch_size = (BATCH_VALUES / example).clamp(1, MOST_ROWS);
     let header = header(preparation, !prepared.files.is_empty(), args.probabilities);

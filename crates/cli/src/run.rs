@@ -82,7 +82,8 @@ pub fn abandon(folder: &Path, device: &Device) -> Result<()> {
 /// Tells the training rows from others whose statistics happen to be the same.
 fn checksum_of_targets(data: &TensorDataset) -> Result<u32> {
     // No more rows than make a tensor of their inputs, with the most categories.
-    data.batches(1 << 15).try_fold(0, |sum, (_, targets)| {
+    const ROWS: usize = 1 << 15;
+    data.batches(ROWS).try_fold(0, |sum, (_, targets)| {
         let bytes: Vec<_> =
             targets.float().to_vec()?.into_iter().flat_map(f32::to_le_bytes).collect();
         Ok(crc32c::crc32c_append(sum, &bytes))
@@ -103,7 +104,8 @@ impl Description {
 
     /// A fresh model. Of a model file's outputs, those that no class has are dropped.
     pub fn model(&self, device: &Device) -> Result<Sequential> {
-        let (shape, outputs) = (self.preparation.input_shape(), self.preparation.outputs());
+        let shape = self.preparation.input_shape();
+        let outputs = self.preparation.outputs();
         let model = self.layers.build(&shape, device)?;
         let fits = self.layers.output_shape(&shape)? == [outputs];
         Ok(if fits { model } else { model.append(Lambda::new(move |y| y.narrow(1, 0, outputs))) })

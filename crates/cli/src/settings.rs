@@ -97,7 +97,8 @@ impl Settings {
     ///
     /// The data may have moved, and a run may be given more epochs.
     pub fn resuming(&self, saved: &Self, folder: &Path) -> Result<Self> {
-        let (given, mut merged) = (serde_json::to_value(self)?, serde_json::to_value(saved)?);
+        let given = serde_json::to_value(self)?;
+        let mut merged = serde_json::to_value(saved)?;
         for (name, value) in given.as_object().into_iter().flatten() {
             let is_given = |value: &Value| !value.is_null() && *value != Value::Array(Vec::new());
             if !is_given(value) || merged[name] == *value {

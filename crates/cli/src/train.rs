@@ -258,8 +258,8 @@ pub fn run(common: &Common, args: &Args, world: &World) -> Result<()> {
         }
         note!("{summary}");
         data.notes.iter().for_each(|line| note!("{line}"));
-        let (name, weights) =
-            (settings.model.as_deref().unwrap_or_default(), model.summary().trainable);
+        let name = settings.model.as_deref().unwrap_or_default();
+        let weights = model.summary().trainable;
         let ranks =
             if world.size() > 1 { format!(", in {} ranks", world.size()) } else { String::new() };
         note!(

@@ -23,7 +23,8 @@ pub fn run(common: &Common, selection: &Selection) -> Result<bool> {
     ))?;
     let wrong = |tuned: &wgrad::Tuned| tuned.trials.iter().filter(|trial| !trial.correct).count();
     for tuned in &results {
-        let (default, best) = (tuned.default_seconds * 1e6, tuned.trials[0].seconds * 1e6);
+        let default = tuned.default_seconds * 1e6;
+        let best = tuned.trials[0].seconds * 1e6;
         common.print(
             json!(tuned),
             format_args!(

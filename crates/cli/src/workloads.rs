@@ -165,7 +165,8 @@ fn input(shape: &[usize], device: &Device) -> wgrad::Result<Tensor> {
 
 /// The multiply-adds for one example of each dense or convolutional layer.
 fn multiply_adds(model: &ModelSpec, input: &[usize]) -> Result<Vec<f64>, Error> {
-    let (mut shape, mut counts) = (input.to_vec(), Vec::new());
+    let mut shape = input.to_vec();
+    let mut counts = Vec::new();
     for layer in &model.layers {
         let output = layer.output_shape(&shape)?;
         let dense = output.iter().fold(shape[0] as f64, |count, &extent| count * extent as f64);
@@ -224,7 +225,8 @@ impl<'a> Workload<'a> {
         let step = match self {
             Self::Training(training) => training.prepare(device, mixed_precision)?,
             Self::Kernel(kernel) if mixed_precision => {
-                let (mut step, device) = (kernel.prepare(device)?, device.clone());
+                let mut step = kernel.prepare(device)?;
+                let device = device.clone();
                 Box::new(move |number| device.autocast(|| step(number)))
             }
             Self::Kernel(kernel) => kernel.prepare(device)?,
@@ -267,13 +269,12 @@ impl Training {
 
 impl Kernel {
     fn prepare(&self, device: &Device) -> wgrad::Result<Step> {
-        let (op, inputs) = (
-            self.op,
-            self.inputs
-                .iter()
-                .map(|shape| input(shape, device))
-                .collect::<wgrad::Result<Vec<_>>>()?,
-        );
+        let op = self.op;
+        let inputs = self
+            .inputs
+            .iter()
+            .map(|shape| input(shape, device))
+            .collect::<wgrad::Result<Vec<_>>>()?;
         Ok(Box::new(move |_| {
             let output = match (op, &inputs[..]) {
                 (KernelOp::Matmul, [a, b]) => a.matmul(b),

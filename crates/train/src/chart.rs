@@ -81,7 +81,8 @@ impl Chart {
 
     /// Writes it as SVG. An earlier file is replaced whole or not at all.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let (path, mut svg) = (path.as_ref(), String::new());
+        let path = path.as_ref();
+        let mut svg = String::new();
         self.draw(&mut svg).map_err(|error| Error::file(path, error))?;
         save_file(path, svg)
     }

@@ -77,7 +77,8 @@ impl Snapshot {
     #[track_caller]
     pub fn of(device: &Device, parts: &[(&str, &dyn Stateful)]) -> Self {
         expect_names(parts.iter().map(|(name, _)| *name));
-        let (mut state, mut finite) = (StateDict::new(), FiniteCheck::default());
+        let mut state = StateDict::new();
+        let mut finite = FiniteCheck::default();
         state.insert_nested(GENERATOR, generator_state(device.generator()));
         for (name, part) in parts {
             finite.add_nested(name, *part);
@@ -101,7 +102,9 @@ impl Snapshot {
     }
 
     pub fn write(&self, path: &Path) -> Result<()> {
-        let (mut tensors, mut ints, mut floats) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
+        let mut tensors = Vec::new();
+        let mut ints = BTreeMap::new();
+        let mut floats = BTreeMap::new();
         for (name, value) in self.state.iter() {
             match value {
                 StateValue::Tensor(x) => tensors.push((name, x)),

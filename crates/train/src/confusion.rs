@@ -23,7 +23,8 @@ pub fn confusion_matrix(
     model: &(impl Layer + ?Sized),
     data: &(impl BatchSource + ?Sized),
 ) -> Result<ConfusionMatrix> {
-    let (mut counts, mut classes) = (BTreeMap::new(), 0);
+    let mut counts = BTreeMap::new();
+    let mut classes = 0;
     World::default().each_output(model, data, BATCH_SIZE, |logits, labels| {
         let predicted = logits.argmax(1);
         assert!(

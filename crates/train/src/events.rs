@@ -47,8 +47,10 @@ fn now() -> Duration {
     UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
+/// The masked CRC of the TFRecord format.
 fn checksum(bytes: &[u8]) -> [u8; 4] {
-    crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes()
+    const MASK_DELTA: u32 = 0xa282_ead8;
+    crc32c::crc32c(bytes).rotate_right(15).wrapping_add(MASK_DELTA).to_le_bytes()
 }
 
 pub(crate) struct EventFile(File);

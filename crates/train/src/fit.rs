@@ -137,7 +137,8 @@ impl<'a> Run<'a> {
         if settings.resume && settings.folder.is_none() {
             return Err(Error::invalid("only a run with a folder can be resumed"));
         }
-        let (device, batch_size) = (train.device().clone(), settings.batch_size);
+        let device = train.device().clone();
+        let batch_size = settings.batch_size;
         let has_straggler = train.len() > batch_size && train.len() % batch_size == 1;
         let examples = train.len() - usize::from(has_straggler);
         let steps = examples.div_ceil(batch_size);
@@ -226,7 +227,10 @@ impl<'a> Run<'a> {
             return Ok(());
         }
         let snapshot = self.snapshot();
-        self.folder.iter_mut().try_for_each(|folder| folder.save(&snapshot))
+        if let Some(folder) = &mut self.folder {
+            folder.save(&snapshot)?;
+        }
+        Ok(())
     }
 
     /// Keeps the state at hand, to be saved if the run fails before its next save.
@@ -276,7 +280,9 @@ impl<'a> Run<'a> {
             gradients = gradients.clip_norm(&self.model.parameters(), max_norm);
         }
         self.optimizer.step(gradients)?;
-        self.scheduler.iter_mut().for_each(|scheduler| scheduler.step(self.optimizer));
+        if let Some(scheduler) = &mut self.scheduler {
+            scheduler.step(self.optimizer);
+        }
         self.progress.step();
         Ok(Event::Step {
             done: self.progress.steps(),
@@ -358,8 +364,12 @@ impl<'a> Run<'a> {
         let [loss, signals] = world.sum([own_loss, self.is_interrupted().into()])?;
         self.is_any_interrupted = signals > 0.0;
         let loss = self.expect_finite("validation loss", loss as f32)?;
-        self.scheduler.iter_mut().for_each(|scheduler| scheduler.end_epoch(self.optimizer, loss));
-        self.stopping.iter_mut().for_each(|stopping| stopping.observe(self.model, loss));
+        if let Some(scheduler) = &mut self.scheduler {
+            scheduler.end_epoch(self.optimizer, loss);
+        }
+        if let Some(stopping) = &mut self.stopping {
+            stopping.observe(self.model, loss);
+        }
         self.progress.end_epoch();
         self.loss_sum = LossSum::new(&self.device);
         let seconds = self.epoch_start.elapsed().as_secs_f32();

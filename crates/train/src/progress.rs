@@ -83,7 +83,8 @@ impl Stateful for Progress {
 
     fn load_state_dict(&mut self, state: &StateDict) -> Result<()> {
         state.expect_like(&self.state_dict())?;
-        let (examples, batch_size) = (state.count("examples")?, state.count("batch_size")?);
+        let examples = state.count("examples")?;
+        let batch_size = state.count("batch_size")?;
         if (examples, batch_size) != (self.examples, self.batch_size) {
             return Err(Error::invalid(format!(
                 "it was saved over {examples} examples in batches of {batch_size}, not {} in batches of {}",

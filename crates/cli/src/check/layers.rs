@@ -32,7 +32,8 @@ pub fn apply(op: &str, tensors: &[&Tensor], attrs: &mut Attributes) -> Result<Te
             bias.iter().fold(y, |y, bias| &y + bias.reshape(&[-1, 1, 1][..y.ndim() - 1]))
         }
         ("locally_connected2d", [x, weight]) => {
-            let (stride, padding) = (attrs.pair("stride", None)?, attrs.pair("padding", None)?);
+            let stride = attrs.pair("stride", None)?;
+            let padding = attrs.pair("padding", None)?;
             let padded = x.pad(&padding.map(|width| [width; 2]), 0.0);
             let patches =
                 padded.unfold(2, weight.size(4), stride[0]).unfold(3, weight.size(5), stride[1]);

@@ -90,7 +90,8 @@ impl Case {
         let mut values = HashMap::new();
         for name in &self.inputs {
             let view = self.stored(tensors, name)?;
-            let (shape, (dtype, elements)) = (view.shape(), decode(&view)?);
+            let shape = view.shape();
+            let (dtype, elements) = decode(&view)?;
             let input = match dtype {
                 DType::F32 => Tensor::from_slice(
                     &elements.iter().map(|&x| x as f32).collect::<Vec<_>>(),
@@ -120,10 +121,8 @@ impl Case {
                 Value::String(name) => named(&values, name).map(Argument::Tensor),
                 number => Argument::number(number, device),
             };
-            let (arguments, mut attributes) = (
-                step.args.iter().map(argument).collect::<Result<Vec<_>>>()?,
-                Attributes(step.attrs.clone()),
-            );
+            let arguments = step.args.iter().map(argument).collect::<Result<Vec<_>>>()?;
+            let mut attributes = Attributes(step.attrs.clone());
             let result =
                 without_panic(|| ops::apply(&step.op, &arguments, &mut attributes, device));
             let result = result.and_then(|result| attributes.finish().map(|()| result));
@@ -167,7 +166,8 @@ impl Case {
 
 impl Expectation {
     fn compare(&self, result: &Tensor, stored: &TensorView) -> Result<()> {
-        let (shape, (dtype, expected)) = (stored.shape(), decode(stored)?);
+        let shape = stored.shape();
+        let (dtype, expected) = decode(stored)?;
         ensure!(
             (result.shape(), result.dtype()) == (shape, dtype),
             "it is {:?} of {}, expected {shape:?} of {dtype}",
@@ -214,7 +214,8 @@ pub fn run(common: &Common, args: &Args) -> Result<bool> {
     )?;
     let bytes = read("tensors.safetensors", BUILT_IN_TENSORS)?;
     let tensors = SafeTensors::deserialize(&bytes).context("tensors.safetensors")?;
-    let (device, version) = (wgrad::device(common.device_name())?, env!("CARGO_PKG_VERSION"));
+    let device = wgrad::device(common.device_name())?;
+    let version = env!("CARGO_PKG_VERSION");
     let platform = format!("{} {}", std::env::consts::OS, std::env::consts::ARCH);
     let row = json!({"version": version, "platform": platform, "device": device.to_string(), "description": device.description()});
     common.print(
@@ -222,7 +223,8 @@ pub fn run(common: &Common, args: &Args) -> Result<bool> {
         format_args!("wgrad {version} on {platform}\n{device}: {}", device.description()),
     )?;
 
-    let (bar, mut failed) = (indicatif::ProgressBar::new(cases.len() as u64), 0);
+    let bar = indicatif::ProgressBar::new(cases.len() as u64);
+    let mut failed = 0;
     for case in &cases {
         // A handle for each case, so that one's failure cannot spill into the next.
         if let Err(error) =

@@ -51,7 +51,9 @@ impl World {
         mut gradients: Gradients,
     ) -> Result<Gradients> {
         let Some(link) = &self.0.link else { return Ok(gradients) };
-        let (_scope, [own, all], params) = (untaped(), self.counts(), module.parameters());
+        let _scope = untaped();
+        let [own, all] = self.counts();
+        let params = module.parameters();
         let generator = self.share_generator().map(|generator| generator.state());
         if !self.0.is_checked.replace(true) {
             self.expect_same_tensors(params.iter().map(Param::value))?;
@@ -80,12 +82,13 @@ impl World {
         small.extend(gradients.skip_condition().map(Tensor::float));
         realize(&shares.iter().map(|(_, x)| x).chain(&small).collect::<Vec<_>>())?;
 
-        // Whatever can fail comes before the roll call, after which the others count on this rank.
+        // Whatever can fail comes before the handshake, after which the others count on this rank.
         let (large, rest): (Vec<_>, Vec<_>) =
             shares.iter().partition(|(_, x)| x.numel() >= OWN_BUCKET);
         let buckets: Vec<_> = large.chunks(1).chain([&rest[..]]).collect();
         let values = buckets.iter().map(|bucket| flat(bucket.iter().map(|(_, x)| x)));
-        let (values, statistics) = (values.collect::<Result<Vec<_>>>()?, flat(small.iter())?);
+        let values = values.collect::<Result<Vec<_>>>()?;
+        let statistics = flat(small.iter())?;
         let sizes: Vec<_> = values.iter().chain([&statistics]).map(Vec::len).collect();
         let what = "the batch, the random generator, or which parameters have gradients";
         agree(link, Purpose::Average, (all, generator, sizes), what)?;
@@ -110,8 +113,8 @@ impl World {
 /// Weighted means in f64, which leave a value that all ranks share exactly as it is.
 fn exact_means(link: &Link, values: &[f32], [own, all]: [usize; 2]) -> Vec<f32> {
     let weighted = |&x: &f32| if own == 0 { 0.0 } else { f64::from(x) * own as f64 };
-    let (values, mut sums): (Vec<_>, _) =
-        (values.iter().map(weighted).collect(), vec![0.0; values.len()]);
+    let values: Vec<_> = values.iter().map(weighted).collect();
+    let mut sums = vec![0.0; values.len()];
     link.sum(&values, &mut sums);
     sums.into_iter().map(|sum| (sum / all as f64) as f32).collect()
 }

@@ -1,6 +1,6 @@
 //! The collectives of MPI, made safe against a rank that stops.
 //!
-//! Each exchange starts with a roll call in which every rank says what it is about to do. A rank
+//! Each exchange starts with a handshake in which every rank says what it is about to do. A rank
 //! that has failed or is leaving answers it too, so the others get an error and never wait for it.
 
 use mpi::collective::SystemOperation;
@@ -31,7 +31,8 @@ impl Link {
 
     /// The least and the greatest of each number over all ranks.
     fn ranges<const N: usize>(&self, numbers: [i64; N]) -> [[i64; 2]; N] {
-        let (own, mut all) = (numbers.map(|number| [!number, number]), [[0; 2]; N]);
+        let own = numbers.map(|number| [!number, number]);
+        let mut all = [[0; 2]; N];
         self.0.world().all_reduce_into(
             own.as_flattened(),
             all.as_flattened_mut(),
@@ -41,7 +42,7 @@ impl Link {
     }
 
     /// The least and the greatest `token`, if all ranks have this purpose.
-    pub fn roll_call(&self, purpose: Purpose, token: i64) -> Result<[i64; 2]> {
+    pub fn handshake(&self, purpose: Purpose, token: i64) -> Result<[i64; 2]> {
         match self.ranges([purpose as i64, token, i64::MAX]) {
             [[least, greatest], tokens, _] if least == greatest => Ok(tokens),
             [[_, greatest], ..] if greatest == Purpose::Stop as i64 => Err(Error::RankStopped),
@@ -73,6 +74,6 @@ impl Link {
 impl Drop for Link {
     /// MPI can only end on all ranks together.
     fn drop(&mut self) {
-        while self.roll_call(Purpose::Stop, 0).is_err() {}
+        while self.handshake(Purpose::Stop, 0).is_err() {}
     }
 }

@@ -87,7 +87,8 @@ impl World {
         &self,
         batches: EpochBatches,
     ) -> impl Iterator<Item = Result<(Tensor, Tensor)>> + use<> {
-        let (world, mut batches) = (self.clone(), batches.share(self.rank(), self.size()));
+        let world = self.clone();
+        let mut batches = batches.share(self.rank(), self.size());
         std::iter::from_fn(move || {
             world.share_generator();
             let counts = batches.next_counts();
@@ -157,7 +158,7 @@ impl World {
         };
         let Some(link) = &self.0.link else { return Ok(own) };
         let length = own.as_ref().map_or(-1, |bytes| bytes.len() as i64);
-        let [_, length] = link.roll_call(Purpose::Broadcast, length)?;
+        let [_, length] = link.handshake(Purpose::Broadcast, length)?;
         Ok(usize::try_from(length).ok().map(|length| {
             let mut bytes = own.unwrap_or_else(|| vec![0; length]);
             link.broadcast(&mut bytes);
@@ -188,9 +189,9 @@ impl World {
     }
 }
 
-/// A roll call, and an error unless all ranks have the same `value`.
+/// A handshake, and an error unless all ranks have the same `value`.
 fn agree(link: &Link, purpose: Purpose, value: impl Hash, what: &str) -> Result<()> {
-    let [least, greatest] = link.roll_call(purpose, hash(value))?;
+    let [least, greatest] = link.handshake(purpose, hash(value))?;
     if least == greatest {
         Ok(())
     } else {

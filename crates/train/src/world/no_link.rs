@@ -17,7 +17,7 @@ impl Link {
         match *self {}
     }
 
-    pub fn roll_call(&self, _: Purpose, _: i64) -> Result<[i64; 2]> {
+    pub fn handshake(&self, _: Purpose, _: i64) -> Result<[i64; 2]> {
         match *self {}
     }
 
