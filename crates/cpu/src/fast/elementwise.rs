@@ -59,7 +59,8 @@ unsafe fn each<S: Simd, const N: usize>(
                 }
                 *result = f(operands);
             }
-            for (part, result) in results.into_iter().enumerate() {
+            // An array's own iterator is not always inlined in time, and then goes through memory.
+            for (part, &result) in results.iter().enumerate() {
                 store::<S>(out.add(done + part * lanes::<S>()), result);
             }
         }

@@ -110,8 +110,8 @@ unsafe fn outlined<S: Simd, const ROWS: usize, const VECTORS: usize>(simd: S, op
                     next = next.wrapping_offset(operands.vector_stride);
                 }
             }
-            for (i, sums) in sums.into_iter().enumerate() {
-                for (j, sum) in sums.into_iter().enumerate() {
+            for (i, sums) in sums.iter().enumerate() {
+                for (j, &sum) in sums.iter().enumerate() {
                     let at = operands.sums.add(i * operands.sum_stride + j * lanes::<S>());
                     store::<S>(at, if operands.accumulate { sum + load(simd, at) } else { sum });
                 }
