@@ -47,15 +47,10 @@ impl Node {
         storage: Option<Storage>,
     ) -> Self {
         let needs_inputs = storage.is_none() || tape.has_rule_to_run();
-        Self {
-            description,
-            device: device.clone(),
-            origin,
-            schedule,
-            tape,
-            inputs: Edges::new(if needs_inputs { inputs } else { &[] }),
-            storage: storage.map_or_else(OnceLock::new, OnceLock::from),
-        }
+        let inputs = Edges::new(if needs_inputs { inputs } else { &[] });
+        let storage = storage.map_or_else(OnceLock::new, OnceLock::from);
+        let device = device.clone();
+        Self { description, device, origin, schedule, tape, inputs, storage }
     }
 
     /// Its value, once it has run.

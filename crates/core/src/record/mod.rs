@@ -137,12 +137,12 @@ impl Record {
     /// Records the operation. With `storage` its value is known already.
     #[track_caller]
     pub(crate) fn finish(
-        self,
+        mut self,
         device: &Device,
         inputs: &[&Tensor],
         storage: Option<Storage>,
     ) -> Tensor {
-        let Self { mut description, has_dtype, leaf } = self;
+        let description = &mut self.description;
         let operation = description.operation();
         let rank = description.shape().len();
         assert!(
@@ -150,21 +150,30 @@ impl Record {
             "{}: {rank} axes are more than the {MAX_RANK} allowed",
             operation.name
         );
-        if !has_dtype && let Some(first) = inputs.first() {
+        if !self.has_dtype
+            && let Some(first) = inputs.first()
+        {
             description.set_dtype(first.dtype());
         }
         let context = context::current();
         let origin = context.origin_of(operation.name);
-        let tape = tape_state(&context, &description, leaf, inputs);
+        let tape = tape_state(&context, description, self.leaf, inputs);
         let is_pending = storage.is_none();
-        let schedule = schedule(&context, &description, &tape, is_pending, device, inputs);
+        let schedule = schedule(&context, description, &tape, is_pending, device, inputs);
         let is_watched = is_pending
             && !context.internal
             && !tape.is_taped()
             && !operation.is_view
             && inputs.iter().any(|x| x.is_taped() || x.numel() > count(description.shape()));
-        let tensor =
-            Tensor::new(Node::new(description, device, origin, schedule, tape, inputs, storage));
+        let tensor = Tensor::new(Node::new(
+            self.description,
+            device,
+            origin,
+            schedule,
+            tape,
+            inputs,
+            storage,
+        ));
         if is_watched {
             pending::watch(&tensor);
         }

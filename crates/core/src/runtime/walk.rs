@@ -85,30 +85,30 @@ impl Walk {
 
     /// The number of `root`, after those of all that lies behind it.
     fn number(&mut self, root: &Tensor) -> usize {
-        self.visit(root);
+        if !self.visit(root) {
+            self.stack.push((root.clone(), self.finished.len()));
+        }
         while let Some((tensor, first_input)) = self.stack.pop() {
             // SAFETY: only pending nodes are on the stack, and a walk holds the engine's lock.
             let inputs = unsafe { tensor.node().pending_inputs() };
-            let depth = self.stack.len();
             let mut rest = inputs[self.finished.len() - first_input..].iter();
-            let is_complete = rest.all(|input| self.visit(input));
-            if is_complete {
-                self.finish(tensor, first_input)
+            if let Some(pending) = rest.find(|input| !self.visit(input)).cloned() {
+                self.stack.push((tensor, first_input));
+                self.stack.push((pending, self.finished.len()));
             } else {
-                self.stack.insert(depth, (tensor, first_input))
+                self.finish(tensor, first_input);
             }
         }
         self.finished.pop().expect("the root was visited")
     }
 
-    /// Numbers `tensor` at once if it can, and otherwise puts it on the stack and returns false.
+    /// Numbers `tensor` if that needs no look at its inputs, and says whether it did.
     fn visit(&mut self, tensor: &Tensor) -> bool {
         if self.contains(tensor) {
             self.finished.push(tensor.node().schedule.walk_number());
         } else if tensor.is_stored() || tensor.node().description.failure().is_some() {
             self.finish(tensor.clone(), self.finished.len());
         } else {
-            self.stack.push((tensor.clone(), self.finished.len()));
             return false;
         }
         true
@@ -201,8 +201,9 @@ impl Walk {
                 [entry.is_input, entry.store, entry.overwritable, node.schedule.is_replayed()];
             let dtype = description.dtype() as usize;
             let flags = flags.iter().fold(dtype, |bits, &flag| bits << 1 | usize::from(flag));
-            key.push(flags | description.shape().len() << 8 | description.output() << 16);
-            key.extend_from_slice(description.shape());
+            let shape = description.shape();
+            key.push(flags | shape.len() << 8 | description.output() << 16);
+            key.extend_from_slice(shape);
             if let Some(storage) = node.storage() {
                 key.push(storage.kind as usize | storage.layout.dims.len() << 8);
                 key.extend(
@@ -210,11 +211,11 @@ impl Walk {
                 );
                 continue;
             }
-            let lengths = description.scalars().len()
-                | description.settings().len() << 8
-                | entry.edges.len() << 16;
+            let settings = description.settings();
+            let lengths =
+                description.scalars().len() | settings.len() << 8 | entry.edges.len() << 16;
             key.extend([description.operation().id(), lengths]);
-            key.extend_from_slice(description.settings());
+            key.extend_from_slice(settings);
             key.extend_from_slice(&self.edges[entry.edges.clone()]);
         }
     }
