@@ -6,6 +6,11 @@ use wgrad_core::composite::{
 use wgrad_core::internal::TensorInternals;
 use wgrad_core::{Int, Tensor, keepdim};
 
+/// The least length that [`normalize`] divides by: PyTorch's default.
+const NORMALIZE_EPS: f32 = 1e-12;
+/// The same for [`cosine_similarity`].
+const COSINE_EPS: f32 = 1e-8;
+
 /// The optional settings of a normalisation, with PyTorch's defaults.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
@@ -114,7 +119,8 @@ pub(crate) fn per_channel(operation: &str, x: &Tensor, values: &Tensor) -> Tenso
 /// The [`BatchNorm`](crate::nn::BatchNorm) layer also keeps running statistics for evaluation.
 #[track_caller]
 pub fn batch_norm(x: &Tensor, weight: &Tensor, bias: &Tensor, options: NormOptions) -> Tensor {
-    let (weight, bias) = (per_channel("batch_norm", x, weight), per_channel("batch_norm", x, bias));
+    let weight = per_channel("batch_norm", x, weight);
+    let bias = per_channel("batch_norm", x, bias);
     batch_statistics(x, options).standardize(x, &weight) + bias
 }
 
@@ -164,10 +170,11 @@ pub fn group_norm(
     bias: &Tensor,
     options: NormOptions,
 ) -> Tensor {
-    let (weight, bias, shape) =
-        (per_channel("group_norm", x, weight), per_channel("group_norm", x, bias), x.shape());
+    let weight = per_channel("group_norm", x, weight);
+    let bias = per_channel("group_norm", x, bias);
+    let shape = x.shape();
     assert!(
-        groups > 0 && shape[1] % groups == 0,
+        groups > 0 && shape[1].is_multiple_of(groups),
         "group_norm: {groups} groups do not divide the channels of shape {shape:?}"
     );
     let grouped = x.reshape([&[shape[0], groups, shape[1] / groups], &shape[2..]].concat());
@@ -177,7 +184,7 @@ pub fn group_norm(
 /// Scales each vector along `axis` to a Euclidean length of 1. Zeros stay zeros.
 #[track_caller]
 pub fn normalize(x: &Tensor, axis: impl Int) -> Tensor {
-    x / x.norm(2.0, keepdim([axis])).clamp_min(1e-12)
+    x / x.norm(2.0, keepdim([axis])).clamp_min(NORMALIZE_EPS)
 }
 
 /// The cosine of the angle between the vectors along `axis` of two tensors that broadcast.
@@ -186,6 +193,6 @@ pub fn cosine_similarity(a: &Tensor, b: &Tensor, axis: impl Int) -> Tensor {
     let both = a * b;
     // First, so that a wrong axis is blamed on the caller and not on the closure.
     let products = both.sum([axis]);
-    let [a, b] = [a, b].map(|x| x.expand(both.shape()).norm(2.0, [axis]).clamp_min(1e-8));
+    let [a, b] = [a, b].map(|x| x.expand(both.shape()).norm(2.0, [axis]).clamp_min(COSINE_EPS));
     products / (a * b)
 }

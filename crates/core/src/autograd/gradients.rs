@@ -16,6 +16,9 @@ use crate::record::realize;
 use crate::state::{AwaitedStep, Param, StepHook, Transaction};
 use crate::tensor::Tensor;
 
+/// Added to a norm before it divides, as in PyTorch's `clip_grad_norm_`.
+const CLIP_EPSILON: f32 = 1e-6;
+
 /// What a gradient belongs to: a [`Param`], or a tensor that [`Tensor::requires_grad`] returned.
 pub trait Leaf {
     #[doc(hidden)]
@@ -162,7 +165,7 @@ impl Gradients {
             return self;
         }
         let _scope = untaped();
-        let factor = (max_norm / (self.norm(params) + 1e-6)).clamp_max(1.0);
+        let factor = (max_norm / (self.norm(params) + CLIP_EPSILON)).clamp_max(1.0);
         for leaf in distinct(params) {
             self.by_leaf.entry(leaf).and_modify(|own| *own *= factor.to(own.device()));
         }
@@ -220,7 +223,8 @@ impl Gradients {
     /// Sets the gradient of `param`, which must have its shape.
     #[track_caller]
     pub fn insert(&mut self, param: &Param, gradient: &Tensor) {
-        let (value, shape) = (param.value(), gradient.shape());
+        let value = param.value();
+        let shape = gradient.shape();
         assert!(
             value.shape() == shape,
             "insert: a gradient of shape {shape:?} does not fit a parameter of shape {:?}",

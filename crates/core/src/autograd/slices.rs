@@ -92,7 +92,9 @@ impl Slices {
             {
                 let parts: Vec<_> = row.iter().map(|&at| &self.waiting[at].grad).collect();
                 joined.push(Slice { axis, start, grad: Tensor::cat(&parts, axis) });
-                row.into_iter().for_each(|at| is_joined[at] = true);
+                for at in row {
+                    is_joined[at] = true;
+                }
             }
         }
         let alone = self

@@ -10,6 +10,9 @@ use crate::record::TensorInternals;
 use crate::shape::{Axes, AxisSet, Int};
 use crate::tensor::Tensor;
 
+/// The weight of `x³` in the tanh approximation of GELU, as in PyTorch.
+const GELU_CUBIC: f32 = 0.044715;
+
 fn normal_cdf(x: &Tensor) -> Tensor {
     ((x * FRAC_1_SQRT_2).erf() + 1.0) * 0.5
 }
@@ -81,7 +84,7 @@ impl Tensor {
     #[track_caller]
     pub fn gelu_tanh(&self) -> Self {
         let twice_argument =
-            self * (self.square() * 0.044715 + 1) * (2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2);
+            self * (self.square() * GELU_CUBIC + 1) * (2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2);
         self * twice_argument.sigmoid()
     }
 

@@ -146,7 +146,8 @@ impl Tensor {
     /// `self`, with the slices of `values` along `axis` added where the vector `index` says.
     #[track_caller]
     pub fn index_add(&self, axis: impl Int, index: &Self, values: &Self) -> Self {
-        let (axis, shape) = (self.axis("index_add", axis), self.shape());
+        let axis = self.axis("index_add", axis);
+        let shape = self.shape();
         index.expect_index("index_add");
         let needed = shape::with_extent(shape, axis, index.numel());
         assert!(

@@ -7,7 +7,8 @@ use crate::tensor::Tensor;
 
 /// From the nearer end, so that both ends are exact however far apart they are.
 fn from_nearer_end(c: &Call) -> Tensor {
-    let (start, end) = (&c.inputs[0], &c.inputs[1]);
+    let start = &c.inputs[0];
+    let end = &c.inputs[1];
     // Spread out first, or what follows from a broadcast weight would be stored beside it.
     let weight = &c.inputs[2].expand(c.shape);
     let is_near_start = weight.abs().lt(0.5);
@@ -23,7 +24,9 @@ static LERP: Operation =
 
 /// The same, except that an infinite end keeps its sign, as it does in a weighted sum.
 static WEIGHTED_MEAN: Operation = Operation::composite("lerp", |c| {
-    let (start, end, weight) = (&c.inputs[0], &c.inputs[1], &c.inputs[2]);
+    let start = &c.inputs[0];
+    let end = &c.inputs[1];
+    let weight = &c.inputs[2];
     let weighted_sum = start * (1 - weight) + end * weight;
     (end - start).isfinite().if_else(from_nearer_end(c), weighted_sum)
 })

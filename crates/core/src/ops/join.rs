@@ -137,7 +137,8 @@ impl Tensor {
     pub fn pad_reflect(&self, widths: &[[usize; 2]]) -> Self {
         let mut padded = self.clone();
         for (axis, &[before, after]) in (self.first_padded("pad_reflect", widths)..).zip(widths) {
-            let (shape, extent) = (self.shape(), self.shape()[axis]);
+            let shape = self.shape();
+            let extent = self.shape()[axis];
             if before + after > 0 {
                 assert!(
                     before.max(after) < extent,

@@ -87,7 +87,8 @@ impl Tensor {
             self.shape(),
             self.dtype()
         );
-        let (dtype, device) = (yes.own_dtype().max(no.own_dtype()), self.device());
+        let dtype = yes.own_dtype().max(no.own_dtype());
+        let device = self.device();
         broadcast(
             &IF_ELSE,
             &[self, &yes.as_tensor(dtype, device), &no.as_tensor(dtype, device)],
@@ -108,7 +109,8 @@ impl Tensor {
             self.shape()
         );
         expect_in_range("masked_fill", &value, self.dtype());
-        let (shape, filled) = (self.shape(), mask.if_else(value, self));
+        let shape = self.shape();
+        let filled = mask.if_else(value, self);
         assert!(filled.shape() == shape, "masked_fill: the value does not broadcast to {shape:?}");
         filled
     }

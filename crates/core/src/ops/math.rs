@@ -83,7 +83,8 @@ fn rounded(x: &Tensor, operation: &'static Operation) -> Tensor {
 }
 
 static POW: Operation = Operation::binary("pow", Binary::Pow).gradient(Reads::Both, |b, input| {
-    let (base, exponent) = (&b.inputs[0], &b.inputs[1]);
+    let base = &b.inputs[0];
+    let exponent = &b.inputs[1];
     // The unused side of each limit is made harmless first, so that higher derivatives stay finite.
     if input == 0 {
         b.grad * exponent * base.pow(exponent.eq(0).if_else(0, exponent - 1))
@@ -112,7 +113,8 @@ static CLAMP_MAX: Operation = Operation::binary("clamp", Binary::Min)
 
 /// By squaring. Past the 31st power only 0 and ±1 stay in range, and for those parity is enough.
 static INTEGER_POW: Operation = Operation::composite("pow", |c| {
-    let (mut square, exponent) = (c.inputs[0].clone(), &c.inputs[1]);
+    let mut square = c.inputs[0].clone();
+    let exponent = &c.inputs[1];
     let parity = |n: &Tensor| n.ne(n.quotient(2) * 2);
     let mut rest =
         exponent.ge(0).logical_and(exponent.lt(32)).if_else(exponent, parity(exponent) + 30);

@@ -58,7 +58,8 @@ static MATMUL: Operation<Matmul> = Operation::primitive("matmul", |builder, step
 /// The product of two batches of matrices whose shapes are known to fit.
 #[track_caller]
 fn multiply([left, right]: [&Tensor; 2], transposed: [bool; 2], mixed_precision: bool) -> Tensor {
-    let (a, b) = (left.shape().split_at(left.ndim() - 2), right.shape().split_at(right.ndim() - 2));
+    let a = left.shape().split_at(left.ndim() - 2);
+    let b = right.shape().split_at(right.ndim() - 2);
     let mut shape = shape::broadcast(a.0, b.0).expect("the batches were checked");
     shape.extend([a.1[usize::from(transposed[0])], b.1[usize::from(!transposed[1])]]);
     Record::with(&MATMUL, Matmul { transposed, mixed_precision }, &shape).of(&[left, right])
@@ -87,8 +88,10 @@ impl Tensor {
     pub fn matmul(&self, other: &Self) -> Self {
         self.expect_float("matmul");
         other.expect_float("matmul");
-        let (a, b) = (self.shape(), other.shape());
-        let (a_batch, b_batch) = (&a[..a.len().saturating_sub(2)], &b[..b.len().saturating_sub(2)]);
+        let a = self.shape();
+        let b = other.shape();
+        let a_batch = &a[..a.len().saturating_sub(2)];
+        let b_batch = &b[..b.len().saturating_sub(2)];
         let fits = !a.is_empty()
             && a.last() == b.get(b_batch.len())
             && shape::broadcast(a_batch, b_batch).is_some();
@@ -109,7 +112,8 @@ impl Tensor {
     pub fn linear(&self, weight: &Self) -> Self {
         self.expect_float("linear");
         weight.expect_float("linear");
-        let (x, w) = (self.shape(), weight.shape());
+        let x = self.shape();
+        let w = weight.shape();
         assert!(
             w.len() == 2 && x.last() == w.last(),
             "linear: an input of shape {x:?} does not fit a weight of shape {w:?}: the input's last extent must be the weight's second"

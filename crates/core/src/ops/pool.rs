@@ -26,8 +26,9 @@ static UNFOLD: Operation<Strided> = Operation::view("unfold", |builder, step| {
 static FOLD: Operation<Strided> = Operation::composite("fold", |c| {
     let Strided { axis, step } = c.settings;
     let x = &c.inputs[0];
-    let (Lines { outer, length, inner }, windows, size) =
-        (Lines::along(c.shape, axis), x.size(axis), x.size(-1));
+    let Lines { outer, length, inner } = Lines::along(c.shape, axis);
+    let windows = x.size(axis);
+    let size = x.size(-1);
     let x = x.reshape([outer, windows, inner, size]).transpose(2, 3);
     let tiles = (windows - 1 + size.div_ceil(step)).max(length.div_ceil(step));
     let pieces = x.split(step, 2).into_iter().enumerate().map(|(shift, piece)| {
@@ -133,7 +134,8 @@ impl PoolOptions {
     /// what hangs over it holds `beyond`.
     #[track_caller]
     fn windows(&self, name: &str, x: &Tensor, fill: f32, beyond: f32) -> Tensor {
-        let (shape, Self { kernel, stride, padding, dilation, .. }) = (x.shape(), self);
+        let shape = x.shape();
+        let Self { kernel, stride, padding, dilation, .. } = self;
         x.expect_float(name);
         assert!(
             shape.len() == 4,
@@ -146,7 +148,8 @@ impl PoolOptions {
         let reach = [0, 1].map(|axis| (kernel[axis] - 1) * dilation[axis] + 1);
         let mut overhang = [[0; 2]; 2];
         for axis in 0..2 {
-            let (size, padded) = (shape[axis + 2], shape[axis + 2] + 2 * padding[axis]);
+            let size = shape[axis + 2];
+            let padded = shape[axis + 2] + 2 * padding[axis];
             let slack = if self.ceil_mode { stride[axis] - 1 } else { 0 };
             let fits =
                 size > 0 && reach[axis] <= padded + slack && 2 * padding[axis] <= reach[axis];
@@ -177,7 +180,8 @@ impl Tensor {
     /// The windows of `size` along `axis`, `step` apart. Each becomes a new last axis.
     #[track_caller]
     pub fn unfold(&self, axis: impl Int, size: usize, step: usize) -> Self {
-        let (axis, shape) = (self.axis("unfold", axis), self.shape());
+        let axis = self.axis("unfold", axis);
+        let shape = self.shape();
         assert!(
             step > 0 && (1..=shape[axis]).contains(&size),
             "unfold: windows of {size} at step {step} do not fit axis {axis} of shape {shape:?}"
@@ -220,13 +224,14 @@ impl Tensor {
     /// Averages over windows that are sized to give `output_size`.
     #[track_caller]
     pub fn adaptive_avg_pool2d(&self, output_size: impl Pair) -> Self {
-        let (shape, size) = (self.shape(), output_size.pair());
+        let shape = self.shape();
+        let size = output_size.pair();
         let fits = shape.len() == 4 && !shape[2..].contains(&0) && !size.contains(&0);
         assert!(
             fits,
             "adaptive_avg_pool2d: shape {shape:?} must be [images, channels, height, width], and neither that size nor {size:?} empty"
         );
-        if shape[2] % size[0] == 0 && shape[3] % size[1] == 0 {
+        if shape[2].is_multiple_of(size[0]) && shape[3].is_multiple_of(size[1]) {
             return self.avg_pool2d([shape[2] / size[0], shape[3] / size[1]]);
         }
         let (across, widths) = self.summed_to(size[1]);
@@ -238,12 +243,11 @@ impl Tensor {
     /// The sums of `count` adaptive windows along the last axis of four, and their lengths.
     #[track_caller]
     fn summed_to(&self, count: usize) -> (Self, Self) {
-        let (length, widest) = (self.size(3) as i32, self.size(3).div_ceil(count) + 1);
+        let length = self.size(3) as i32;
+        let widest = self.size(3).div_ceil(count) + 1;
         let window = Self::iota(&[count, 1], self.device()) * length;
-        let (start, end) = (
-            window.quotient(count as i32),
-            (window + (length + count as i32 - 1)).quotient(count as i32),
-        );
+        let start = window.quotient(count as i32);
+        let end = (window + (length + count as i32 - 1)).quotient(count as i32);
         let positions = &start + Self::arange(widest, self.device());
         let taps = self.index_select(3, &positions.clamp_max(length - 1).flatten(0));
         let taps = taps.reshape([&self.shape()[..3], &[count, widest]].concat());

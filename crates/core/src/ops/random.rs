@@ -135,7 +135,8 @@ impl Tensor {
             low.is_finite() && high.is_finite(),
             "uniform: the ends {low} and {high} must be finite"
         );
-        let (radius, centre) = (high / 2.0 - low / 2.0, high / 2.0 + low / 2.0);
+        let radius = high / 2.0 - low / 2.0;
+        let centre = high / 2.0 + low / 2.0;
         draw(&UNIFORM, shape.as_ref(), DType::F32, &[radius.into(), centre.into()], source)
     }
 

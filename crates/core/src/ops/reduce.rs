@@ -90,8 +90,8 @@ static ARGMAX: Operation<AxisSet> = Operation::<AxisSet>::composite("argmax", |c
     let length = x.shape()[axis];
     let position = if length <= UNROLLED_LENGTH {
         // A chain of comparisons fuses with the maximum itself, as in pooling.
-        let (mut best, mut position) =
-            (x.narrow(axis, 0, 1), Tensor::full(reduced(x.shape(), c.settings, true), 0, c.device));
+        let mut best = x.narrow(axis, 0, 1);
+        let mut position = Tensor::full(reduced(x.shape(), c.settings, true), 0, c.device);
         for next in 1..length {
             let rival = x.narrow(axis, next, 1);
             position = rival.le(&best).logical_or(best.isnan()).if_else(position, next as i32);
@@ -116,7 +116,8 @@ impl Tensor {
 
     #[track_caller]
     fn nonempty_reduction(&self, operation: &'static Operation<AxisSet>, axes: &Axes) -> Record {
-        let (name, shape) = (operation.name, self.shape());
+        let name = operation.name;
+        let shape = self.shape();
         assert!(
             length(shape, axes.resolve(name, shape)) > 0,
             "{name}: shape {shape:?} has no elements along the reduced axes"
@@ -194,7 +195,8 @@ impl Tensor {
     /// tensor. NaN counts as largest.
     #[track_caller]
     pub fn argmax(&self, axis: impl Into<Axes>) -> Self {
-        let (axes, shape) = (axis.into(), self.shape());
+        let axes = axis.into();
+        let shape = self.shape();
         let set = axes.resolve("argmax", shape);
         if set.len() == shape.len().min(1) {
             return self.nonempty_reduction(&ARGMAX, &axes).dtype(DType::I32).of(&[self]);

@@ -51,10 +51,8 @@ impl Tensor {
     /// Repeats each pixel `scale` times along the height and the width.
     #[track_caller]
     pub fn upsample_nearest2d(&self, scale: impl Pair) -> Self {
-        let ([n, c, h, w], [rows, columns]) = (
-            self.image_shape("upsample_nearest2d"),
-            positive("upsample_nearest2d", "scale", scale),
-        );
+        let [n, c, h, w] = self.image_shape("upsample_nearest2d");
+        let [rows, columns] = positive("upsample_nearest2d", "scale", scale);
         self.reshape([n, c, h, 1, w, 1]).expand([n, c, h, rows, w, columns]).reshape([
             n,
             c,
@@ -72,7 +70,8 @@ impl Tensor {
             if count == shape[axis] {
                 continue;
             }
-            let (steps, last) = (Self::arange(count, self.device()), shape[axis] as i32 - 1);
+            let steps = Self::arange(count, self.device());
+            let last = shape[axis] as i32 - 1;
             let at = match options.align_corners {
                 true => steps * (last as f32 / (count.max(2) - 1) as f32),
                 false => ((steps + 0.5) * (shape[axis] as f32 / count as f32) - 0.5).clamp_min(0),
@@ -90,7 +89,8 @@ impl Tensor {
     /// For `[images, 2, 3]` affine maps, the `[images, height, width, 2]` grid of [`Self::grid_sample`].
     #[track_caller]
     pub fn affine_grid(&self, size: impl Pair, options: SampleOptions) -> Self {
-        let (shape, [height, width]) = (self.shape(), positive("affine_grid", "size", size));
+        let shape = self.shape();
+        let [height, width] = positive("affine_grid", "size", size);
         assert!(
             shape.len() == 3 && shape[1..] == [2, 3],
             "affine_grid: the maps have shape {shape:?}, but must be [images, 2, 3]"
@@ -106,14 +106,16 @@ impl Tensor {
     /// The image spans -1 to 1, and is zero outside. The result is differentiable in both.
     #[track_caller]
     pub fn grid_sample(&self, grid: &Self, options: SampleOptions) -> Self {
-        let ([n, c, h, w], points) = (self.image_shape("grid_sample"), grid.shape());
+        let [n, c, h, w] = self.image_shape("grid_sample");
+        let points = grid.shape();
         let fits = points.len() == 4 && points[0] == n && points[3] == 2;
         assert!(
             fits,
             "grid_sample: a grid of shape {points:?} does not fit shape {:?}: it must be [images, height, width, 2]",
             self.shape()
         );
-        let (pixels, count) = (self.float().flatten(2), points[1] * points[2]);
+        let pixels = self.float().flatten(2);
+        let count = points[1] * points[2];
         let neighbours = |component: usize, extent: usize| {
             let at = options.pixels(&grid.select(-1, component).reshape([n, 1, count]), extent);
             let below = at.detach().floor().pinned();
@@ -124,7 +126,8 @@ impl Tensor {
                 },
             )
         };
-        let (mut sum, columns) = (Self::zeros([], self.device()), neighbours(0, w));
+        let mut sum = Self::zeros([], self.device());
+        let columns = neighbours(0, w);
         for (row, row_weight, row_inside) in neighbours(1, h) {
             for (column, weight, inside) in &columns {
                 let corner = pixels.gather(2, &(&row * w as i32 + column).expand([n, c, count]));

@@ -52,7 +52,8 @@ impl Tensor {
     /// `length` positions along `axis`, from `start`. Another start is the same plan.
     #[track_caller]
     pub fn narrow(&self, axis: impl Int, start: usize, length: usize) -> Self {
-        let (axis, shape) = (self.axis("narrow", axis), self.shape());
+        let axis = self.axis("narrow", axis);
+        let shape = self.shape();
         let fits = start.saturating_add(length) <= shape[axis];
         assert!(
             fits,
@@ -109,7 +110,9 @@ impl Tensor {
     /// Position `index` along `axis`, without that axis.
     #[track_caller]
     pub fn select(&self, axis: impl Int, index: impl Int) -> Self {
-        let (axis, index, shape) = (self.axis("select", axis), index.signed(), self.shape());
+        let axis = self.axis("select", axis);
+        let index = index.signed();
+        let shape = self.shape();
         let extent = shape[axis] as i64;
         assert!(
             (-extent..extent).contains(&index),
@@ -130,12 +133,14 @@ impl Tensor {
     /// Pieces of these `sizes`, which must add up to the extent of `axis`.
     #[track_caller]
     pub fn split_with_sizes(&self, sizes: &[usize], axis: impl Int) -> Vec<Self> {
-        let (axis, shape) = (self.axis("split", axis), self.shape());
+        let axis = self.axis("split", axis);
+        let shape = self.shape();
         assert!(
             sizes.iter().try_fold(0usize, |sum, &size| sum.checked_add(size)) == Some(shape[axis]),
             "split: the sizes {sizes:?} do not add up to axis {axis} of shape {shape:?}"
         );
-        let (mut pieces, mut start) = (Vec::with_capacity(sizes.len()), 0);
+        let mut pieces = Vec::with_capacity(sizes.len());
+        let mut start = 0;
         for &size in sizes {
             pieces.push(self.sliced(axis, start, size, 1));
             start += size;
@@ -146,7 +151,8 @@ impl Tensor {
     /// `N` equal pieces along `axis`, as in `let [mean, log_variance] = x.chunk(1)`.
     #[track_caller]
     pub fn chunk<const N: usize>(&self, axis: impl Int) -> [Self; N] {
-        let (axis, shape) = (self.axis("chunk", axis), self.shape());
+        let axis = self.axis("chunk", axis);
+        let shape = self.shape();
         assert!(
             N > 0 && shape[axis].is_multiple_of(N),
             "chunk: axis {axis} of shape {shape:?} does not divide into {N} equal pieces: use `split`"

@@ -96,7 +96,8 @@ impl Tensor {
     /// The `k` largest elements along `axis`, largest first, and their positions. Ties keep their order.
     #[track_caller]
     pub fn topk(&self, k: usize, axis: impl Int) -> (Self, Self) {
-        let (axis, shape) = (self.axis("topk", axis), self.shape());
+        let axis = self.axis("topk", axis);
+        let shape = self.shape();
         assert!(
             k <= shape[axis],
             "topk: axis {axis} of shape {shape:?} has fewer than {k} elements"

@@ -65,7 +65,8 @@ functions! {
     /// `log |Γ(x)|`. Above 0 its relative error is within 1e-6.
     lgamma(F32) = Operation::composite("lgamma", |c| {
         let (x, angle) = reflected(&c.inputs[0]);
-        let (small, large) = (small_log_gamma(&x.clamp_max(LARGE)), large_log_gamma(&x.clamp_min(LARGE)));
+        let small = small_log_gamma(&x.clamp_max(LARGE));
+        let large = large_log_gamma(&x.clamp_min(LARGE));
         let positive = x.lt(LARGE).if_else(small, large);
         let is_reflected = c.inputs[0].lt(0) & c.inputs[0].isfinite();
         is_reflected.if_else((PI / angle.sin().abs()).log() - &positive, positive)

@@ -23,7 +23,8 @@ static EXPAND: Operation =
         .action(|()| Action::Expand);
 
 static FLIP: Operation<AxisSet> = Operation::<AxisSet>::view("flip", |builder, step| {
-    let (mut strides, mut offset) = (shape::row_major(step.shape), 0);
+    let mut strides = shape::row_major(step.shape);
+    let mut offset = 0;
     for axis in step.settings.iter() {
         offset += (step.shape[axis] as i64 - 1) * strides[axis];
         strides[axis] *= -1;
@@ -115,7 +116,8 @@ impl Tensor {
     /// Removes `axis` if its extent is 1.
     #[track_caller]
     pub fn squeeze(&self, axis: impl Int) -> Self {
-        let (axis, mut shape) = (self.axis("squeeze", axis), Shape::from_slice(self.shape()));
+        let axis = self.axis("squeeze", axis);
+        let mut shape = Shape::from_slice(self.shape());
         if shape[axis] == 1 {
             shape.remove(axis);
         }
@@ -196,7 +198,8 @@ impl Tensor {
     /// Whole copies side by side, `times` along each axis. Further counts add leading axes.
     #[track_caller]
     pub fn repeat(&self, times: impl AsRef<[usize]>) -> Self {
-        let (times, shape) = (times.as_ref(), self.shape());
+        let times = times.as_ref();
+        let shape = self.shape();
         let Some(added) = times.len().checked_sub(shape.len()) else {
             panic!("repeat: {times:?} must have a count for each axis of shape {shape:?}");
         };

@@ -94,7 +94,7 @@ impl Engine {
         Ok(Some(Arc::new(allocation)))
     }
 
-    /// Waits, and returns the words in `storage`, whether or not they mean anything.
+    /// Waits, and returns the bits of each element in `storage`, whether or not they mean anything.
     pub fn read(&mut self, storage: &Storage, count: usize) -> Result<Vec<u32>> {
         let Some(allocation) = &storage.allocation else { return self.wait().map(|()| Vec::new()) };
         let start = Instant::now();
@@ -190,8 +190,12 @@ impl Engine {
     fn enter(&mut self, roots: &[&Tensor]) {
         self.streams.enter();
         for other in 0..self.streams.others.len() {
-            roots.iter().for_each(|root| self.walk.add(root));
-            self.streams.current.joiners().for_each(|joiner| self.walk.add(&joiner));
+            for root in roots {
+                self.walk.add(root);
+            }
+            for joiner in self.streams.current.joiners() {
+                self.walk.add(&joiner);
+            }
             let is_needed = self.streams.others[other]
                 .joiners()
                 .any(|joiner| joiner.operation().write.is_some() && self.walk.contains(&joiner));

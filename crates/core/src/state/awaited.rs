@@ -86,7 +86,9 @@ impl AwaitedStep {
         let Obligations { provisional, hooks, .. } = std::mem::take(&mut other.lock().obligations);
         let obligations = &mut self.lock().obligations;
         obligations.provisional.extend(provisional);
-        hooks.into_iter().for_each(|hook| obligations.add_hook(hook));
+        for hook in hooks {
+            obligations.add_hook(hook);
+        }
     }
 
     pub fn make_current(&self) {

@@ -177,7 +177,9 @@ impl Drop for Transaction {
         }
         if !self.hooks.is_empty() {
             let mut called_off = Self::empty();
-            self.hooks.iter().for_each(|hook| hook.join(&mut called_off));
+            for hook in &self.hooks {
+                hook.join(&mut called_off);
+            }
         }
     }
 }

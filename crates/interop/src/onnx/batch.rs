@@ -199,7 +199,7 @@ impl<'a> Op<'a> {
         (0..self.rank()).map(|axis| self.extent(axis)).collect()
     }
 
-    /// Its first word, as a number of its type.
+    /// Its first scalar argument, as a number of its type.
     pub fn number(self) -> Result<Line> {
         let is_float = self.dtype() == DType::F32;
         let value = |bits: u32| match is_float {

@@ -40,15 +40,19 @@ fn expm1(x: &Tensor) -> Tensor {
     (x * 0.5).tanh() * (x.exp() + 1)
 }
 
-/// Near 0, where `1 + x` would lose digits, three terms of the series are exact to f32.
+/// Below this, three terms of the series of `log1p` are exact to f32.
+const SERIES_LIMIT: f32 = 0.005;
+
+/// Near 0, where `1 + x` would lose digits, this takes the series.
 fn log1p(x: &Tensor) -> Tensor {
     let series = x * (1 - x * (0.5 - x / 3));
-    x.abs().lt(0.005).if_else(series, (x + 1).log())
+    x.abs().lt(SERIES_LIMIT).if_else(series, (x + 1).log())
 }
 
 fn unfold(step: &Step<Tensor>, axis: usize, stride: usize) -> Tensor {
     let x = &step.inputs[0];
-    let (windows, size) = (step.result.size(axis), step.result.size(-1));
+    let windows = step.result.size(axis);
+    let size = step.result.size(-1);
     let starts = Tensor::arange(windows, x.device()).unsqueeze(1) * stride as i32;
     let positions = (starts + Tensor::arange(size, x.device())).flatten(0);
     let split = [&x.shape()[..axis], &[windows, size], &x.shape()[axis + 1..]].concat();

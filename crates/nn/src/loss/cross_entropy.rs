@@ -15,7 +15,8 @@ settings!(Labels { ignore_index });
 
 /// Of `[rows, classes]` logits and `[rows]` labels: whether each label counts, and each row's class.
 fn classes(c: &Call<Labels>) -> (Tensor, Tensor) {
-    let (labels, count) = (c.inputs[1].unsqueeze(1), c.inputs[0].size(1));
+    let labels = c.inputs[1].unsqueeze(1);
+    let count = c.inputs[0].size(1);
     let counts = labels.ne(c.settings.ignore_index);
     let is_label =
         checked_index(&counts.if_else(labels, 0), count).eq(Tensor::arange(count, c.device));
@@ -31,7 +32,8 @@ fn softmax_parts(c: &Call<Labels>) -> [Tensor; 3] {
 
 /// Each row's loss.
 static ROW_LOSSES: Operation<Labels> = Operation::composite("cross_entropy", |c| {
-    let ((counts, is_label), [shifted, _, total]) = (classes(c), softmax_parts(c));
+    let (counts, is_label) = classes(c);
+    let [shifted, _, total] = softmax_parts(c);
     counts.if_else(total.log() - is_label.if_else(shifted, 0).sum(keepdim(1)), 0).squeeze(1)
 })
 .gradient(Reads::Inputs, |b, _| {
@@ -41,12 +43,13 @@ static ROW_LOSSES: Operation<Labels> = Operation::composite("cross_entropy", |c|
 /// The gradient of [`ROW_LOSSES`], given that of each row. It checks the labels again, since the
 /// loss itself is never computed if nobody holds it.
 static SLOPES: Operation<Labels> = Operation::<Labels>::composite("cross_entropy", |c| {
-    let ((counts, is_label), [_, weights, total]) = (classes(c), softmax_parts(c));
+    let (counts, is_label) = classes(c);
+    let [_, weights, total] = softmax_parts(c);
     counts.if_else((weights / total - is_label) * c.inputs[2].unsqueeze(1), 0)
 })
 .gradient(Reads::Inputs, |b, input| {
-    let (counts, softmax) =
-        (b.inputs[1].ne(b.settings.ignore_index).unsqueeze(1), b.inputs[0].softmax(1));
+    let counts = b.inputs[1].ne(b.settings.ignore_index).unsqueeze(1);
+    let softmax = b.inputs[0].softmax(1);
     let grad = counts.if_else(b.grad, 0);
     if input == 0 {
         b.inputs[2].unsqueeze(1) * &softmax * (&grad - (&grad * &softmax).sum(keepdim(1)))
@@ -128,7 +131,8 @@ impl CrossEntropyLoss {
     #[track_caller]
     pub fn forward(&self, logits: &Tensor, target: &Tensor) -> Tensor {
         logits.expect_float("cross_entropy");
-        let (shape, given) = (logits.shape(), target.shape());
+        let shape = logits.shape();
+        let given = target.shape();
         let axis = usize::from(shape.len() > 1);
         let fits = shape.get(axis).is_some_and(|&classes| classes > 0)
             && match target.dtype() {

@@ -111,7 +111,8 @@ loss! {
 
 static BINARY_CROSS_ENTROPY: Operation =
     Operation::composite("binary_cross_entropy_with_logits", |c| {
-        let (logit, target) = (&c.inputs[0], &c.inputs[1]);
+        let logit = &c.inputs[0];
+        let target = &c.inputs[1];
         logit * (logit.gt(0) - target) + (-logit.abs()).softplus()
     })
     .gradient(Reads::Inputs, |b, input| {

@@ -37,7 +37,8 @@ impl Reduction {
 /// Broadcasting `[N, 1]` against `[N]` would train on nonsense, so shapes must be equal.
 #[track_caller]
 fn expect_same_shape(loss: &str, [(first, a), (second, b)]: [(&str, &Tensor); 2]) {
-    let (a, b) = (a.shape(), b.shape());
+    let a = a.shape();
+    let b = b.shape();
     assert!(
         a == b,
         "{loss}: the {first} has shape {a:?} and the {second} {b:?}, but they must be equal: reshape one"

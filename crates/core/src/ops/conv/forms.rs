@@ -49,7 +49,8 @@ impl ConvOptions {
 
     /// The `[images, height, width, kernel height, kernel width, channels, 1]` windows of `x`.
     fn windows(&self, x: &Tensor, weight: &[usize], result: &[usize]) -> Tensor {
-        let (mut x, mut widths) = (x.permute(TO_CHANNELS_LAST), [[0; 2]; 3]);
+        let mut x = x.permute(TO_CHANNELS_LAST);
+        let mut widths = [[0; 2]; 3];
         let spans = [0, 1].map(|axis| {
             (result[axis + 2] - 1) * self.stride[axis] + self.reach(axis, weight[axis + 2]) as usize
         });
@@ -85,9 +86,11 @@ impl ConvOptions {
         }
         let (source, start) = builder.base(&x);
         let Self { stride, padding, dilation, groups, .. } = self;
-        let (size, kernel, output) =
-            ([x.shape[1], x.shape[2]], [weight[2], weight[3]], [result[2], result[3]]);
-        let (images, channels) = (x.shape[0], x.shape[3]);
+        let size = [x.shape[1], x.shape[2]];
+        let kernel = [weight[2], weight[3]];
+        let output = [result[2], result[3]];
+        let images = x.shape[0];
+        let channels = x.shape[3];
         Patches {
             images,
             size,
@@ -152,7 +155,8 @@ pub(super) static WEIGHT_GRADIENT: Operation<ConvOptions> =
             return winograd.weight_gradient(builder, x, grad, step.shape);
         }
         let patches = options.patches(builder, x, step.shape, &grad.shape, true);
-        let (pixels, filters) = (patches.inner.count(), step.shape[0] / options.groups);
+        let pixels = patches.inner.count();
+        let filters = step.shape[0] / options.groups;
         // The same copy, if one is needed, serves the input gradient.
         let grad = builder.permute(grad, &TO_CHANNELS_LAST);
         let grad = builder.dense(&grad).reshape(&[pixels, options.groups, filters]);

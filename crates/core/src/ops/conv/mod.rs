@@ -116,7 +116,8 @@ impl Tensor {
     #[track_caller]
     pub fn conv_transpose2d(&self, weight: &Self, options: ConvOptions) -> Self {
         let options = self.checked_conv("conv_transpose2d", weight, options);
-        let (x, w) = (self.shape(), weight.shape());
+        let x = self.shape();
+        let w = weight.shape();
         assert!(
             x[1] == w[0],
             "conv_transpose2d: an input of shape {x:?} does not fit a weight of shape {w:?}: its channels must be the weight's first extent"
@@ -149,7 +150,9 @@ impl Tensor {
             self.shape(),
             weight.shape()
         );
-        (options.stride[0], options.padding[0], options.dilation[0]) = (1, 0, 1);
+        options.stride[0] = 1;
+        options.padding[0] = 0;
+        options.dilation[0] = 1;
         self.unsqueeze(2)
             .convolved("conv1d", &weight.unsqueeze(2), options, [self.shape(), weight.shape()])
             .squeeze(2)
@@ -165,7 +168,8 @@ impl Tensor {
         [input, filters]: [&[usize]; 2],
     ) -> Self {
         let options = self.checked_conv(name, weight, options);
-        let (x, w) = (self.shape(), weight.shape());
+        let x = self.shape();
+        let w = weight.shape();
         assert!(
             x[1] == w[1] * options.groups,
             "{name}: an input of shape {input:?} does not fit a weight of shape {filters:?}: its channels must be the weight's second extent times the groups ({})",
@@ -192,8 +196,9 @@ impl Tensor {
     fn checked_conv(&self, name: &str, weight: &Self, options: ConvOptions) -> ConvOptions {
         self.expect_float(name);
         weight.expect_float(name);
-        let (x, w, ConvOptions { stride, dilation, groups, .. }) =
-            (self.shape(), weight.shape(), options);
+        let x = self.shape();
+        let w = weight.shape();
+        let ConvOptions { stride, dilation, groups, .. } = options;
         assert!(
             x.len() == 4 && w.len() == 4 && !w[2..].contains(&0),
             "{name}: shapes {x:?} and {w:?} must both have four axes, and the kernel must not be empty"
@@ -203,7 +208,7 @@ impl Tensor {
             "{name}: stride {stride:?} and dilation {dilation:?} must be positive"
         );
         assert!(
-            groups > 0 && w[0] % groups == 0,
+            groups > 0 && w[0].is_multiple_of(groups),
             "{name}: {groups} groups do not divide the first extent of a weight of shape {w:?}"
         );
         ConvOptions {

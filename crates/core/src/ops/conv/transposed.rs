@@ -23,7 +23,8 @@ struct Phases {
 impl Phases {
     /// With the shift that takes the least work: a filter that straddles strides needs a tap more.
     fn best(options: ConvOptions, axis: usize, taps: usize, size: usize) -> Self {
-        let (stride, reach) = (options.stride[axis] as i64, options.reach(axis, taps));
+        let stride = options.stride[axis] as i64;
+        let reach = options.reach(axis, taps);
         let shifted = |shift: i64| {
             let padding = options.padding[axis] - shift;
             let first = -(stride - 1 + padding).div_euclid(stride);
@@ -44,8 +45,10 @@ impl Phases {
 /// Of `[output gradient, weight]`.
 pub(super) fn expand(c: &Call<ConvOptions>) -> Tensor {
     let options = c.settings;
-    let (grad, mut weight) = (&c.inputs[0], c.inputs[1].clone());
-    let (groups, [rows, columns]) = (options.groups, options.stride);
+    let grad = &c.inputs[0];
+    let mut weight = c.inputs[1].clone();
+    let groups = options.groups;
+    let [rows, columns] = options.stride;
     let is_covered = c.shape[2] <= grad.size(2) * rows && c.shape[3] <= grad.size(3) * columns;
     if weight.shape()[2..] == [1; 2]
         && options.padding == [0; 2]
@@ -69,7 +72,9 @@ pub(super) fn expand(c: &Call<ConvOptions>) -> Tensor {
         }
         phases
     });
-    let (images, outs, ins) = (c.shape[0], weight.size(0) / groups, weight.size(1));
+    let images = c.shape[0];
+    let outs = weight.size(0) / groups;
+    let ins = weight.size(1);
     let filters = weight
         .reshape([groups, outs, ins, down.taps, rows, across.taps, columns])
         .flip([3, 5])
@@ -105,7 +110,8 @@ fn unstrided(c: &Call<ConvOptions>) -> Tensor {
 /// A strided 1×1 filter reaches one position within the stride, and leaves the others zero.
 fn pointwise(c: &Call<ConvOptions>) -> Tensor {
     let options = c.settings;
-    let (grad, [rows, columns]) = (&c.inputs[0], options.stride);
+    let grad = &c.inputs[0];
+    let [rows, columns] = options.stride;
     let shape = [c.shape[0], c.shape[1], grad.size(2), grad.size(3)];
     let spaced = options
         .stride(1)

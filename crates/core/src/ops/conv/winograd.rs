@@ -25,10 +25,11 @@ impl Winograd {
         result: &[usize],
         padding: [i64; 2],
     ) -> Option<Self> {
-        let (from, &[outs, ins, 3, 3]) = (builder.limits.winograd?, weight) else { return None };
+        let from = builder.limits.winograd?;
+        let &[outs, ins, 3, 3] = weight else { return None };
         let tiles = [2, 3].map(|axis| result[axis].div_ceil(TILE_STEP));
-        let (pixels, all_tiles) =
-            (result[0] * result[2] * result[3], result[0] * tiles[0] * tiles[1]);
+        let pixels = result[0] * result[2] * result[3];
+        let all_tiles = result[0] * tiles[0] * tiles[1];
         // Ragged tiles and the filters' own transform eat into the gain.
         let waste = (all_tiles + ins * outs / (ins + outs)) * TILE_STEP * TILE_STEP;
         let pays = (ins * outs).saturating_mul(pixels)
@@ -56,8 +57,8 @@ impl Winograd {
 
     /// `[36, tiles, channels]` from images.
     fn spread(&self, builder: &mut Builder, role: TileRole, x: &Array) -> Array {
-        let (transform, images) =
-            (self.transform(role, true, &x.shape), builder.permute(x, &TO_CHANNELS_LAST));
+        let transform = self.transform(role, true, &x.shape);
+        let images = builder.permute(x, &TO_CHANNELS_LAST);
         builder.opaque(
             Opaque::Tiles(transform),
             &[images],

@@ -14,7 +14,7 @@ static STEP: Operation = Operation::composite("adam", |c| descend(c, c.float(0),
 /// Scalars: the rate, epsilon, all steps, and the logarithm of each beta.
 static STEP_AFTER_SKIPS: Operation = Operation::composite("adam", |c| {
     let steps = c.float(2) - c.inputs[3].float();
-    let correction = |word| -(&steps * c.float(word)).expm1();
+    let correction = |index| -(&steps * c.float(index)).expm1();
     let root = correction(4).sqrt();
     descend(c, c.float(0) * &root / correction(3), c.float(1) * root)
 });
@@ -48,8 +48,8 @@ impl<const DECOUPLED: bool> Rule for Moments<DECOUPLED> {
         }
         let steps = i32::try_from(*steps).unwrap_or(i32::MAX);
         let [first, second] = self.betas.map(|beta| 1.0 - f64::from(beta).powi(steps));
-        let scalars =
-            [f64::from(*lr) / first, f64::from(self.eps)].map(|word| (word * second.sqrt()) as f32);
+        let scalars = [f64::from(*lr) / first, f64::from(self.eps)]
+            .map(|scalar| (scalar * second.sqrt()) as f32);
         Record::new(&STEP, value.shape()).scalars(scalars).of(&[value, &state[0], &state[1]])
     }
 
