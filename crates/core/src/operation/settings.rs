@@ -9,7 +9,7 @@ pub type Encoded = SmallVec<[usize; 4]>;
 
 /// What an operation needs besides tensors and scalars. Other settings take another plan.
 ///
-/// They are `()`, a [`Shape`] with a number for each axis, or a struct named in
+/// They are `()`, a `Shape` with a number for each axis, or a struct named in
 /// [`settings!`](crate::composite::settings).
 pub trait Settings: 'static {
     /// The numbers that stand for them.
