@@ -12,7 +12,7 @@ pub(super) const UNROLL: usize = 4;
 #[derive(Clone, Copy)]
 pub(super) struct Source {
     pub at: *const f32,
-    /// 1, or 0 if all elements are the same. Then one turn's worth is stored.
+    /// 1, or 0 if all elements are the same. Then one unrolled iteration's worth is stored.
     pub step: usize,
 }
 
@@ -47,7 +47,8 @@ unsafe fn each<S: Simd, const N: usize>(
     f: impl Fn([Floats<S>; N]) -> Floats<S>,
 ) {
     let mut sources: [Source; N] = std::array::from_fn(sources);
-    let (turn, mut done) = (UNROLL * lanes::<S>(), 0);
+    let width = UNROLL * lanes::<S>();
+    let mut done = 0;
     while done < count {
         // SAFETY: by the promise of `apply`'s caller.
         unsafe {
@@ -64,10 +65,10 @@ unsafe fn each<S: Simd, const N: usize>(
                 store::<S>(out.add(done + part * lanes::<S>()), result);
             }
         }
-        sources
-            .iter_mut()
-            .for_each(|source| source.at = source.at.wrapping_add(source.step * turn));
-        done += turn;
+        for source in &mut sources {
+            source.at = source.at.wrapping_add(source.step * width);
+        }
+        done += width;
     }
 }
 
@@ -95,7 +96,7 @@ fn sort_key<S: Simd>(x: Floats<S>) -> S::i32s {
         .select(S::i32s::splat(x.token(), i32::MAX), int::<S>(x).simd_lt(0).select(-size, size))
 }
 
-/// Computes `count` elements, rounded up to a whole turn.
+/// Computes `count` elements, rounded up to a whole iteration of the unrolled loop.
 ///
 /// # Safety
 /// That many must be writable at `out`, and readable at each source that the operation takes.
@@ -130,7 +131,7 @@ pub(super) unsafe fn apply<S: Simd>(
         O::Unary(U::Log1p, _) => each!(|x| math::log1p::<S>(x)),
         O::Unary(U::Sqrt, _) => each!(|x| x.sqrt()),
         O::Unary(op @ (U::Sin | U::Cos), _) => {
-            each!(|x| math::turned_sine::<S>(x, (op == U::Cos).into()))
+            each!(|x| math::shifted_sine::<S>(x, (op == U::Cos).into()))
         }
         O::Unary(U::Tanh, _) => each!(|x| math::tanh::<S>(x)),
         O::Unary(U::Erf, _) => each!(|x| math::erf::<S>(x)),

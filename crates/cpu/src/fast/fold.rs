@@ -105,7 +105,8 @@ impl Fold {
 
     #[inline(always)]
     unsafe fn total_as<S: Simd>(self, simd: S, terms: Source, count: usize) -> f32 {
-        let (Self(op, float), mut done) = (self, 0);
+        let Self(op, float) = self;
+        let mut done = 0;
         let mut sums = [Floats::<S>::splat(simd, self.identity()); UNROLL];
         // SAFETY: by the caller's promise.
         unsafe {
@@ -134,7 +135,8 @@ impl Fold {
                 done += lanes::<S>();
             }
         }
-        let (sum, from_int) = (sums[0], |x: i32| f32::from_bits(x.cast_unsigned()));
+        let sum = sums[0];
+        let from_int = |x: i32| f32::from_bits(x.cast_unsigned());
         match (op, float) {
             (Binary::Add, true) => sum.reduce_sum(),
             (_, true) if sum.is_nan().any_true() => f32::NAN,

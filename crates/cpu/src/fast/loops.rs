@@ -78,8 +78,9 @@ pub(super) fn reduction(plan: &Plan, kernel: &Kernel, lines: Lines) -> Box<dyn R
     }
     let [elements, totals] =
         [Level::Element, Level::Line].map(|level| Routine::new(plan, kernel, Some(level), BLOCK));
-    let (width, fitting) = (lines.inner.min(BLOCK), (BLOCK / lines.inner).max(1));
-    // Whole turns let results go straight to memory.
+    let width = lines.inner.min(BLOCK);
+    let fitting = (BLOCK / lines.inner).max(1);
+    // Multiples of `SLACK` let results go straight to memory.
     let per_block = (1..=fitting)
         .rev()
         .find(|rows| (rows * width).is_multiple_of(SLACK))
@@ -144,13 +145,13 @@ impl Columns {
         arena: &mut Arena,
         task: usize,
     ) {
-        let (Lines { length, inner, .. }, folds) = (self.lines, &self.elements.folds);
-        let (strips, chunks) = (inner.div_ceil(self.width), self.chunks());
-        let (outer, chunk, columns) = (
-            task / strips / chunks,
-            task / strips % chunks,
-            piece(task % strips, self.width, inner),
-        );
+        let Lines { length, inner, .. } = self.lines;
+        let folds = &self.elements.folds;
+        let strips = inner.div_ceil(self.width);
+        let chunks = self.chunks();
+        let outer = task / strips / chunks;
+        let chunk = task / strips % chunks;
+        let columns = piece(task % strips, self.width, inner);
         let steps = piece(chunk, self.per_block * CHUNK_BLOCKS, length);
         let width = columns.len();
         let start = arena.first(sums_room(folds.len()));
@@ -164,10 +165,8 @@ impl Columns {
                 fill_over(simd, fold.identity(), sums.cast_mut(), self.per_block * width);
             }
             for step in steps.clone().step_by(self.per_block) {
-                let (first, count) = (
-                    (outer * length + step) * inner + columns.start,
-                    self.per_block.min(steps.end - step) * width,
-                );
+                let first = (outer * length + step) * inner + columns.start;
+                let count = self.per_block.min(steps.end - step) * width;
                 machine.run(
                     simd,
                     &self.elements,
@@ -176,7 +175,8 @@ impl Columns {
                 );
             }
             for (number, fold) in folds.iter().enumerate() {
-                let (sums, mut rows) = (sums[number].cast_mut(), self.per_block);
+                let sums = sums[number].cast_mut();
+                let mut rows = self.per_block;
                 while rows > 1 {
                     fold.accumulate(
                         simd,

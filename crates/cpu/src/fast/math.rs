@@ -62,8 +62,8 @@ pub(super) fn exp<S: Simd>(x: Floats<S>) -> Floats<S> {
     let series = small_expm1::<S>(rest) + 1.0;
     // The largest power of two is out of range by itself, so the series takes part of it.
     let is_huge = twos.simd_gt(127.0);
-    let (series, twos) =
-        (is_huge.select(series + series, series), is_huge.select(twos - 1.0, twos));
+    let series = is_huge.select(series + series, series);
+    let twos = is_huge.select(twos - 1.0, twos);
     underflows.select(constant::<S>(x, 0.0), series * power_of_two::<S>(twos))
 }
 
@@ -103,15 +103,19 @@ pub(super) fn log1p<S: Simd>(x: Floats<S>) -> Floats<S> {
     log::<S>(sum) + lost
 }
 
+/// π/2 as a sum, whose first parts have so few bits that their multiples are exact (Cody and Waite).
+const HALF_PI: [f32; 3] = [201.0 / 128.0, 4.837_513e-4, 7.549_79e-8];
+/// Above this, those parts no longer leave an accurate remainder.
+const FAR_ANGLE: f32 = 8192.0;
+
 /// `sin(x + quarters π/2)`.
 #[inline(always)]
-pub(super) fn turned_sine<S: Simd>(x: Floats<S>, quarters: i32) -> Floats<S> {
-    if x.abs().simd_gt(8192.0).any_true() {
-        // Three parts of π/2 no longer leave an accurate remainder.
+pub(super) fn shifted_sine<S: Simd>(x: Floats<S>, quarters: i32) -> Floats<S> {
+    if x.abs().simd_gt(FAR_ANGLE).any_true() {
         let far = Floats::<S>::from_fn(x.token(), |lane| {
             if quarters == 0 { x[lane].sin() } else { x[lane].cos() }
         });
-        return x.abs().simd_gt(8192.0).select(far, near_sine::<S>(x, quarters));
+        return x.abs().simd_gt(FAR_ANGLE).select(far, near_sine::<S>(x, quarters));
     }
     near_sine::<S>(x, quarters)
 }
@@ -119,8 +123,8 @@ pub(super) fn turned_sine<S: Simd>(x: Floats<S>, quarters: i32) -> Floats<S> {
 #[inline(always)]
 fn near_sine<S: Simd>(x: Floats<S>, quarters: i32) -> Floats<S> {
     let turns = (x * FRAC_2_PI).round_ties_even();
-    let r =
-        turns.mul_add(-7.549_79e-8, turns.mul_add(-4.837_513e-4, turns.mul_add(-201.0 / 128.0, x)));
+    let [high, middle, low] = HALF_PI;
+    let r = turns.mul_add(-low, turns.mul_add(-middle, turns.mul_add(-high, x)));
     let sine =
         r * horner::<S, 5>(r * r, [1.0, -1.0 / 6.0, 1.0 / 120.0, -1.0 / 5040.0, 1.0 / 362_880.0]);
     let cosine = horner::<S, 6>(
@@ -146,7 +150,8 @@ pub(super) fn tanh<S: Simd>(x: Floats<S>) -> Floats<S> {
 #[inline(always)]
 pub(super) fn erf<S: Simd>(x: Floats<S>) -> Floats<S> {
     // A minimax fit of the relative error up to 3.92, from where the result rounds to 1.
-    let (size, square) = (x.abs(), x * x);
+    let size = x.abs();
+    let square = x * x;
     let above =
         [FRAC_2_SQRT_PI, 0.190_407_29, 0.052_748_837, 3.765_653_6e-3, 2.848_838e-4, 2.050_084e-6];
     let below = [1.0, 0.502_076_8, 0.114_109_46, 0.014_969_289, 1.162_544_8e-3, 3.809_173_7e-5];
@@ -185,7 +190,9 @@ fn unsigned_pow<S: Simd>(x: Floats<S>, y: Floats<S>) -> Floats<S> {
     // The logarithms of 0 and ∞ are all exponent.
     let exponent = x.simd_eq(0.0).select(constant::<S>(x, f32::NEG_INFINITY), exponent);
     let exponent = x.simd_eq(f32::INFINITY).select(x, exponent);
-    let (mantissa, exponent, wide_y) = (mantissa.widen(), exponent.widen(), y.widen());
+    let mantissa = mantissa.widen();
+    let exponent = exponent.widen();
+    let wide_y = y.widen();
     let low = wide_pow::<S>(mantissa.0, exponent.0, wide_y.0);
     let high = wide_pow::<S>(mantissa.1, exponent.1, wide_y.1);
     (x.is_nan() | y.is_nan()).select(constant::<S>(x, f32::NAN), low.narrow(high))

@@ -7,7 +7,8 @@ use wgrad_core::{Error, Result};
 
 use super::memcheck;
 
-/// The elements of one turn of a vector loop at the widest SIMD. Loops may run this far over.
+/// The elements of one iteration of an unrolled vector loop at the widest SIMD. Loops may
+/// run this far over.
 pub(super) const SLACK: usize = 64;
 const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;

@@ -77,8 +77,8 @@ impl Runnable for Plain {
         let input = |&(slot, count): &(usize, usize)| unsafe {
             std::slice::from_raw_parts(context.buffers[slot].0, count)
         };
-        let (inputs, (slot, count)) =
-            (self.inputs.iter().map(input).collect::<Vec<_>>(), self.output);
+        let inputs = self.inputs.iter().map(input).collect::<Vec<_>>();
+        let (slot, count) = self.output;
         // SAFETY: each part of the output is handed out once.
         let output = |start: usize, length: usize| unsafe {
             std::slice::from_raw_parts_mut(context.buffers[slot].0.add(start), length)
@@ -90,8 +90,8 @@ impl Runnable for Plain {
             }
             Opaque::Custom(ref kernel) => kernel.run_twin(&inputs, output(0, count)),
             Opaque::Scan(lines) | Opaque::Scatter { lines, .. } => {
-                let (size, per_task) =
-                    (count / lines.outer, 4096usize.div_ceil(lines.length * lines.inner));
+                let size = count / lines.outer;
+                let per_task = 4096usize.div_ceil(lines.length * lines.inner);
                 context.threads.each(
                     lines.outer.div_ceil(per_task),
                     2 * lines.count() * lines.length,

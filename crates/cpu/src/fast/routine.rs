@@ -89,12 +89,13 @@ impl Machine {
     ) {
         let cells = self.arena.first(routine.cells);
         let launch = (context.launch, routine.part);
-        // SAFETY: each cell has room for its step's elements rounded up to a turn, and a vector more.
+        // SAFETY: each cell has room for its step's elements rounded up to `SLACK`, and a vector more.
         unsafe {
             if std::mem::replace(&mut self.prepared, launch) != launch {
                 self.sources.resize(routine.registers, Padded(cells));
                 for step in &routine.hoisted {
-                    let (out, runs) = (cells.add(step.cell), Runs::single(0..step.hoisted_count));
+                    let out = cells.add(step.cell);
+                    let runs = Runs::single(0..step.hoisted_count);
                     let source = match step.action {
                         Action::Scalar(Scalar::Constant(word)) => uniform(simd, word, out),
                         Action::Scalar(Scalar::Word(word)) => {
@@ -113,7 +114,8 @@ impl Machine {
             // The first step would wait for memory and the others leave it idle, so each asks for
             // its share of a later block.
             let streams = if routine.prefetches { &routine.streams[..] } else { &[] };
-            let (mut ahead, mut share) = (block.elements.first + 2 * block.elements.length, 0);
+            let mut ahead = block.elements.first + 2 * block.elements.length;
+            let mut share = 0;
             if !streams.is_empty() {
                 share = block.elements.length.div_ceil(routine.steps.len().max(1) * LINE) * LINE;
             }
@@ -122,10 +124,12 @@ impl Machine {
                     stream.lines(context, ahead..ahead + share).prefetch();
                 }
                 ahead += share;
-                let (runs, mut out) = (block.at(step.level), cells.add(step.cell));
+                let runs = block.at(step.level);
+                let mut out = cells.add(step.cell);
                 let source = match step.action {
                     Action::Compute(operation) => {
-                        // A whole turn is written, so only whole turns may go straight to the output.
+                        // Loops write `SLACK` elements at a time, so only multiples of that may go
+                        // straight to the output.
                         if let Some(slot) = step.direct
                             && runs.count == 1
                             && runs.length.is_multiple_of(SLACK)
@@ -174,7 +178,8 @@ impl Machine {
         unsafe {
             // A result that still lies in a buffer is set aside, since another may overwrite it.
             for output in &routine.outputs {
-                let (runs, source) = (block.at(output.level), self.get(output.register));
+                let runs = block.at(output.level);
+                let source = self.get(output.register);
                 let is_safe = (cells.cast_const()..cells.add(routine.cells)).contains(&source.at);
                 let is_done = source.at == context.buffers[output.slot].0.add(runs.first);
                 if source.step == 0 {
@@ -186,7 +191,8 @@ impl Machine {
                 }
             }
             for output in &routine.outputs {
-                let (runs, mut from) = (block.at(output.level), self.get(output.register).at);
+                let runs = block.at(output.level);
+                let mut from = self.get(output.register).at;
                 for run in runs.each() {
                     let to = context.buffers[output.slot].0.add(run.start);
                     if from != to && runs.length.is_multiple_of(lanes::<S>()) {
@@ -202,7 +208,7 @@ impl Machine {
 }
 
 /// # Safety
-/// A turn must be writable at `out`.
+/// [`SLACK`] elements must be writable at `out`.
 #[inline(always)]
 unsafe fn uniform<S: Simd>(simd: S, word: u32, out: *mut f32) -> Source {
     // SAFETY: by the caller's promise.
@@ -221,7 +227,8 @@ unsafe fn execute<S: Simd>(
     out: *mut f32,
     runs: &Runs,
 ) -> Source {
-    let (count, lines) = (runs.total(), block.lines.length);
+    let count = runs.total();
+    let lines = block.lines.length;
     // SAFETY: as in `Machine::interpret`.
     simd.vectorize(
         #[inline(always)]
@@ -240,12 +247,11 @@ unsafe fn execute<S: Simd>(
                     gather(simd, context.buffers[slot].0, bytes, size, first, out, count)
                 }
                 Action::Trap(word, float) => {
-                    let (value, safe) = (first, operands[1]);
+                    let value = first;
+                    let safe = operands[1];
                     for at in (0..count).step_by(lanes::<S>()) {
-                        let (a, b) = (
-                            load(simd, value.at.add(at * value.step)),
-                            load(simd, safe.at.add(at * safe.step)),
-                        );
+                        let a = load(simd, value.at.add(at * value.step));
+                        let b = load(simd, safe.at.add(at * safe.step));
                         let unequal =
                             if float { a.simd_ne(b) } else { a.to_bits().simd_ne(b.to_bits()) };
                         if !unequal.any_true() {

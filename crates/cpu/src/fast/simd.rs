@@ -135,7 +135,8 @@ impl Ahead {
 /// That much must be writable.
 #[inline(always)]
 pub(super) unsafe fn fill_over<S: Simd>(simd: S, value: f32, to: *mut f32, count: usize) {
-    let (vector, mut done) = (Floats::<S>::splat(simd, value), 0);
+    let vector = Floats::<S>::splat(simd, value);
+    let mut done = 0;
     loop {
         // SAFETY: by the caller's promise.
         unsafe { store::<S>(to.add(done), vector) };
@@ -161,7 +162,8 @@ pub(super) unsafe fn transpose<S: Simd>(
     keep: usize,
 ) {
     const WIDEST: usize = 16;
-    let (side, mut square) = (lanes::<S>(), [Floats::<S>::splat(simd, 0.0); WIDEST]);
+    let side = lanes::<S>();
+    let mut square = [Floats::<S>::splat(simd, 0.0); WIDEST];
     for (i, vector) in square.iter_mut().enumerate().take(side) {
         // SAFETY: by the caller's promise.
         *vector = unsafe { load(simd, row(i)) };

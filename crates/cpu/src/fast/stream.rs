@@ -26,7 +26,8 @@ impl Stream {
     /// The stream that `pattern` makes of a slot, if it moves at an even pace.
     pub fn of(slot: usize, pattern: &Pattern, written: bool) -> Option<Self> {
         let outermost = pattern.dims.first().filter(|dim| dim.stride > 0)?;
-        let (stride, span) = (outermost.stride as usize, pattern.count() / outermost.extent);
+        let stride = outermost.stride as usize;
+        let span = pattern.count() / outermost.extent;
         let is_dense =
             pattern.shifts.is_empty() && pattern.last().stride == 1 && stride <= 16 * span;
         let pace = ((stride as u64) << FRACTION) / span as u64;

@@ -7,6 +7,8 @@ use std::ops::Range;
 pub(super) const BLOCK: usize = 1024;
 /// The cycles of work that are handed to a thread at a time.
 const TASK_CYCLES: usize = 8000;
+/// About this many tasks for each thread are enough to even out their loads.
+const TASKS_PER_THREAD: usize = 16;
 
 /// The `number`th piece of `0..total`.
 pub(super) fn piece(number: usize, size: usize, total: usize) -> Range<usize> {
@@ -18,7 +20,8 @@ pub(super) fn piece(number: usize, size: usize, total: usize) -> Range<usize> {
 /// It needs an `unsafe` block: no other kernel may be running with the context's workspaces.
 macro_rules! in_parallel {
     ($context:expr, $pieces:expr, $cycles:expr, |$simd:ident, $workspace:pat_param, $piece:ident| $body:expr) => {{
-        let (pieces, cycles): (usize, usize) = ($pieces, $cycles);
+        let pieces: usize = $pieces;
+        let cycles: usize = $cycles;
         let per_task = $crate::fast::tasks::pieces_per_task(pieces, cycles, $context.threads.count());
         $context.threads.each(pieces.div_ceil(per_task), cycles, &|thread, task| {
             let $workspace = &mut *$context.workspaces.of(thread);
@@ -29,5 +32,5 @@ macro_rules! in_parallel {
 pub(super) use in_parallel;
 
 pub(super) fn pieces_per_task(pieces: usize, cycles: usize, threads: usize) -> usize {
-    (pieces * TASK_CYCLES / cycles.max(1)).max(pieces / (16 * threads)).max(1)
+    (pieces * TASK_CYCLES / cycles.max(1)).max(pieces / (TASKS_PER_THREAD * threads)).max(1)
 }

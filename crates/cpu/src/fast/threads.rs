@@ -94,7 +94,8 @@ impl Threads {
     /// Does its own share, and then what is left of the others'.
     fn work(&self, job: &Job, own: usize) {
         for share in (own..self.count()).chain(0..own) {
-            let (cursor, end) = (&self.cursors[share].0, job.tasks * (share + 1) / self.count());
+            let cursor = &self.cursors[share].0;
+            let end = job.tasks * (share + 1) / self.count();
             while cursor.load(Relaxed) < end
                 && let task = cursor.fetch_add(1, Relaxed)
                 && task < end
@@ -107,8 +108,8 @@ impl Threads {
     fn help(&self, number: usize) {
         let mut seen = 0;
         loop {
-            let (idle_since, has_news) =
-                (Instant::now(), || self.jobs_posted.0.load(SeqCst) != seen);
+            let idle_since = Instant::now();
+            let has_news = || self.jobs_posted.0.load(SeqCst) != seen;
             while !spin_until(has_news) {
                 if idle_since.elapsed() > SPIN {
                     self.asleep[number].store(true, SeqCst);

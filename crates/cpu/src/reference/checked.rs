@@ -42,7 +42,9 @@ impl Checked {
     }
 
     fn check_plan(&mut self, program: &mut dyn Any, launch: &Launch) -> Result<()> {
-        let (plan, mut snapshots, mut last_read) = (launch.plan, Snapshots::new(), HashMap::new());
+        let plan = launch.plan;
+        let mut snapshots = Snapshots::new();
+        let mut last_read = HashMap::new();
         for (number, kernel) in plan.kernels.iter().enumerate() {
             last_read.extend(kernel.sources().into_iter().map(|source| (source, number)));
         }
@@ -90,7 +92,8 @@ impl Checked {
         let mut operations: Vec<_> =
             launch.plan.members(kernel).into_iter().filter(computes).map(origin).collect();
         operations.dedup();
-        let (device, work) = (self.inner.description(), &kernel.work);
+        let device = self.inner.description();
+        let work = &kernel.work;
         let report = format!(
             "{} disagrees with the reference on {}: {difference}. The kernel, {work}, computes {}. The device is {device}",
             self.inner.name(),
@@ -104,8 +107,9 @@ impl Checked {
 fn difference(actual: &[f64], expected: &Bounded) -> Option<String> {
     let mut wrong = (0..actual.len()).filter(|&i| !expected.allows(i, actual[i]));
     let first = wrong.next()?;
-    let (value, right, slack) =
-        (actual[first] as f32, expected.values[first] as f32, expected.errors[first]);
+    let value = actual[first] as f32;
+    let right = expected.values[first] as f32;
+    let slack = expected.errors[first];
     Some(format!(
         "stored element {first} is {value}, not {right} ± {slack:.1e} ({} of {} differ)",
         1 + wrong.count(),

@@ -50,7 +50,9 @@ pub(super) fn unary(op: Unary, kind: Kind, x: f64) -> f64 {
 
 /// `kind` is that of the operands.
 pub(super) fn binary(op: Binary, kind: Kind, a: f64, b: f64) -> f64 {
-    let (i, j, float) = (a as i32, b as i32, kind == Kind::Float);
+    let i = a as i32;
+    let j = b as i32;
+    let float = kind == Kind::Float;
     match op {
         Binary::Add if float => a + b,
         Binary::Sub if float => a - b,
@@ -123,15 +125,13 @@ pub(super) fn tiles(
     input: &[f64],
     weigh: fn(f64) -> f64,
 ) -> Result<Vec<f64>> {
-    let (TileTransform { size, channels, padding, tiles, .. }, matrix) =
-        (transform, transform.role.matrix());
+    let TileTransform { size, channels, padding, tiles, .. } = transform;
+    let matrix = transform.role.matrix();
     let pairs = |side: usize| (0..side * side).map(move |number| [number / side, number % side]);
     let mut result = filled(0.0, count)?;
     for index in 0..transform.plane() {
-        let (tile, image) = (
-            [index / channels / tiles[1] % tiles[0], index / channels % tiles[1]],
-            index / channels / (tiles[0] * tiles[1]),
-        );
+        let tile = [index / channels / tiles[1] % tiles[0], index / channels % tiles[1]];
+        let image = index / channels / (tiles[0] * tiles[1]);
         for within in pairs(matrix[0].len()) {
             let coordinate = |axis: usize| {
                 usize::try_from((tile[axis] * TILE_STEP + within[axis]) as i64 - padding[axis])
@@ -141,10 +141,8 @@ pub(super) fn tiles(
             let (Some(y), Some(x)) = (coordinate(0), coordinate(1)) else { continue };
             let pixel = ((image * size[0] + y) * size[1] + x) * channels + index % channels;
             for [a, b] in pairs(TILE_SIDE) {
-                let (entry, weight) = (
-                    (a * TILE_SIDE + b) * transform.plane() + index,
-                    matrix[a][within[0]] * matrix[b][within[1]],
-                );
+                let entry = (a * TILE_SIDE + b) * transform.plane() + index;
+                let weight = matrix[a][within[0]] * matrix[b][within[1]];
                 let (from, to) = if transform.to_tiles { (pixel, entry) } else { (entry, pixel) };
                 result[to] += if weight == 0.0 { 0.0 } else { weigh(weight) * input[from] };
             }
@@ -206,7 +204,8 @@ impl Evaluator<'_> {
     /// The elements of value `id`, from those of its inputs.
     pub fn evaluate(&mut self, id: Id, inputs: &[&[f64]]) -> Result<Vec<f64>> {
         let value = &self.plan.values[id];
-        let (kind, count) = (value.kind, value.count);
+        let kind = value.kind;
+        let count = value.count;
         let each = |element: &dyn Fn(usize) -> f64| try_large_vec((0..count).map(element));
         match &value.primitive {
             Primitive::Input(_) => unreachable!("inputs are given"),

@@ -65,7 +65,8 @@ impl Backend for Reference {
     }
 
     fn run(&mut self, _: &mut dyn Any, launch: &Launch) -> Result<Vec<f64>> {
-        let (plan, start) = (launch.plan, Instant::now());
+        let plan = launch.plan;
+        let start = Instant::now();
         let outputs = || plan.outputs.iter().filter_map(|output| output.value);
         let mut last_use = vec![None; plan.values.len()];
         outputs().for_each(|id| last_use[id] = Some(usize::MAX));

@@ -55,7 +55,8 @@ pub(super) struct Gemm {
 
 impl Gemm {
     pub fn new(plan: &Plan, product: &Product, registers: Registers, epilogue: Routine) -> Self {
-        let (mut product, mut padding) = (product.clone(), None);
+        let mut product = product.clone();
+        let mut padding = None;
         let [left, right] = [&mut product.left, &mut product.right].map(|operand| {
             let mut slot = Some(plan.slot_of[operand.source]);
             if let Some((copy, padded)) = Padding::of(operand, plan.slot_of[operand.source]) {
@@ -63,7 +64,8 @@ impl Gemm {
             }
             Side::new(operand, slot, registers.lanes)
         });
-        let (blocking, sizes) = (Blocking::choose(&product, registers), product.sizes());
+        let blocking = Blocking::choose(&product, registers);
+        let sizes = product.sizes();
         let (scalar, vector) = if blocking.swapped { (right, left) } else { (left, right) };
         let grid = [
             scalar.extent.div_ceil(blocking.block_rows),
@@ -122,7 +124,8 @@ impl Gemm {
 
     /// The runs of the result that a task fills.
     fn runs(&self, task: &Task) -> Runs {
-        let ([rows, columns], stride) = (self.in_result(task), self.sizes[2]);
+        let [rows, columns] = self.in_result(task);
+        let stride = self.sizes[2];
         let first = (task.batch * self.sizes[1] + rows.start) * stride + columns.start;
         if columns.len() == stride {
             Runs::single(first..first + rows.len() * stride)
@@ -242,8 +245,8 @@ impl Gemm {
         unsafe {
             self.multiply(simd, context, (number, &task), tables, sums);
             let size = self.in_result(&task).map(ExactSizeIterator::len);
-            let (from, runs) =
-                (self.arrange(simd, sums, stride, size, sums.add(room)), self.runs(&task));
+            let from = self.arrange(simd, sums, stride, size, sums.add(room));
+            let runs = self.runs(&task);
             if self.splits() == 1 {
                 return machine.finish(simd, &self.epilogue, context, runs, from);
             }

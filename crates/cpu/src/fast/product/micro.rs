@@ -6,6 +6,8 @@ use crate::fast::simd::{Ahead, Floats, Registers, lanes, load, store};
 
 /// The steps of the depth between two bursts of prefetches.
 const BURST: usize = 32;
+/// Half-cycles from one multiply-add to the next on the same sum: a latency of 4 or 5 cycles.
+const LATENCY: usize = 10;
 
 /// The rows and the vectors of a tile of sums.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,7 +37,9 @@ impl Tile {
 
     /// Half-cycles for one step of the depth: bound by arithmetic, by loads, or by latency.
     pub fn cost(self) -> usize {
-        (self.rows * self.vectors).max(self.rows + self.vectors + 2).max(10) + 1
+        let arithmetic = self.rows * self.vectors;
+        let loads = self.rows + self.vectors + 2;
+        arithmetic.max(loads).max(LATENCY) + 1
     }
 }
 
@@ -86,8 +90,11 @@ unsafe fn outlined<S: Simd, const ROWS: usize, const VECTORS: usize>(simd: S, op
             let rows: [*const f32; ROWS] = std::hint::black_box(std::array::from_fn(|i| {
                 operands.scalars.wrapping_offset(operands.rows[i])
             }));
-            let (mut sums, mut next) = ([[zero; VECTORS]; ROWS], operands.vectors);
-            let (mut ahead, mut burst, mut share) = (operands.ahead, usize::MAX, 0);
+            let mut sums = [[zero; VECTORS]; ROWS];
+            let mut next = operands.vectors;
+            let mut ahead = operands.ahead;
+            let mut burst = usize::MAX;
+            let mut share = 0;
             if !ahead.is_empty() {
                 burst = BURST;
                 share = ahead.len().div_ceil(operands.depths.len().div_ceil(BURST));

@@ -109,7 +109,8 @@ impl Side {
     ) {
         self.outer.addresses(columns.start, columns.len(), &mut addresses.columns);
         self.inner.addresses(depths.start, depths.len(), &mut addresses.depths);
-        let (Addresses { columns, depths }, side) = (addresses, lanes::<S>());
+        let Addresses { columns, depths } = addresses;
+        let side = lanes::<S>();
         columns.resize(columns.len().next_multiple_of(width), columns[0]);
         let panel_size = width * depths.len();
         // SAFETY: the tables hold addresses within the operand, whose buffer has slack for a

@@ -34,11 +34,12 @@ impl Padding {
     pub unsafe fn fill(&self, context: &Context) {
         let Patches { images, size: [height, width], channels, padding: [top, left], .. } =
             self.patches;
-        let (rows, row_length) = (images * self.size[0], self.size[1] * channels);
+        let rows = images * self.size[0];
+        let row_length = self.size[1] * channels;
         let inside =
             left.clamp(0, self.size[1] as i64)..(left + width as i64).clamp(0, self.size[1] as i64);
-        let (before, length) =
-            (inside.start as usize * channels, (inside.end - inside.start) as usize * channels);
+        let before = inside.start as usize * channels;
+        let length = (inside.end - inside.start) as usize * channels;
         let first = self.start.start(context.words)
             + self.patches.lead()
             + (inside.start - left) * channels as i64;

@@ -40,7 +40,8 @@ impl Forward {
         epilogue: Routine,
     ) -> Self {
         let (images, filters) = operands(plan, product, &patches, registers.lanes);
-        let (channels, output) = (patches.channels, Tiling::output(&patches, filters.extent));
+        let channels = patches.channels;
+        let output = Tiling::output(&patches, filters.extent);
         // Filters that do not stay in the cache are worth more tiles each time they pass.
         let most = match channels * filters.extent {
             ..=4096 => 12,
@@ -98,18 +99,20 @@ impl Forward {
         Workspace { arena, tables, .. }: &mut Workspace,
         task: usize,
     ) {
-        let (all, width) = (self.depths.len(), self.width);
-        let (panel, part) = (task / all.div_ceil(LINE), task % all.div_ceil(LINE));
-        let (columns, channels) =
-            (piece(panel, width, self.filters.extent), piece(part, LINE, all));
+        let all = self.depths.len();
+        let width = self.width;
+        let panel = task / all.div_ceil(LINE);
+        let part = task % all.div_ceil(LINE);
+        let columns = piece(panel, width, self.filters.extent);
+        let channels = piece(part, LINE, all);
         let packed = arena.first(self.taps_room());
         let mut taps = [[packed.cast_const(); TAPS]; TAPS];
         // SAFETY: each tap has room in the arena, and tasks have disjoint parts of scratch memory.
         unsafe {
             for (number, tap) in taps.as_flattened_mut().iter_mut().enumerate() {
                 let depths = number * all + channels.start..number * all + channels.end;
-                let (matrix, to) =
-                    (self.filters.matrix(context, 0), packed.add(number * LINE * width));
+                let matrix = self.filters.matrix(context, 0);
+                let to = packed.add(number * LINE * width);
                 self.filters.pack(simd, matrix, [&columns, &depths], width, &mut tables.vector, to);
                 *tap = to;
             }
@@ -128,7 +131,8 @@ impl Forward {
         task: usize,
     ) {
         let Self { tile, width, block, .. } = *self;
-        let (own, filters) = (piece(task, block, self.output.tiles), self.filters.extent);
+        let own = piece(task, block, self.output.tiles);
+        let filters = self.filters.extent;
         let channels = 0..self.depths.len();
         let padded = channels.end.next_multiple_of(LINE);
         let [input_stride, sum_stride, row_length] = self.strides();
@@ -138,7 +142,8 @@ impl Forward {
         unsafe {
             let sums = inputs.add(ENTRIES * input_stride);
             let results = sums.add(ENTRIES * sum_stride);
-            let (images, strides) = (self.images.start(context), [input_stride, padded]);
+            let images = self.images.start(context);
+            let strides = [input_stride, padded];
             self.images.tiling.spread::<S, TILE_SIDE>(
                 simd,
                 images,
@@ -173,7 +178,8 @@ impl Forward {
                 }
             }
             // Tiles that lie side by side make one run in each of their rows.
-            let (mut first, [height, breadth]) = (own.start, self.output.size);
+            let mut first = own.start;
+            let [height, breadth] = self.output.size;
             while first < own.end {
                 let [image, top, left] = self.output.corner(first);
                 let pixels = ((own.end - first) * TILE_STEP).min(breadth - left);
@@ -205,14 +211,15 @@ impl Runnable for Forward {
     }
 
     unsafe fn run(&self, context: &Context) {
-        let (parts, weights) = (self.depths.len().div_ceil(LINE), self.scratch_bytes() / 4);
+        let parts = self.depths.len().div_ceil(LINE);
+        let weights = self.scratch_bytes() / 4;
         // SAFETY: by the caller's promise; the first pass fills scratch memory for the second.
         unsafe {
             in_parallel!(context, self.panels() * parts, weights / 2, |simd, workspace, task| {
                 self.spread_filters(simd, context, workspace, task)
             });
-            let (tasks, cycles) =
-                (self.output.tiles.div_ceil(self.block), weights * self.output.tiles / 16);
+            let tasks = self.output.tiles.div_ceil(self.block);
+            let cycles = weights * self.output.tiles / 16;
             in_parallel!(context, tasks, cycles, |simd, workspace, task| {
                 self.convolve(simd, context, workspace, task)
             });

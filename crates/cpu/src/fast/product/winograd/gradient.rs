@@ -93,11 +93,14 @@ impl WeightGradient {
 
     #[inline(always)]
     unsafe fn add_up<S: Simd>(&self, simd: S, context: &Context, arena: &mut Arena, task: usize) {
-        let ([down, across, _], sizes) = (self.grid(), self.sizes());
+        let [down, across, _] = self.grid();
+        let sizes = self.sizes();
         let numbers = [task % down, task / down % across, task / (down * across)];
         let [filters, channels, own] =
             [0, 1, 2].map(|axis| piece(numbers[axis], self.block[axis], sizes[axis]));
-        let (tile, breadth, depth) = (self.tile, self.block[1], self.depths.len());
+        let tile = self.tile;
+        let breadth = self.block[1];
+        let depth = self.depths.len();
         let [gradient_stride, input_stride, sum_stride] = self.strides();
         let gradient_strides = [gradient_stride, self.depths[1] as usize];
         let input_strides = [input_stride, breadth];
@@ -107,7 +110,8 @@ impl WeightGradient {
         unsafe {
             let inputs = gradients.add(ENTRIES * gradient_strides[0]);
             let sums = inputs.add(ENTRIES * input_strides[0]);
-            let (images, gradient) = (self.images.start(context), self.gradient.matrix(context, 0));
+            let images = self.images.start(context);
+            let gradient = self.gradient.matrix(context, 0);
             for start in own.clone().step_by(depth) {
                 let part = start..own.end.min(start + depth);
                 self.output.spread::<S, TILE_STEP>(
@@ -145,8 +149,8 @@ impl WeightGradient {
             }
             let share = context.scratch().add(numbers[2] * self.count() + channels.start);
             for (row, filter) in filters.enumerate() {
-                let (from, to) =
-                    (sums.add(row * breadth), share.add(filter * TAPS * TAPS * sizes[1]));
+                let from = sums.add(row * breadth);
+                let to = share.add(filter * TAPS * TAPS * sizes[1]);
                 let steps = [TAPS * sizes[1], sizes[1]];
                 tiles::gather::<S, TAPS>(simd, from, sum_stride, channels.len(), to, steps);
             }
@@ -164,7 +168,8 @@ impl Runnable for WeightGradient {
     }
 
     unsafe fn run(&self, context: &Context) {
-        let (tasks, cycles) = (self.grid().iter().product(), self.count() * self.output.tiles / 4);
+        let tasks = self.grid().iter().product();
+        let cycles = self.count() * self.output.tiles / 4;
         // SAFETY: by the caller's promise; the first pass fills scratch memory for the second.
         unsafe {
             in_parallel!(context, tasks, cycles, |simd, Workspace { arena, .. }, task| {

@@ -21,9 +21,11 @@ impl<const FROM: usize, const TO: usize> Transform<FROM, TO> {
             TILE_STEP => TileRole::Output,
             _ => TileRole::Input,
         };
-        let (mut matrix, mut at) = ([[0.0; FROM]; TO], 0);
+        let mut matrix = [[0.0; FROM]; TO];
+        let mut at = 0;
         while at < FROM * TO {
-            let (to, from) = (at / FROM, at % FROM);
+            let to = at / FROM;
+            let from = at % FROM;
             let (entry, pixel) = if TO == TILE_SIDE { (to, from) } else { (from, to) };
             matrix[to][from] = role.matrix()[entry][pixel] as f32;
             at += 1;
@@ -166,7 +168,8 @@ impl Tiling {
 
     pub fn output(patches: &Patches, channels: usize) -> Self {
         let grid = patches.output.map(|side| side.div_ceil(TILE_STEP));
-        let (tiles, zeros) = (patches.images * grid[0] * grid[1], vec![0.0; channels + SLACK]);
+        let tiles = patches.images * grid[0] * grid[1];
+        let zeros = vec![0.0; channels + SLACK];
         Self { size: patches.output, channels, padding: [0; 2], grid, tiles, zeros }
     }
 
