@@ -168,10 +168,8 @@ unsafe fn indices<S: Simd>(
     count: usize,
 ) {
     let stride = walker.run.stride as i32;
-    let (ramp, advance) = (
-        S::i32s::from_fn(simd, |lane| lane as i32) * stride,
-        stride.wrapping_mul(lanes::<S>() as i32),
-    );
+    let ramp = S::i32s::from_fn(simd, |lane| lane as i32) * stride;
+    let advance = stride.wrapping_mul(lanes::<S>() as i32);
     walker.walk(
         first,
         count,
@@ -215,7 +213,8 @@ pub(super) unsafe fn gather<S: Simd>(
         unsafe {
             let vector =
                 load(simd, addresses.at.add(at * addresses.step)).to_bits().min(size as u32 - 1);
-            let (is_run, first) = (vector.simd_eq(ramp + vector[0]).all_true(), vector[0] as usize);
+            let is_run = vector.simd_eq(ramp + vector[0]).all_true();
+            let first = vector[0] as usize;
             let words = match (bytes, is_run) {
                 (false, true) => load(simd, base.add(first)).to_bits(),
                 (true, true) => {

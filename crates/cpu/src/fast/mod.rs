@@ -259,8 +259,9 @@ impl Backend for Cpu {
             program.downcast_ref().expect("a device only meets its own programs");
         let buffers: smallvec::SmallVec<[_; 64]> =
             launch.buffers.iter().map(|&memory| pointer(memory)).collect();
-        let (start, first, mut seconds) =
-            (Instant::now(), LAUNCHES.fetch_add(kernels.len() as u64, Relaxed), Vec::new());
+        let start = Instant::now();
+        let first = LAUNCHES.fetch_add(kernels.len() as u64, Relaxed);
+        let mut seconds = Vec::new();
         for number in launch.kernels.clone() {
             let faulted = (self.faults.is_raised() && launch.plan.kernels[number].reads_fault())
                 .then(|| self.prepare_faulted(launch.plan, number, &*kernels[number]));

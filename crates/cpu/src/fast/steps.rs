@@ -96,7 +96,8 @@ impl Routine {
             .chain((0..program.len()).filter(|&register| accumulates(register)))
             .collect();
 
-        let (mut uses, mut uniform) = (vec![0; program.len()], vec![false; program.len()]);
+        let mut uses = vec![0; program.len()];
+        let mut uniform = vec![false; program.len()];
         kept.iter().for_each(|&register| uses[register] += 1);
         for (register, step) in program.iter().enumerate() {
             let operands = step.code.operands();
@@ -137,13 +138,12 @@ impl Routine {
             cost: 0,
             part,
         };
-        let (mut cell_of, mut occupied) = (vec![0; program.len()], Vec::<(usize, usize)>::new());
+        let mut cell_of = vec![0; program.len()];
+        let mut occupied = Vec::<(usize, usize)>::new();
         for (register, (action, operands)) in translated {
             let Some(dies_at) = last_use[register] else { continue };
-            let (level, operands) = (
-                level.unwrap_or(program[register].level),
-                std::array::from_fn(|i| operands.get(i).copied().unwrap_or(0)),
-            );
+            let level = level.unwrap_or(program[register].level);
+            let operands = std::array::from_fn(|i| operands.get(i).copied().unwrap_or(0));
             let mut step =
                 Step { action, register, operands, level, cell: 0, hoisted_count: 1, direct: None };
             if let Code::Load(_, pattern) | Code::Index(pattern) = &program[register].code

@@ -47,14 +47,16 @@ impl Walker {
     /// Calls `visit(done, address, length)` for each run of `first..first + count`, without the offset.
     #[inline(always)]
     pub fn walk(&self, first: usize, count: usize, mut visit: impl FnMut(usize, isize, usize)) {
-        let (length, next) = (self.run.extent, self.outer.last());
+        let length = self.run.extent;
+        let next = self.outer.last();
         if self.table.len() == 1 && self.outer.dims.is_empty() {
             return visit(0, first as isize * self.run.stride as isize, count);
         }
-        let (mut block, mut row, skipped) =
-            (first / length / self.table.len(), first / length % self.table.len(), first % length);
-        let (mut base, mut until_carry) =
-            (self.outer.digits_at(block) as isize, next.extent - block % next.extent);
+        let mut block = first / length / self.table.len();
+        let mut row = first / length % self.table.len();
+        let skipped = first % length;
+        let mut base = self.outer.digits_at(block) as isize;
+        let mut until_carry = next.extent - block % next.extent;
         let mut done = (length - skipped).min(count);
         visit(0, base + self.table[row] + skipped as isize * self.run.stride as isize, done);
         row += 1;
@@ -82,12 +84,14 @@ impl Walker {
 
     /// The address of `first`, if all of the range lies in one run.
     pub fn single_run(&self, first: usize, count: usize) -> Option<isize> {
-        let (length, stride) = (self.run.extent, self.run.stride as isize);
+        let length = self.run.extent;
+        let stride = self.run.stride as isize;
         if self.table.len() == 1 && self.outer.dims.is_empty() {
             return Some(first as isize * stride);
         }
         (count <= length && first % length + count <= length).then(|| {
-            let (run, rows) = (first / length, self.table.len());
+            let run = first / length;
+            let rows = self.table.len();
             self.outer.digits_at(run / rows) as isize
                 + self.table[run % rows]
                 + (first % length) as isize * stride

@@ -25,7 +25,8 @@ impl Bounded {
 
     /// Whether a device may give `actual` for element `i`.
     pub fn allows(&self, i: usize, actual: f64) -> bool {
-        let (expected, error) = (self.values[i], self.errors[i]);
+        let expected = self.values[i];
+        let error = self.errors[i];
         // An infinity times a number that was flushed to zero is NaN, so the two pass for each other.
         error == f64::INFINITY
             || (actual - expected).abs() <= error
@@ -74,7 +75,9 @@ fn unary_error(op: Unary, kind: Kind, x: &Bounded, i: usize, y: f64) -> f64 {
 }
 
 fn binary_error(op: Binary, kind: Kind, [a, b]: [&Bounded; 2], i: usize, y: f64) -> f64 {
-    let (x, z, slack) = (a.values[i], b.values[i], a.errors[i] + b.errors[i]);
+    let x = a.values[i];
+    let z = b.values[i];
+    let slack = a.errors[i] + b.errors[i];
     let carried = match op {
         _ if slack == 0.0 => 0.0,
         // At a kink, either side is right.
@@ -99,7 +102,8 @@ fn binary_error(op: Binary, kind: Kind, [a, b]: [&Bounded; 2], i: usize, y: f64)
 
 /// Value `id` with its bounds, from those of its inputs.
 pub(super) fn bounded(evaluator: &mut Evaluator, id: Id, inputs: &[&Bounded]) -> Result<Bounded> {
-    let (plan, words) = (evaluator.plan, evaluator.words);
+    let plan = evaluator.plan;
+    let words = evaluator.words;
     let values =
         evaluator.evaluate(id, &inputs.iter().map(|x| &x.values[..]).collect::<Vec<_>>())?;
     let value = &plan.values[id];
@@ -124,7 +128,8 @@ pub(super) fn bounded(evaluator: &mut Evaluator, id: Id, inputs: &[&Bounded]) ->
         }),
         Primitive::Take => each(&|i| if inputs[1].errors[i] > 0.0 { f64::INFINITY } else { 0.0 }),
         Primitive::Reduce(op, lines) => each(&|number| {
-            let (x, terms) = (inputs[0], line(*lines, number));
+            let x = inputs[0];
+            let terms = line(*lines, number);
             match (op, value.kind) {
                 (Binary::Add, Kind::Float) => {
                     terms.map(|i| x.errors[i] + x.values[i].abs() * sum_error(lines.length)).sum()
@@ -137,7 +142,8 @@ pub(super) fn bounded(evaluator: &mut Evaluator, id: Id, inputs: &[&Bounded]) ->
         Primitive::Product(product) if product.tiled => {
             // Winograd's method mixes neighbours, so any term may lend its rounding to any sum.
             let [left, right] = [0, 1].map(|side| spread(0.0, inputs[side].values.iter().copied()));
-            let (depth, largest) = (product.sizes()[3], left * right);
+            let depth = product.sizes()[3];
+            let largest = left * right;
             let error = largest * depth as f64 * sum_error(depth);
             filled(if largest.is_finite() { error } else { f64::INFINITY }, value.count)
         }
