@@ -6,7 +6,7 @@ use std::sync::Arc;
 use wgrad::prelude::*;
 use wgrad::{Kernel, Result};
 use wgrad_core::backend::{Backend, Compiled, Counters, Fault, Kind, Launch, Memory, open};
-use wgrad_core::plan::{Code, Limits, Plan, Unary};
+use wgrad_core::plan::{Binary, Code, Limits, Plan, Primitive, Unary};
 use wgrad_cpu::{Checked, Cpu};
 
 use crate::common::*;
@@ -101,6 +101,33 @@ fn a_wrong_kernel_is_named_with_the_users_line() {
             &[&format!("reference on tanh at {line}"), "matmul 8×(8)×8", "differ"],
         );
         assert!(x.to_vec::<f32>().is_err(), "nothing is trusted afterwards");
+    }
+}
+
+#[test]
+fn a_fast_kernel_is_held_to_its_operations_expansion() {
+    // The kernel does what its primitives say, but those pick the wrong part.
+    let off_by_one = |plan: &mut Plan| {
+        for value in &mut plan.values {
+            if value.primitive == Primitive::Binary(Binary::Lt) {
+                value.primitive = Primitive::Binary(Binary::Le);
+            }
+        }
+        for step in plan.kernels.iter_mut().flat_map(|kernel| &mut kernel.program) {
+            if let Code::Binary(op @ Binary::Lt, ..) = &mut step.code {
+                *op = Binary::Le;
+            }
+        }
+    };
+    let joined = |device: &Device| {
+        let x = matrix(device).t();
+        Tensor::cat(&[x.exp(), x.matmul(&x).t()], 1).sum([0])
+    };
+    for device in sabotaged(|_| ()) {
+        joined(&device).realize().unwrap();
+    }
+    for device in sabotaged(off_by_one) {
+        assert_mentions(joined(&device).realize().unwrap_err(), &["disagrees", "cat at"]);
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::backend::*;
-use crate::plan::{Code, Limits, Plan};
+use crate::plan::{Code, FastKernels, Limits, Plan};
 use crate::{Device, Result, Tensor};
 
 /// What a test tells the backend to do.
@@ -29,7 +29,7 @@ pub const LIMITS: Limits = Limits {
     mixed_precision: false,
     winograd: None,
     lanes: 0,
-    fast_kernels: true,
+    fast_kernels: FastKernels::WhereTheyFit,
 };
 
 struct Idle(Arc<Mutex<Script>>, Limits);

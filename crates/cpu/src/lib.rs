@@ -8,12 +8,12 @@ mod reference;
 pub use fast::{Cpu, Options};
 pub use reference::{Checked, Reference};
 use wgrad_core::Result;
-use wgrad_core::plan::{Limits, MAX_ELEMENTS, Opaque, Plan, Work};
+use wgrad_core::plan::{FastKernels, Limits, MAX_ELEMENTS, Opaque, Plan, Work};
 
 const LIMITS: Limits = Limits {
     winograd: None,
     lanes: 0,
-    fast_kernels: false,
+    fast_kernels: FastKernels::Never,
     mixed_precision: false,
     bindings: 24,
     words: 64,

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use wgrad_core::Result;
 use wgrad_core::backend::{Backend, Compiled, Counters, Fault, Kind, Launch, Memory};
 use wgrad_core::internal::try_large_vec;
-use wgrad_core::plan::{Kernel, Limits, Plan, WinogradFrom, Work};
+use wgrad_core::plan::{FastKernels, Kernel, Limits, Plan, WinogradFrom, Work};
 
 use crate::adapters::{Adapter, AdapterKind, IMMEDIATE_BYTES, max_tensor_bytes};
 use crate::context::Context;
@@ -152,7 +152,7 @@ impl Backend for Gpu {
         let Hardware { bindings, words, buffer_bytes, matrices, .. } = self.hardware;
         Limits {
             lanes: 0,
-            fast_kernels: true,
+            fast_kernels: FastKernels::WhereTheyFit,
             bindings,
             words,
             buffer_bytes,

@@ -116,7 +116,8 @@ impl<S: Settings> Operation<S> {
     }
 
     /// Offers primitives that are faster than the expansion. `kernel` declines, before it adds
-    /// anything, the shapes and the backends that it does not fit. The reference never asks it.
+    /// anything, the shapes and the backends that it does not fit. The reference never asks it,
+    /// and the checker holds each result, which must be a whole value in any layout, to the expansion.
     pub(crate) const fn fast_kernel(mut self, kernel: FastKernel<S>) -> Self {
         self.rules.fast_kernel = Some(kernel);
         self

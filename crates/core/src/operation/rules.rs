@@ -48,7 +48,10 @@ pub(crate) trait AnyRules: Sync {
     /// The same result from other operations, if those are faster on a backend with these `limits`.
     fn rewrite(&self, call: &Call<&[usize]>, limits: &Limits) -> Option<Tensor>;
 
-    /// The primitives for `step`, if the operation is primitive or its fast kernel fits.
+    /// The primitives of its fast kernel, if it has one that fits `step`.
+    fn fast_kernel(&self, builder: &mut Builder, step: &Step<&[usize]>) -> Option<Arrays>;
+
+    /// The primitives for `step`, if the operation is primitive.
     fn lower(&self, builder: &mut Builder, step: &Step<&[usize]>) -> Option<Arrays>;
 
     /// Each output from simpler operations, if the operation is a composite.
@@ -66,12 +69,11 @@ impl<S: Settings> AnyRules for Rules<S> {
         self.rewrite?(&call.decoded(), limits)
     }
 
+    fn fast_kernel(&self, builder: &mut Builder, step: &Step<&[usize]>) -> Option<Arrays> {
+        self.fast_kernel?(builder, &step.decoded())
+    }
+
     fn lower(&self, builder: &mut Builder, step: &Step<&[usize]>) -> Option<Arrays> {
-        if let Some(kernel) = self.fast_kernel.filter(|_| builder.limits.fast_kernels)
-            && let Some(arrays) = kernel(builder, &step.decoded())
-        {
-            return Some(arrays);
-        }
         let function = match self.lowering {
             Lowering::Unary(op) => Primitive::Unary(op),
             Lowering::Binary(op) => Primitive::Binary(op),

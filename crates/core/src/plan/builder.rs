@@ -55,6 +55,7 @@ pub struct Builder {
     pub(super) words: Vec<u32>,
     pub(super) recorded_words: usize,
     sizes: FxHashMap<u32, usize>,
+    pub(super) expansions: Vec<(Id, Id)>,
     pub(super) sites: Vec<Site>,
     traps: FxHashMap<(Id, Id, Check), usize>,
     /// If there is a write, the checks that come before the last one.
@@ -386,6 +387,18 @@ impl Builder {
     ) -> Array {
         let ids: Vec<_> = inputs.iter().map(|x| self.dense(x).id).collect();
         self.add(Primitive::Opaque(opaque.into()), &ids, shape, kind)
+    }
+
+    /// Notes that `fast`, from a fast kernel, stands for `plain`, from the operation's expansion.
+    pub(crate) fn note_expansion(&mut self, fast: &Array, plain: &Array) {
+        // Views fold into their users, so it is the value behind them that a checker meets.
+        let (base, layout) = self.base(fast);
+        let count = self.values[base].count;
+        assert!(layout.is_permutation_of(count), "a fast kernel's result is a whole value");
+        let in_its_order = self.view(plain, layout.inverse(), &[count]);
+        if in_its_order.id != base {
+            self.expansions.push((base, in_its_order.id));
+        }
     }
 
     /// A value to store for `x`, and where each of `x`'s elements lies in it.

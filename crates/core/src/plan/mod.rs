@@ -57,8 +57,20 @@ pub struct Limits {
     pub winograd: Option<WinogradFrom>,
     /// The columns of a product that are computed as one vector, or 0 if it does not matter.
     pub lanes: usize,
-    /// Whether operations may take their fast kernels. If not, they take their expansions.
-    pub fast_kernels: bool,
+    /// Whether operations take their fast kernels.
+    pub fast_kernels: FastKernels,
+}
+
+/// What an operation does that has both a fast kernel and an expansion.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum FastKernels {
+    /// It takes the expansion.
+    #[default]
+    Never,
+    /// It takes the kernel where that fits.
+    WhereTheyFit,
+    /// The same, and the plan has the expansion too, in [`Plan::expansions`].
+    BesideExpansions,
 }
 
 /// A buffer of a run.
@@ -97,6 +109,9 @@ pub struct Plan {
     pub slot_of: Vec<usize>,
     /// The values to keep.
     pub outputs: Vec<Output>,
+    /// For a checker: the result of each fast kernel, and a value that no kernel computes, which
+    /// the operation's expansion gives in its place.
+    pub expansions: Vec<(Id, Id)>,
     /// The words that follow the recorded ones.
     pub(crate) own_words: Vec<u32>,
     pub(crate) sites: Vec<Site>,
@@ -130,8 +145,16 @@ impl Plan {
             });
         }
 
-        let Builder { ref limits, mut values, mut words, recorded_words, sites, guards, .. } =
-            builder;
+        let Builder {
+            ref limits,
+            mut values,
+            mut words,
+            recorded_words,
+            sites,
+            guards,
+            expansions,
+            ..
+        } = builder;
         // The cache may keep hundreds of plans.
         values.shrink_to_fit();
         let checks = checks::behind_values(&values, &sites);
@@ -151,8 +174,18 @@ impl Plan {
         }
         let (slots, slot_of) = memory::assign(&values, &kernels, &kept, overwritable);
         let own_words = words.split_off(recorded_words);
-        let plan =
-            Self { values, kernels, slots, slot_of, outputs, own_words, sites, guards, has_step };
+        let plan = Self {
+            values,
+            kernels,
+            slots,
+            slot_of,
+            outputs,
+            expansions,
+            own_words,
+            sites,
+            guards,
+            has_step,
+        };
         ranges::verify(&plan).map(|()| plan)
     }
 

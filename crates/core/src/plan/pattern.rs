@@ -124,6 +124,14 @@ impl Pattern {
         sorted == Self::identity(count) && self.offset == 0 && self.shifts.is_empty()
     }
 
+    /// The pattern that undoes this one, which must only reorder digits.
+    pub(super) fn inverse(&self) -> Self {
+        let extents: Shape = self.dims.iter().map(|dim| dim.extent).collect();
+        let mut order: Shape = (0..extents.len()).collect();
+        order.sort_by_key(|&digit| -self.dims[digit].stride);
+        Self::permutation(&extents, &order)
+    }
+
     /// The offset in one run.
     pub fn start(&self, words: &[u32]) -> i64 {
         let shifts = self.shifts.iter().map(|s| i64::from(words[s.word]) * s.dim.stride);
@@ -304,6 +312,7 @@ mod tests {
         let there = Pattern::permutation(&[2, 3, 4, 5], &[0, 2, 3, 1]);
         let back = Pattern::permutation(&[2, 4, 5, 3], &[0, 3, 1, 2]);
         assert!(back.then(&there).unwrap().is_identity());
+        assert_eq!(there.inverse(), back);
         assert_eq!(back.axis_order(&[2, 3, 4, 5]).unwrap()[..], [0, 2, 3, 1]);
     }
 }

@@ -6,7 +6,7 @@ use super::Record;
 use crate::context::called_from;
 use crate::operation::Operation;
 use crate::origin::ForeignLocation;
-use crate::plan::{Code, Limits, Plan, Primitive, Unary};
+use crate::plan::{Code, FastKernels, Limits, Plan, Primitive, Unary};
 use crate::runtime::walk::Walk;
 use crate::testing::*;
 use crate::{ConvOptions, DType, Device, Tensor};
@@ -30,13 +30,14 @@ static TWO_FORMS: Operation =
 
 #[test]
 fn a_fast_kernel_is_taken_only_where_it_fits_and_the_backend_wants_it() {
-    let taken = |size: usize, fast_kernels: bool| {
+    let taken = |size: usize, fast_kernels: FastKernels| {
         let x = stored(&[size], &idle_with(Limits { fast_kernels, ..LIMITS }));
         functions(&plan_of(&[&Record::new(&TWO_FORMS, &[size]).of(&[&x])]))
     };
-    assert_eq!(taken(4, true), [Unary::Sin]);
-    assert_eq!(taken(5, true), [Unary::Exp]);
-    assert_eq!(taken(4, false), [Unary::Exp]);
+    assert_eq!(taken(4, FastKernels::WhereTheyFit), [Unary::Sin]);
+    assert_eq!(taken(4, FastKernels::BesideExpansions), [Unary::Sin]);
+    assert_eq!(taken(5, FastKernels::WhereTheyFit), [Unary::Exp]);
+    assert_eq!(taken(4, FastKernels::Never), [Unary::Exp]);
 }
 
 static SHARES: Operation = Operation::several("shares", |c| {

@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::node::{Description, Node, Schedule, TapeState};
 use crate::operation::{Arrays, Call, Operation, Step, Write};
 use crate::plan::builder::{Array, Builder};
-use crate::plan::{Check, Id, Limits, Plan, Primitive, ScalarArg, check_count};
+use crate::plan::{Check, FastKernels, Id, Limits, Plan, Primitive, ScalarArg, check_count};
 use crate::shape;
 use crate::tensor::Tensor;
 
@@ -163,14 +163,26 @@ impl Lowering {
             kind: Kind::of(description.dtype()),
             custom_kernel: description.custom_kernel(),
         };
-        if let Some(arrays) = operation.rules.lower(&mut self.builder, &step) {
-            return arrays;
+        let plain = |lowering: &mut Self| {
+            operation.rules.lower(&mut lowering.builder, &step).unwrap_or_else(|| {
+                let symbols = symbols();
+                let call = Call { scalars, ..node.call(&symbols) };
+                let results = context::expanding(|| operation.rules.expand(&call));
+                let results = results.expect("what has no primitives has an expansion");
+                lowering.import(&results, (!operation.has_several_outputs).then_some(shape))
+            })
+        };
+        let fast = match limits.fast_kernels {
+            FastKernels::Never => None,
+            _ => operation.rules.fast_kernel(&mut self.builder, &step),
+        };
+        let Some(fast) = fast else { return plain(self) };
+        if limits.fast_kernels == FastKernels::BesideExpansions {
+            for (fast, plain) in fast.iter().zip(plain(self)) {
+                self.builder.note_expansion(fast, &plain);
+            }
         }
-        let symbols = symbols();
-        let call = Call { scalars, ..node.call(&symbols) };
-        let results = context::expanding(|| operation.rules.expand(&call));
-        let results = results.expect("what has no primitives has an expansion");
-        self.import(&results, (!operation.has_several_outputs).then_some(shape))
+        fast
     }
 
     /// Lowers the `results` of an expansion, and broadcasts them to `shape` if there is one.

@@ -35,7 +35,7 @@ use simd::Registers;
 use threads::Threads;
 use wgrad_core::backend::{Backend, Compiled, Counters, Fault, Kind, Launch, Memory};
 use wgrad_core::internal::try_vec_with_room;
-use wgrad_core::plan::{Code, Kernel, Limits, Opaque, Plan, WinogradFrom, Work};
+use wgrad_core::plan::{Code, FastKernels, Kernel, Limits, Opaque, Plan, WinogradFrom, Work};
 use wgrad_core::{Error, Result};
 use workspace::{Room, Workspaces};
 
@@ -217,7 +217,12 @@ impl Backend for Cpu {
 
     fn limits(&self) -> Limits {
         let winograd = Some(WinogradFrom { channels: 7, products: 1 << 22, fused: true });
-        Limits { winograd, lanes: Registers::of(self.level).lanes, fast_kernels: true, ..LIMITS }
+        Limits {
+            winograd,
+            lanes: Registers::of(self.level).lanes,
+            fast_kernels: FastKernels::WhereTheyFit,
+            ..LIMITS
+        }
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<Box<Memory>> {

@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use wgrad_core::backend::{Backend, Compiled, Counters, Fault, Kind, Launch, Memory};
 use wgrad_core::internal::try_large_vec;
-use wgrad_core::plan::{Id, Kernel, Limits, Plan, Primitive};
+use wgrad_core::plan::{FastKernels, Id, Kernel, Limits, Plan, Primitive};
 use wgrad_core::{Error, Result};
 
 use super::evaluate::{Evaluator, decode};
 use super::rounding::{Bounded, bounded};
+use super::schedule::Schedule;
 
 /// A backend whose every stored value is compared with the reference.
 pub struct Checked {
@@ -43,15 +44,12 @@ impl Checked {
 
     fn check_plan(&mut self, program: &mut dyn Any, launch: &Launch) -> Result<()> {
         let plan = launch.plan;
+        let schedule = Schedule::of(plan);
         let mut snapshots = Snapshots::new();
-        let mut last_read = HashMap::new();
-        for (number, kernel) in plan.kernels.iter().enumerate() {
-            last_read.extend(kernel.sources().into_iter().map(|source| (source, number)));
-        }
-        for &id in
-            last_read.keys().filter(|&&id| matches!(plan.values[id].primitive, Primitive::Input(_)))
-        {
-            snapshots.insert(id, self.snapshot(launch, id)?);
+        for &id in schedule.last_read.keys() {
+            if let Primitive::Input(_) = plan.values[id].primitive {
+                snapshots.insert(id, self.snapshot(launch, id)?);
+            }
         }
         for (number, kernel) in plan.kernels.iter().enumerate() {
             self.inner.run(
@@ -60,12 +58,15 @@ impl Checked {
             )?;
             let mut evaluator = Evaluator { plan, words: launch.words, faults: &mut self.faults };
             let mut expected = Snapshots::new();
-            for id in plan.members(kernel) {
-                let inputs = plan.values[id]
-                    .inputs
-                    .iter()
-                    .map(|input| expected.get(input).unwrap_or_else(|| &snapshots[input]));
-                let value = bounded(&mut evaluator, id, &inputs.collect::<Vec<_>>())?;
+            for &id in &schedule.computed[number] {
+                let known = |id: &Id| expected.get(id).unwrap_or_else(|| &snapshots[id]);
+                let value = match schedule.expansions.get(&id) {
+                    Some(plain) => known(plain).try_clone()?,
+                    None => {
+                        let inputs: Vec<_> = plan.values[id].inputs.iter().map(known).collect();
+                        bounded(&mut evaluator, id, &inputs)?
+                    }
+                };
                 expected.insert(id, value);
             }
             for id in kernel.stores.iter().map(|store| store.value) {
@@ -75,11 +76,7 @@ impl Checked {
                 }
                 snapshots.insert(id, actual);
             }
-            kernel
-                .sources()
-                .iter()
-                .filter(|source| last_read[source] == number)
-                .for_each(|source| _ = snapshots.remove(source));
+            snapshots.retain(|id, _| schedule.last_read.get(id).is_some_and(|&last| last > number));
         }
         Ok(())
     }
@@ -127,7 +124,11 @@ impl Backend for Checked {
     }
 
     fn limits(&self) -> Limits {
-        self.inner.limits()
+        let mut limits = self.inner.limits();
+        if limits.fast_kernels == FastKernels::WhereTheyFit {
+            limits.fast_kernels = FastKernels::BesideExpansions;
+        }
+        limits
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<Box<Memory>> {

@@ -3,6 +3,7 @@
 mod checked;
 mod evaluate;
 mod rounding;
+mod schedule;
 
 use std::any::Any;
 use std::sync::Arc;

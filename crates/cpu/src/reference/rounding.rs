@@ -23,6 +23,11 @@ impl Bounded {
         Ok(Self { errors: filled(0.0, values.len())?, values })
     }
 
+    pub fn try_clone(&self) -> Result<Self> {
+        let values = try_large_vec(self.values.iter().copied())?;
+        Ok(Self { values, errors: try_large_vec(self.errors.iter().copied())? })
+    }
+
     /// Whether a device may give `actual` for element `i`.
     pub fn allows(&self, i: usize, actual: f64) -> bool {
         let expected = self.values[i];

@@ -41,6 +41,15 @@ fn sequences() {
 }
 
 #[test]
+fn recurrent() {
+    let device = cpu();
+    let model = Sequential::new()
+        .append(LSTM::new(3, 4, &device).batch_first(true).bidirectional(true))
+        .append(GRU::new(8, 2, &device).batch_first(true));
+    export("models.recurrent", &model, |batch| normal(&[19, 3])(batch, &device));
+}
+
+#[test]
 fn decoder() {
     let device = cpu();
     let model = ConvTranspose2d::new(4, 2, 3, &device).stride(2).padding(1).output_padding(1);
