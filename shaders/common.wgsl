@@ -1,44 +1,68 @@
 // What every kernel starts with: its lane types, parameters, buffers and fault record.
 
 // A fused program works on {{ lanes }} neighbouring element(s) at a time. Booleans are 0 or 1.
-{% for name, element in [["F", "f32"], ["I", "i32"], ["U", "u32"]] %}
-alias {{ name }} = {% if lanes == 4 %}vec4<{{ element }}>{% else %}{{ element }}{% endif %};
-{% endfor %}
-alias Mask = {% if lanes == 4 %}vec4<bool>{% else %}bool{% endif %};
+{% if lanes == 4 %}
+alias F = vec4f;
+alias I = vec4i;
+alias U = vec4u;
+alias Mask = vec4<bool>;
+{% else %}
+alias F = f32;
+alias I = i32;
+alias U = u32;
+alias Mask = bool;
+{% endif %}
 
-// Sizes that change with the batch, and the user's scalars. `zero` hides constants from the
-// compiler, which would refuse an infinity. It is always added: after an `|`, FXC folds `%` wrongly.
-struct Params { zero: u32, {% for name in params %}{{ name }}: u32, {% endfor %}}
+// Sizes, and the user's scalar arguments. `zero` hides constants from the compiler, which would
+// refuse an infinity. It is always added: after an `|`, FXC folds `%` wrongly.
+struct Params {
+    zero: u32,
+    {% for name in params %}
+    {{ name }}: u32,
+    {% endfor %}
+    {% for n in range(immediate_sizes) %}
+    size{{ n }}: u32,
+    {% endfor %}
+}
 var<immediate> p: Params;
+{% for n in range(immediate_sizes) %}
+fn size{{ n }}() -> u32 { return p.size{{ n }}; }
+{% endfor %}
+{% if uniform_sizes %}
 
-// Buffers hold raw words, and are addressed by element.
+// The sizes that did not fit there.
+@group(0) @binding({{ buffers | length + (0 if fault == "None" else 1) }})
+var<uniform> more_sizes: array<vec4u, {{ (uniform_sizes + 3) // 4 }}>;
+{% for n in range(uniform_sizes) %}
+fn size{{ immediate_sizes + n }}() -> u32 { return more_sizes[{{ n // 4 }}][{{ n % 4 }}]; }
+{% endfor %}
+{% endif %}
+
+// Buffers hold raw bits, and are addressed by element.
 {% for buffer in buffers %}
 {% set b = "b" ~ loop.index0 %}
 @group(0) @binding({{ loop.index0 }})
 var<storage, {{ "read_write" if buffer.written else "read" }}> {{ b }}: array<{{ "vec4u" if buffer.vectors else "u32" }}>;
 {% if buffer.vectors %}
-fn {{ b }}_words() -> u32 { return arrayLength(&{{ b }}) * 4u; }
-fn {{ b }}_word(i: u32) -> u32 { return {{ b }}[i / 4u][i % 4u]; }
-fn {{ b }}_four(i: u32) -> vec4u { return {{ b }}[i / 4u]; }
+fn {{ b }}_length() -> u32 { return arrayLength(&{{ b }}) * 4u; }
+fn {{ b }}_load(i: u32) -> u32 { return {{ b }}[i / 4u][i % 4u]; }
+fn {{ b }}_load4(i: u32) -> vec4u { return {{ b }}[i / 4u]; }
 {% else %}
-fn {{ b }}_words() -> u32 { return arrayLength(&{{ b }}); }
-fn {{ b }}_word(i: u32) -> u32 { return {{ b }}[i]; }
-fn {{ b }}_four(i: u32) -> vec4u { return vec4({{ b }}[i], {{ b }}[i + 1u], {{ b }}[i + 2u], {{ b }}[i + 3u]); }
+fn {{ b }}_length() -> u32 { return arrayLength(&{{ b }}); }
+fn {{ b }}_load(i: u32) -> u32 { return {{ b }}[i]; }
+fn {{ b }}_load4(i: u32) -> vec4u { return vec4({{ b }}[i], {{ b }}[i + 1u], {{ b }}[i + 2u], {{ b }}[i + 3u]); }
 {% endif %}
-fn {{ b }}_byte(i: u32) -> u32 { return ({{ b }}_word(i / 4u) >> (i % 4u * 8u)) & 255u; }
-{% for unit in ["word", "byte"] %}
-fn {{ b }}_{{ unit }}s_at(i: vec4u) -> vec4u {
-    return vec4({% for lane in "xyzw" %}{{ b }}_{{ unit }}(i.{{ lane }}), {% endfor %});
-}
-{% endfor %}
+fn {{ b }}_load_byte(i: u32) -> u32 { return ({{ b }}_load(i / 4u) >> (i % 4u * 8u)) & 255u; }
+fn {{ b }}_gather(i: vec4u) -> vec4u { return vec4({{ b }}_load(i.x), {{ b }}_load(i.y), {{ b }}_load(i.z), {{ b }}_load(i.w)); }
+fn {{ b }}_gather_byte(i: vec4u) -> vec4u { return vec4({{ b }}_load_byte(i.x), {{ b }}_load_byte(i.y), {{ b }}_load_byte(i.z), {{ b }}_load_byte(i.w)); }
 {% if buffer.written and buffer.vectors %}
-fn {{ b }}_set_four(i: u32, v: vec4u) { {{ b }}[i / 4u] = v; }
+fn {{ b }}_store4(i: u32, v: vec4u) { {{ b }}[i / 4u] = v; }
 {% elif buffer.written %}
-fn {{ b }}_set_word(i: u32, v: u32) { {{ b }}[i] = v; }
-fn {{ b }}_set_four(i: u32, v: vec4u) { {% for lane in "xyzw" %}{{ b }}[i + {{ loop.index0 }}u] = v.{{ lane }}; {% endfor %}}
+fn {{ b }}_store(i: u32, v: u32) { {{ b }}[i] = v; }
+fn {{ b }}_store4(i: u32, v: vec4u) { {{ b }}[i] = v.x; {{ b }}[i + 1u] = v.y; {{ b }}[i + 2u] = v.z; {{ b }}[i + 3u] = v.w; }
 {% endif %}
-{% endfor %}
 
+{% endfor %}
 {% if fault == "Raised" %}
 struct Fault { claims: atomic<u32>, site: u32, value: u32 }
 struct Faults { raised: atomic<u32>, slots: array<Fault> }
@@ -68,5 +92,6 @@ fn faulted() -> bool { return fault_raised != 0u; }
 // One axis of a dispatch holds too few workgroups, so long ones are folded into two.
 fn group_index(id: vec3u) -> u32 { return id.x + id.y * {{ grid_width }}u; }
 
+{% include "divide.wgsl" %}
 {% include "math.wgsl" %}
 {% include "exact.wgsl" %}

@@ -7,16 +7,19 @@ enable f16;
 enable wgpu_cooperative_matrix;
 {% include "common.wgsl" %}
 {% include "operands.wgsl" %}
+{% include "epilogue.wgsl" %}
 
-{% set across = tile.columns // tile.thread_columns %}
-{% set subgroups = across * (tile.rows // tile.thread_rows) %}
-{% set rows, columns = tile.thread_rows // matrix, tile.thread_columns // matrix %}
+{% set matrices_down = tile.thread_rows // matrix %}
+{% set matrices_across = tile.thread_columns // matrix %}
 {% set square = "coop_mat" ~ matrix ~ "x" ~ matrix %}
-{% set vectors = matrix * matrix // 4 %}
+const SIDE = {{ matrix }}u;
+const MATRIX_VECTORS = SIDE * SIDE / 4u;
+const SUBGROUPS_ACROSS = {{ right.threads }}u;
+const SUBGROUPS = {{ left.threads }}u * SUBGROUPS_ACROSS;
 
 var<workgroup> tiles: array<vec4<f16>, {{ shared_vectors }}>;
 // A matrix cannot be indexed, so each goes through here to the epilogue.
-var<workgroup> results: array<vec4f, {{ subgroups * vectors }}>;
+var<workgroup> results: array<vec4f, SUBGROUPS * MATRIX_VECTORS>;
 
 // Some GPUs convert whatever is too large to the largest f16, which would hide an overflow from the
 // gradient scaler. So it becomes infinite while it is still f32.
@@ -27,66 +30,90 @@ fn to_half(x: vec4f) -> vec4<f16> {
     return vec4<f16>(select(x, bitcast<vec4f>(infinite), overflows));
 }
 
-fn stash(page: u32, thread: u32) {
-    {% for side in sides %}{% for part in range(side.parts) %}
-    if thread + {{ part * threads }}u < {{ side.size * tile.depth // 4 }}u {
-        let place = {{ side.name }}_place(thread, {{ part }}u).{{ "xy" if side.along_inner else "yx" }};
-        tiles[page + {{ side.start }}u + place.x * {{ side.pitch }}u + place.y / 4u] = to_half(next_{{ side.name }}{{ part }});
-    }
-    {% endfor %}{% endfor %}
+{% for side in [left, right] %}
+// The vector of `tiles` that holds an element of this operand.
+fn {{ side.name }}_address(buffer: u32, outer: u32, inner: u32) -> u32 {
+    {% if side.along_inner %}
+    return buffer + {{ side.start }}u + outer * {{ side.pitch }}u + inner / 4u;
+    {% else %}
+    return buffer + {{ side.start }}u + inner * {{ side.pitch }}u + outer / 4u;
+    {% endif %}
 }
 
-// Finishes one matrix of each subgroup, at this place among its own.
-fn finish_results(block: Block, thread: u32, row: u32, column: u32) {
+fn store_{{ side.name }}(buffer: u32, thread: u32, part: u32, value: vec4f) {
+    if thread + part * THREADS < {{ side.vectors }}u {
+        let place = {{ side.name }}_place(thread, part);
+        tiles[{{ side.name }}_address(buffer, place.x, place.y)] = to_half(value);
+    }
+}
+
+{% endfor %}
+// The first row and column of a subgroup's sums, within the tile.
+fn corner_of(subgroup: u32) -> vec2u {
+    return vec2(subgroup / SUBGROUPS_ACROSS * {{ tile.thread_rows }}u, subgroup % SUBGROUPS_ACROSS * {{ tile.thread_columns }}u);
+}
+
+// Runs the epilogue on one matrix of each subgroup, at this place among its own.
+fn finish(block: Block, thread: u32, row: u32, column: u32) {
     workgroupBarrier();
     // Spare workgroups get this far, since matrix operations may not follow a return.
-    for (var cell = thread; cell < {{ subgroups * vectors }}u && block.start < p.depth; cell += {{ threads }}u) {
-        let owner = cell / {{ vectors }}u;
-        let down = owner / {{ across }}u * {{ tile.thread_rows }}u + cell % {{ vectors }}u / {{ matrix // 4 }}u;
-        let along = owner % {{ across }}u * {{ tile.thread_columns }}u + cell % {{ matrix // 4 }}u * 4u;
-        finish(block, row + down, column + along, results[cell]);
+    for (var vector = thread; vector < SUBGROUPS * MATRIX_VECTORS && block.start < p.depth; vector += THREADS) {
+        let corner = corner_of(vector / MATRIX_VECTORS);
+        let down = corner.x + vector % MATRIX_VECTORS / (SIDE / 4u);
+        let across = corner.y + vector % (SIDE / 4u) * 4u;
+        epilogue(block, row + down, column + across, array(results[vector]));
     }
     workgroupBarrier();
 }
 
-@compute @workgroup_size({{ threads }})
+{% macro load_matrices(side, role, row_major, k) %}
+    {% for n in range(side.per_thread // matrix) %}
+            let {{ side.name }}_at{{ n }} = {{ side.name }}_address(buffer, own_{{ side.name }} + {{ n }}u * SIDE, {{ k }}u);
+            let {{ side.name }}{{ n }} = {{ "coopLoadT" if row_major else "coopLoad" }}<{{ square }}<f16, {{ role }}>>(&tiles[{{ side.name }}_at{{ n }}], {{ side.pitch }}u);
+    {% endfor %}
+{% endmacro %}
+{% macro multiply_matrices() %}
+    {% for row in range(matrices_down) %}
+    {% for column in range(matrices_across) %}
+            sum{{ row }}_{{ column }} = coopMultiplyAdd(left{{ row }}, right{{ column }}, sum{{ row }}_{{ column }});
+    {% endfor %}
+    {% endfor %}
+{% endmacro %}
+@compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32, @builtin(subgroup_id) subgroup_id: u32) {
     let block = block_of(group_index(group));
-    let subgroup = subgroup_id % {{ subgroups }}u;
-    let own_left = subgroup / {{ across }}u * {{ tile.thread_rows }}u;
-    let own_right = subgroup % {{ across }}u * {{ tile.thread_columns }}u;
-
-    {% for row in range(rows) %}{% for column in range(columns) %}
+    let subgroup = subgroup_id % SUBGROUPS;
+    let own_left = corner_of(subgroup).x;
+    let own_right = corner_of(subgroup).y;
+    {% for row in range(matrices_down) %}
+    {% for column in range(matrices_across) %}
     var sum{{ row }}_{{ column }}: {{ square }}<f32, C>;
-    {% endfor %}{% endfor %}
-    fetch(block, thread, block.start);
-    var page = 0u;
-    for (var k = block.start; k < block.end; k += {{ tile.depth }}u) {
-        stash(page, thread);
-        workgroupBarrier();
-        fetch(block, thread, k + {{ tile.depth }}u);
+    {% endfor %}
+    {% endfor %}
 
-        {% for step in range(0, tile.depth, matrix) %}
+    prefetch(block, thread, block.start);
+    var buffer = 0u;
+    for (var k = block.start; k < block.end; k += TILE_DEPTH) {
+        store_tiles(buffer, thread);
+        workgroupBarrier();
+        prefetch(block, thread, k + TILE_DEPTH);
+        {% for k in range(0, tile.depth, matrix) %}
         {
-            {% for side in sides %}{% set is_left = loop.first %}{% for n in range(side.per_thread // matrix) %}
-            {% set outer = "(own_" ~ side.name ~ " + " ~ n * matrix ~ "u)" %}
-            let {{ side.name }}{{ n }} = coopLoad{{ "T" if side.along_inner == is_left else "" }}<{{ square }}<f16, {{ "A" if is_left else "B" }}>>(
-                &tiles[page + {{ side.start }}u + {% if side.along_inner %}{{ outer }} * {{ side.pitch }}u + {{ step // 4 }}u{% else %}{{ step * side.pitch }}u + {{ outer }} / 4u{% endif %}], {{ side.pitch }}u);
-            {% endfor %}{% endfor %}
-            {% for row in range(rows) %}{% for column in range(columns) %}
-            sum{{ row }}_{{ column }} = coopMultiplyAdd(left{{ row }}, right{{ column }}, sum{{ row }}_{{ column }});
-            {% endfor %}{% endfor %}
-        }
+{{ load_matrices(left, "A", left.along_inner, k) -}}
+{{ load_matrices(right, "B", not right.along_inner, k) -}}
+{{ multiply_matrices() }}        }
         {% endfor %}
-        {% if tile.pages == 2 %}
-        page = {{ page_vectors }}u - page;
+        {% if tile_buffers == 2 %}
+        buffer = {{ buffer_vectors }}u - buffer;
         {% else %}
         workgroupBarrier();
         {% endif %}
     }
 
-    {% for row in range(rows) %}{% for column in range(columns) %}
-    coopStoreT(sum{{ row }}_{{ column }}, &results[subgroup * {{ vectors }}u], {{ matrix // 4 }}u);
-    finish_results(block, thread, {{ row * matrix }}u, {{ column * matrix }}u);
-    {% endfor %}{% endfor %}
+    {% for row in range(matrices_down) %}
+    {% for column in range(matrices_across) %}
+    coopStoreT(sum{{ row }}_{{ column }}, &results[subgroup * {{ matrix * matrix // 4 }}u], {{ matrix // 4 }}u);
+    finish(block, thread, {{ row }}u * SIDE, {{ column }}u * SIDE);
+    {% endfor %}
+    {% endfor %}
 }

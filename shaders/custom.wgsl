@@ -8,7 +8,10 @@ var<immediate> wgrad_params: WgradParams;
 {% for shape in shapes %}
 {% set name = "out" if loop.last else "in" ~ loop.index0 %}
 @group(0) @binding({{ loop.index0 }}) var<storage, {{ "read_write" if loop.last else "read" }}> {{ name }}: array<f32>;
+{# A kernel that asks for no shape has one shader for all of them. #}
+{% if name ~ "_shape" in source %}
 const {{ name }}_shape = array({% for extent in shape or [1] %}{{ extent }}u, {% endfor %});
+{% endif %}
 {% endfor %}
 
 @compute @workgroup_size({{ threads }})

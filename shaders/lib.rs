@@ -11,6 +11,7 @@ macro_rules! templates {
 
 templates!(
     "common.wgsl",
+    "divide.wgsl",
     "math.wgsl",
     "exact.wgsl",
     "fold.wgsl",
@@ -18,6 +19,7 @@ templates!(
     "reduce.wgsl",
     "rows.wgsl",
     "operands.wgsl",
+    "epilogue.wgsl",
     "product.wgsl",
     "cooperative.wgsl",
     "direct.wgsl",

@@ -1,8 +1,15 @@
-// What the product kernels share: a workgroup's block, fetching its operands, and the epilogue.
+// What the product kernels share: which block of the result a workgroup has, and how it loads the
+// operands. An operand's outer index is its row or column of the result, and its inner index is k.
 
+const TILE_ROWS = {{ tile.rows }}u;
+const TILE_COLUMNS = {{ tile.columns }}u;
+const TILE_DEPTH = {{ tile.depth }}u;
+const THREADS = {{ threads }}u;
+
+// With split-K, a block sums over `start..end` alone.
 struct Block { batch: u32, row: u32, column: u32, split: u32, start: u32, end: u32 }
 
-// `matrix` counts the batches, and then the splits of the depth.
+// `matrix` counts the batches, and then the splits.
 fn block_at(matrix: u32, row: u32, column: u32) -> Block {
     let split = matrix / p.batches;
     let start = split * p.split_depth;
@@ -10,72 +17,95 @@ fn block_at(matrix: u32, row: u32, column: u32) -> Block {
 }
 
 fn block_of(group: u32) -> Block {
-    let across = (p.columns + {{ tile.columns - 1 }}u) / {{ tile.columns }}u;
-    let down = (p.rows + {{ tile.rows - 1 }}u) / {{ tile.rows }}u;
+    let across = (p.columns + TILE_COLUMNS - 1u) / TILE_COLUMNS;
+    let down = (p.rows + TILE_ROWS - 1u) / TILE_ROWS;
     let matrix = group / (across * down);
     let place = group % (across * down);
     // Blocks run in bands of eight rows, so that those in flight share operands in the cache.
     let band = place / (8u * across) * 8u;
     let height = min(8u, down - band);
     let in_band = place - band * across;
-    return block_at(matrix, (band + in_band % height) * {{ tile.rows }}u, in_band / height * {{ tile.columns }}u);
+    return block_at(matrix, (band + in_band % height) * TILE_ROWS, in_band / height * TILE_COLUMNS);
 }
 
-{% for side in sides %}
-// Convolution patches come straight from the images. Padding and the depth past the end are zero;
-// rows past the end repeat the last, and go unused. No loaded value is used here, so nothing waits.
-{% for name, reader, type in [["element", "word", "f32"], ["vector", "four", "vec4f"]] %}
-fn {{ side.name }}_{{ name }}(block: Block, outer_in_block: u32, inner: u32) -> {{ type }} {
-    let batch = block.batch;
-    let outer = min(block.{{ side.corner }} + outer_in_block, {{ side.extent }} - {{ 4 if loop.last and not side.along_inner else 1 }}u);
-    let address = {{ side.batch }} + {{ side.outer }} + {{ side.inner }};
+// An outer index's share of an element's address, and of its coordinates in an image.
+struct Origin { address: u32, coordinates: vec2u }
+{% macro checked_load(side, load, type) %}
+    let address = origin.address + {{ side.inner }};
+    var is_inside = inner < block.end;
+    {% for bound in side.bounds %}
+    is_inside &= origin.coordinates[{{ loop.index0 }}] + {{ bound.inner }} < {{ bound.limit }};
+    {% endfor %}
     var value = {{ type }}();
-    if (inner < block.end){% for bound in side.bounds %} & ({{ bound.coordinate }} < {{ bound.limit }}u){% endfor %} {
-        value = bitcast<{{ type }}>({{ side.buffer }}_{{ reader }}(address));
-    }
+    if is_inside { value = bitcast<{{ type }}>({{ side.buffer }}_{{ load }}(address)); }
     return value;
-}
-{% endfor %}
+{% endmacro %}
+{% for side in [left, right] %}
 
-// Four elements along whichever axis is a run in memory.
-fn read_{{ side.name }}(block: Block, place: vec2u) -> vec4f {
+// For `count` outer indices in a row. Those past the end repeat the last, and go unused.
+fn {{ side.name }}_origin(block: Block, outer_in_block: u32, count: u32) -> Origin {
+    let batch = block.batch;
+    let outer = min(block.{{ side.corner }} + outer_in_block, {{ side.extent }} - count);
+    var coordinates = vec2u();
+    {% for bound in side.bounds %}
+    coordinates[{{ loop.index0 }}] = {{ bound.outer }};
+    {% endfor %}
+    return Origin({{ side.origin }}, coordinates);
+}
+
+// Convolution patches come straight from the images. Padding and the depth past the end are zero.
+// No loaded value is used here, so nothing waits.
+fn {{ side.name }}_element(block: Block, origin: Origin, inner: u32) -> f32 {
+{{ checked_load(side, "load", "f32") -}}
+}
+
+// Four elements along whichever axis is contiguous in memory.
+fn {{ side.name }}_vector(block: Block, place: vec2u) -> vec4f {
     {% if side.aligned %}
-    return {{ side.name }}_vector(block, place.x, place.y);
+    let origin = {{ side.name }}_origin(block, place.x, {{ 1 if side.along_inner else 4 }}u);
+    let inner = place.y;
+{{ checked_load(side, "load4", "vec4f") -}}
     {% else %}
-    return vec4({% for lane in range(4) %}{{ side.name }}_element(block, place.x + {{ 0 if side.along_inner else lane }}u, place.y + {{ lane if side.along_inner else 0 }}u), {% endfor %});
+    return vec4(
+        {% for lane in range(4) %}
+        {{ side.name }}_element(block, {{ side.name }}_origin(block, place.x + {{ 0 if side.along_inner else lane }}u, 1u), place.y + {{ lane if side.along_inner else 0 }}u),
+        {% endfor %}
+    );
     {% endif %}
 }
 
-// The outer and inner index, within the tile, of a thread's part.
+// The outer and inner index, within the tile, of one of the vectors that a thread loads.
 fn {{ side.name }}_place(thread: u32, part: u32) -> vec2u {
-    {% set cells = side.size * tile.depth // 4 %}
-    {% set width = (tile.depth if side.along_inner else side.size) // 4 %}
-    let cell = (thread + part * {{ threads }}u){% if cells % threads != 0 %} % {{ cells }}u{% endif %};
-    return vec2(cell / {{ width }}u, cell % {{ width }}u * 4u).{{ "xy" if side.along_inner else "yx" }};
+    let vector = (thread + part * THREADS){% if side.vectors % threads != 0 %} % {{ side.vectors }}u{% endif %};
+    {% if side.along_inner %}
+    return vec2(vector / (TILE_DEPTH / 4u), vector % (TILE_DEPTH / 4u) * 4u);
+    {% else %}
+    return vec2(vector % {{ side.size // 4 }}u * 4u, vector / {{ side.size // 4 }}u);
+    {% endif %}
 }
 
-{% for part in range(side.parts) %}
-var<private> next_{{ side.name }}{{ part }}: vec4f;
-{% endfor %}
+var<private> next_{{ side.name }}: array<vec4f, {{ side.parts }}>;
 {% endfor %}
 
 // Starts loading the tiles at depth `k` into registers.
-fn fetch(block: Block, thread: u32, k: u32) {
-    {% for side in sides %}{% for part in range(side.parts) %}
-    next_{{ side.name }}{{ part }} = read_{{ side.name }}(block, {{ side.name }}_place(thread, {{ part }}u) + vec2(0u, k));
-    {% endfor %}{% endfor %}
-}
-
-// Hands {{ finished_rows }} row(s) of four results to the fused program, and returns a rider's terms.
-fn finish(block: Block, row_in_block: u32, column_in_block: u32, {% for row in range(finished_rows) %}sums{{ row }}: vec4f, {% endfor %}) -> vec4f {
-    {% for n in range(finished_rows * 4 // lanes) %}
-    let row{{ n }} = block.row + row_in_block + {{ n if lanes == 4 else 0 }}u;
-    let column{{ n }} = block.column + column_in_block + {{ 0 if lanes == 4 else n }}u;
-    let live{{ n }} = row{{ n }} < p.rows && column{{ n }} < p.columns;
-    {% if n == 0 %}if !live0 { return vec4f(); }{% endif %}
-    let i{{ n }} = (block.batch * p.rows + min(row{{ n }}, p.rows - 1u)) * p.columns + min(column{{ n }}, p.columns - 1u);
-    let product_{{ n }} = {% if lanes == 4 %}sums{{ n }}{% else %}sums0[{{ n }}]{% endif %};
+fn prefetch(block: Block, thread: u32, k: u32) {
+    {% for part in range(left.parts) %}
+    next_left[{{ part }}] = left_vector(block, left_place(thread, {{ part }}u) + vec2(0u, k));
     {% endfor %}
-    {{ body }}
-    return vec4f(){% for n in range(finished_rows) if sums_results %} + select(vec4f(), r{{ summed_register }}_{{ n }}, live{{ n }}){% endfor %};
+    {% for part in range(right.parts) %}
+    next_right[{{ part }}] = right_vector(block, right_place(thread, {{ part }}u) + vec2(0u, k));
+    {% endfor %}
 }
+{% if tile_buffers > 0 %}
+
+// Moves the prefetched tiles to workgroup memory, whose layout is the including kernel's.
+fn store_tiles(buffer: u32, thread: u32) {
+    {% for part in range(left.parts) %}
+    store_left(buffer, thread, {{ part }}u, next_left[{{ part }}]);
+    {% endfor %}
+    {% for part in range(right.parts) %}
+    store_right(buffer, thread, {{ part }}u, next_right[{{ part }}]);
+    {% endfor %}
+}
+{% endif %}
+

@@ -5,8 +5,8 @@
 
 // Whether the element at `other` goes before the one at `own`.
 fn precedes(row: u32, other: u32, own: u32) -> bool {
-    let a = bitcast<i32>({{ keys }}_word(row + other));
-    let b = bitcast<i32>({{ keys }}_word(row + own));
+    let a = bitcast<i32>({{ keys }}_load(row + other));
+    let b = bitcast<i32>({{ keys }}_load(row + own));
     return a < b || (a == b && other < own);
 }
 
@@ -18,20 +18,20 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     let row = i - place;
     let run = place / p.width * p.width;
     {% if input %}
-    let own = {{ input }}_word(i);
+    let own = {{ input }}_load(i);
     let sibling = run ^ p.width;
     var low = sibling;
     var high = min(sibling + p.width, p.length);
     while low < high {
         let middle = low + (high - low) / 2u;
-        if precedes(row, {{ input }}_word(row + middle), own) { low = middle + 1u; } else { high = middle; }
+        if precedes(row, {{ input }}_load(row + middle), own) { low = middle + 1u; } else { high = middle; }
     }
-    {{ output }}_set_word(row + min(run, sibling) + (place - run) + (low - sibling), own);
+    {{ output }}_store(row + min(run, sibling) + (place - run) + (low - sibling), own);
     {% else %}
     var rank = run;
     for (var other = run; other < min(run + p.width, p.length); other++) {
         rank += u32(precedes(row, other, place));
     }
-    {{ output }}_set_word(row + rank, place);
+    {{ output }}_store(row + rank, place);
     {% endif %}
 }

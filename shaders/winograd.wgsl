@@ -2,41 +2,68 @@
 // applies the matrix down its columns and then along its rows.
 {% include "common.wgsl" %}
 
-{% set ins, outs = matrix[0] | length, matrix | length %}
-{% macro pixel(i, j) %}((image * {{ size[0] }}u + y + {{ i }}u) * {{ size[1] }}u + x + {{ j }}u) * {{ channels }}u + channel{% endmacro %}
-{% macro inside(i, j) %}y + {{ i }}u < {{ size[0] }}u && x + {{ j }}u < {{ size[1] }}u{% endmacro %}
+{% set inputs = matrix[0] | length %}
+{% set outputs = matrix | length %}
+const CHANNELS = {{ channels }}u;
 
+// Coordinates before the image wrap, and so lie past its end.
+struct Tile { index: u32, y: u32, x: u32, corner: u32 }
+
+fn is_inside(tile: Tile, i: u32, j: u32) -> bool { return tile.y + i < {{ height }} && tile.x + j < {{ width }}; }
+fn pixel(tile: Tile, i: u32, j: u32) -> u32 { return tile.corner + i * ({{ width }} * CHANNELS) + j * CHANNELS; }
+
+{% if to_tiles %}
+fn load(tile: Tile, i: u32, j: u32) -> f32 {
+    var value = 0.0;
+    if is_inside(tile, i, j) { value = bitcast<f32>({{ input }}_load(pixel(tile, i, j))); }
+    return value;
+}
+
+fn store(tile: Tile, i: u32, j: u32, value: f32) {
+    {{ output }}_store((i * {{ outputs }}u + j) * p.plane + tile.index, bitcast<u32>(value));
+}
+{% else %}
+fn load(tile: Tile, i: u32, j: u32) -> f32 {
+    return bitcast<f32>({{ input }}_load((i * {{ inputs }}u + j) * p.plane + tile.index));
+}
+
+fn store(tile: Tile, i: u32, j: u32, value: f32) {
+    if is_inside(tile, i, j) { {{ output }}_store(pixel(tile, i, j), bitcast<u32>(value)); }
+}
+{% endif %}
+
+{# The zeros of the matrix are left out. #}
+{% macro down_column(weights, j) -%}
+0.0{% for weight in weights %}{% if weight %} + {{ weight }} * given[{{ loop.index0 }}][{{ j }}]{% endif %}{% endfor %}
+{%- endmacro %}
+{% macro along_row(weights) -%}
+0.0{% for weight in weights %}{% if weight %} + {{ weight }} * row[{{ loop.index0 }}]{% endif %}{% endfor %}
+{%- endmacro %}
 @compute @workgroup_size({{ threads }})
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
     let index = group_index(group) * {{ threads }}u + thread;
     if index >= p.plane { return; }
-    let channel = index % {{ channels }}u;
-    let tile = index / {{ channels }}u;
-    let image = tile / {{ tiles[0] * tiles[1] }}u;
-    // Coordinates before the image wrap, and so lie past its end.
-    let y = tile / {{ tiles[1] }}u % {{ tiles[0] }}u * {{ step }}u - bitcast<u32>({{ padding[0] }}i);
-    let x = tile % {{ tiles[1] }}u * {{ step }}u - bitcast<u32>({{ padding[1] }}i);
+    let number = index / CHANNELS;
+    let tile_row = {{ tile_row }};
+    let image = {{ image }};
+    let y = (tile_row - image * {{ tiles_down }}) * {{ step }}u - bitcast<u32>({{ padding[0] }}i);
+    let x = (number - tile_row * {{ tiles_across }}) * {{ step }}u - bitcast<u32>({{ padding[1] }}i);
+    let tile = Tile(index, y, x, ((image * {{ height }} + y) * {{ width }} + x) * CHANNELS + index % CHANNELS);
 
-    {% for i in range(ins) %}{% for j in range(ins) %}
-    var given{{ i }}{{ j }} = 0.0;
-    {% if to_tiles %}
-    if {{ inside(i, j) }} { given{{ i }}{{ j }} = bitcast<f32>({{ input }}_word({{ pixel(i, j) }})); }
-    {% else %}
-    given{{ i }}{{ j }} = bitcast<f32>({{ input }}_word({{ i * ins + j }}u * p.plane + index));
-    {% endif %}
-    {% endfor %}{% endfor %}
-
-    {% for a in range(outs) %}
-    {% for j in range(ins) %}
-    let half{{ a }}{{ j }} = 0.0{% for i in range(ins) if matrix[a][i] %} + {{ matrix[a][i] }} * given{{ i }}{{ j }}{% endfor %};
+    var given: array<array<f32, {{ inputs }}>, {{ inputs }}>;
+    {% for i in range(inputs) %}
+    {% for j in range(inputs) %}
+    given[{{ i }}][{{ j }}] = load(tile, {{ i }}u, {{ j }}u);
     {% endfor %}
-    {% for b in range(outs) %}
-    let made{{ a }}{{ b }} = bitcast<u32>(0.0{% for j in range(ins) if matrix[b][j] %} + {{ matrix[b][j] }} * half{{ a }}{{ j }}{% endfor %});
-    {% if to_tiles %}
-    {{ output }}_set_word({{ a * outs + b }}u * p.plane + index, made{{ a }}{{ b }});
-    {% else %}
-    if {{ inside(a, b) }} { {{ output }}_set_word({{ pixel(a, b) }}, made{{ a }}{{ b }}); }
-    {% endif %}
+    {% endfor %}
+
+    var row: array<f32, {{ inputs }}>;
+    {% for i in range(outputs) %}
+    {% for j in range(inputs) %}
+    row[{{ j }}] = {{ down_column(matrix[i], j) }};
+    {% endfor %}
+    {% for j in range(outputs) %}
+    store(tile, {{ i }}u, {{ j }}u, {{ along_row(matrix[j]) }});
     {% endfor %}
     {% endfor %}
 }

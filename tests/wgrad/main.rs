@@ -21,5 +21,6 @@ mod programs;
 mod random;
 mod regularizers;
 mod runs;
+mod shapes;
 mod steps;
 mod training;

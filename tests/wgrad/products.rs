@@ -32,7 +32,7 @@ fn convolve(
     );
     let y = x.conv2d(&weight, options.groups(groups));
     let seed = channels_last([images, y.size(2), y.size(3), filters]).detach();
-    // Each of these sums can ride on a product.
+    // Each of these sums can fuse into a product.
     let (y, bias_gradient) = (y + &seed, seed.sum([0, 2, 3]) * 0.5);
     let (mean, gradients) = (y.mean([0, 2, 3]), wgrad::vjp(&y, &[&x, &weight], &seed));
     wgrad::realize(&[&y, &mean, &gradients[0], &gradients[1], &bias_gradient])

@@ -97,7 +97,9 @@ fn kind(info: &wgpu::AdapterInfo) -> AdapterKind {
 
 fn describe((index, raw): (usize, wgpu::Adapter)) -> Adapter {
     use wgpu::{CooperativeScalarType as Scalar, Features};
-    let (info, features, limits) = (raw.get_info(), raw.features(), raw.limits());
+    let info = raw.get_info();
+    let features = raw.features();
+    let limits = raw.limits();
     // WGSL can only spell square tiles of 8 and 16, and wgpu does not check them against this list.
     let tiles = raw.cooperative_matrix_properties().into_iter().filter(|tile| {
         let square =

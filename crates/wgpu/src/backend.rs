@@ -10,16 +10,16 @@ use wgrad_core::internal::try_large_vec;
 use wgrad_core::plan::{FastKernels, Kernel, Limits, Plan, WinogradFrom, Work};
 
 use crate::adapters::{Adapter, AdapterKind, IMMEDIATE_BYTES, max_tensor_bytes};
+use crate::choice::{Choice, Tiling};
 use crate::context::Context;
-use crate::kernels::{self, Hardware, Placement};
+use crate::kernels::{self, Hardware, Lowered, Placement};
 use crate::queue::Queue;
 use crate::receipts::Receipts;
 use crate::step::{GpuBuffer, Step, buffer};
-use crate::tiles::{Choice, Tiling};
 use crate::tune::{Table, Tuner};
 
-/// The immediate words that a kernel keeps for its own sizes.
-const SIZE_WORDS: usize = 6;
+/// The immediates that a kernel keeps for `p.zero` and the sizes of its own loops.
+const OWN_PARAMS: usize = 6;
 /// More bindings only make kernels slow to bind.
 const MAX_BINDINGS: usize = 16;
 /// What a launch costs, and what one compute unit does in a second. These only size the submits.
@@ -40,6 +40,8 @@ pub struct Options {
     pub tuner: Option<Tuner>,
     /// Checks that each submit ran to its end, as is always done on Metal.
     pub receipts: bool,
+    /// Picks kernels for this class of adapter, in place of its own.
+    pub kind: Option<AdapterKind>,
 }
 
 struct Executable {
@@ -70,6 +72,7 @@ impl Gpu {
         let subgroups = adapter
             .subgroups
             .filter(|[least, most]| !options.minimal && (least == most || *least >= 32));
+        let kind = options.kind.unwrap_or(adapter.kind);
         let hardware = Hardware {
             subgroup_lanes: subgroups.map_or(1, |[least, _]| least as usize),
             matrices: adapter
@@ -77,16 +80,17 @@ impl Gpu {
                 .zip(subgroups)
                 .map(|(side, [_, most])| [side, most].map(|n| n as usize)),
             lane_stores: adapter.raw.get_info().backend == wgpu::Backend::Vulkan,
+            int64: context.device.features().contains(wgpu::Features::SHADER_INT64),
             bindings: MAX_BINDINGS.min(limits.max_storage_buffers_per_shader_stage as usize),
-            words: IMMEDIATE_BYTES as usize / 4 - SIZE_WORDS,
+            scalars: IMMEDIATE_BYTES as usize / 4 - OWN_PARAMS,
             workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
             buffer_bytes: max_tensor_bytes(&limits) as usize,
-            units: compute_units(adapter),
-            is_software: adapter.kind == AdapterKind::Software,
+            units: compute_units(&adapter.name, kind),
+            is_software: kind == AdapterKind::Software,
         };
         let table = if options.tuner.is_some() { Table::default() } else { Table::load(adapter)? };
         let tiling = Tiling { forced: options.variant, table };
-        let winograd = options.winograd.or(winograd_threshold(adapter, hardware.units));
+        let winograd = options.winograd.or(winograd_threshold(adapter, &hardware));
         let needs_receipts =
             options.receipts || adapter.raw.get_info().backend == wgpu::Backend::Metal;
         let receipts = needs_receipts.then(|| Receipts::new(context)).transpose()?;
@@ -102,13 +106,26 @@ impl Gpu {
         })
     }
 
+    /// The source of each shader that `plan` would run. Nothing is compiled.
+    pub fn shaders(&self, plan: &Plan) -> Vec<Arc<str>> {
+        let dispatches = self.lower(plan).into_iter().flat_map(|kernel| kernel.dispatches);
+        dispatches.map(|dispatch| dispatch.source.wgsl).collect()
+    }
+
+    fn lower(&self, plan: &Plan) -> Vec<Lowered> {
+        let kinds: Vec<_> = plan.values.iter().map(|value| value.kind).collect();
+        let placement =
+            Placement { slot_of: &plan.slot_of, kinds: &kinds, scratch: plan.slots.len() };
+        kernels::lower(&plan.kernels, &placement, &self.hardware, &self.tiling)
+    }
+
     /// A switch that loses the device, for every handle to it, as a driver reset would.
     pub fn kill_switch(&self) -> impl Fn() + use<> {
         let context = self.queue.context;
         move || context.device.destroy()
     }
 
-    /// A switch that throws away this handle's next batch of kernels with no word, as Metal can.
+    /// A switch that throws away this handle's next batch of kernels silently, as Metal can.
     pub fn drop_switch(&self) -> impl Fn() + use<> {
         let drops_batch = self.queue.drops_batch.clone();
         move || drops_batch.store(true, Relaxed)
@@ -116,10 +133,10 @@ impl Gpu {
 }
 
 /// No API tells how large a GPU is, so this goes by its class.
-fn compute_units(adapter: &Adapter) -> usize {
+fn compute_units(name: &str, kind: AdapterKind) -> usize {
     const LARGEST: [&str; 6] = ["H100", "H200", "A100", "L40", "4090", "5090"];
-    match adapter.kind {
-        _ if LARGEST.iter().any(|name| adapter.name.contains(name)) => 132,
+    match kind {
+        _ if LARGEST.iter().any(|model| name.contains(model)) => 132,
         AdapterKind::Discrete => 48,
         AdapterKind::Integrated | AdapterKind::Other => 16,
         AdapterKind::Software => 2,
@@ -128,13 +145,13 @@ fn compute_units(adapter: &Adapter) -> usize {
 
 /// The more arithmetic a GPU does for each byte of memory traffic, the more channels it takes for
 /// the transforms to pay. Consumer cards do about three times as much as those with stacked memory.
-fn winograd_threshold(adapter: &Adapter, units: usize) -> Option<WinogradFrom> {
+fn winograd_threshold(adapter: &Adapter, hardware: &Hardware) -> Option<WinogradFrom> {
     let has_stacked_memory =
         ["H100", "H200", "A100"].iter().any(|name| adapter.name.contains(name));
     let channels = if has_stacked_memory { 31 } else { 110 };
-    (adapter.kind != AdapterKind::Software).then_some(WinogradFrom {
+    (!hardware.is_software).then_some(WinogradFrom {
         channels,
-        products: units << 23,
+        products: hardware.units << 23,
         fused: false,
     })
 }
@@ -149,12 +166,12 @@ impl Backend for Gpu {
     }
 
     fn limits(&self) -> Limits {
-        let Hardware { bindings, words, buffer_bytes, matrices, .. } = self.hardware;
+        let Hardware { bindings, scalars, buffer_bytes, matrices, .. } = self.hardware;
         Limits {
             lanes: 0,
             fast_kernels: FastKernels::WhereTheyFit,
             bindings,
-            words,
+            words: scalars,
             buffer_bytes,
             mixed_precision: matrices.is_some(),
             winograd: self.winograd,
@@ -197,10 +214,7 @@ impl Backend for Gpu {
                 tuner.tune(product, counts, &mut self.queue, &self.hardware, &mut self.tiling)?;
             }
         }
-        let kinds: Vec<_> = plan.values.iter().map(|value| value.kind).collect();
-        let placement =
-            Placement { slot_of: &plan.slot_of, kinds: &kinds, scratch: plan.slots.len() };
-        let lowered = kernels::lower(&plan.kernels, &placement, &self.hardware, &self.tiling);
+        let lowered = self.lower(plan);
         let scratch_bytes = lowered.iter().map(|kernel| kernel.scratch_bytes).max().unwrap_or(0);
         let (kernels, compiled) = Step::compile(self.queue.context, lowered)?;
         self.shaders_compiled += compiled as u64;
@@ -222,9 +236,12 @@ impl Backend for Gpu {
     fn run(&mut self, program: &mut dyn Any, launch: &Launch) -> Result<Vec<f64>> {
         let Executable { kernels, seconds, may_fault } =
             program.downcast_mut().expect("a device only meets its own programs");
-        let (context, fault) = (self.queue.context, self.queue.fault_record.clone());
+        let context = self.queue.context;
+        let fault = self.queue.fault_record.clone();
         let mut encode = |kernel: usize, pass: &mut wgpu::ComputePass| {
-            kernels[kernel].iter_mut().for_each(|step| step.launch(pass, launch, context, &fault));
+            for step in &mut kernels[kernel] {
+                step.launch(pass, launch, context, &fault);
+            }
         };
         if launch.timed {
             return self.queue.time(launch.kernels.len(), |number, pass| {

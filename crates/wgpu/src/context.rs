@@ -31,7 +31,8 @@ impl Context {
     /// The process's context for `adapter`. It is never dropped, which would crash some drivers.
     pub fn shared(adapter: &Adapter, minimal: bool) -> Result<&'static Self> {
         static OPEN: Mutex<Vec<((usize, bool), &Context)>> = Mutex::new(Vec::new());
-        let (mut open, key) = (OPEN.lock(), (adapter.index, minimal));
+        let mut open = OPEN.lock();
+        let key = (adapter.index, minimal);
         if let Some((_, context)) =
             open.iter().find(|(other, context)| *other == key && context.check().is_ok())
         {
@@ -47,7 +48,8 @@ impl Context {
         use wgpu::Features;
         let mut features = Features::IMMEDIATES;
         if !minimal {
-            features |= adapter.raw.features() & (Features::SUBGROUP | Features::TIMESTAMP_QUERY);
+            let optional = Features::SUBGROUP | Features::TIMESTAMP_QUERY | Features::SHADER_INT64;
+            features |= adapter.raw.features() & optional;
             if adapter.cooperative_matrix.is_some() {
                 features |= Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SHADER_F16;
             }
@@ -67,7 +69,8 @@ impl Context {
                 Error::NoAdapter { reason: format!("{} did not open: {error}", adapter.name) }
             })?;
         let lost = Arc::new(OnceLock::new());
-        let (on_loss, on_error) = (lost.clone(), lost.clone());
+        let on_loss = lost.clone();
+        let on_error = lost.clone();
         device.set_device_lost_callback(move |reason, message| {
             drop(on_loss.set(format!("{reason:?} {message}").trim().to_owned()))
         });
@@ -114,6 +117,14 @@ impl Context {
         }
     }
 
+    /// A uniform buffer of `bytes` that starts with `sizes`.
+    pub fn create_uniform(&self, bytes: usize, sizes: &[u32]) -> Result<wgpu::Buffer> {
+        let usage = wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST;
+        let buffer = self.create_buffer(bytes, usage)?;
+        self.queue.write_buffer(&buffer, 0, bytemuck::cast_slice(sizes));
+        Ok(buffer)
+    }
+
     pub fn bind(&self, pipeline: &Pipeline, buffers: &[&wgpu::Buffer]) -> wgpu::BindGroup {
         let entries: Vec<_> = (0..)
             .zip(buffers)
@@ -140,7 +151,8 @@ impl Context {
             .filter(|(_, pipeline)| pipeline.is_none())
             .map(|(&source, _)| source)
             .collect();
-        let (next, compiled) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
+        let next = AtomicUsize::new(0);
+        let compiled = Mutex::new(Vec::new());
         let work = || {
             while let Some(&source) = missing.get(next.fetch_add(1, Relaxed)) {
                 let pipeline = self.compile(source);
@@ -149,7 +161,11 @@ impl Context {
         };
         let threads =
             missing.len().min(std::thread::available_parallelism().map_or(1, usize::from));
-        std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+        std::thread::scope(|scope| {
+            for _ in 0..threads {
+                scope.spawn(work);
+            }
+        });
         let mut cache = self.pipelines.lock();
         if cache.len() > MAX_PIPELINES {
             cache.clear();
@@ -173,22 +189,27 @@ impl Context {
         };
         let descriptor = wgpu::ShaderModuleDescriptor {
             label: None,
-            source: wgpu::ShaderSource::Wgsl(source.wgsl.as_str().into()),
+            source: wgpu::ShaderSource::Wgsl(source.wgsl.as_ref().into()),
         };
         // SAFETY: a user's code keeps every check. In our own, each loop has a fixed bound, each
         // divisor is positive, and each index is in range by construction or is clamped.
         let module = unsafe { device.create_shader_module_trusted(descriptor, checks) };
-        let entry = |(binding, &written): (u32, &bool)| wgpu::BindGroupLayoutEntry {
+        let entry = |(binding, (ty, bytes))| wgpu::BindGroupLayoutEntry {
             binding,
             visibility: wgpu::ShaderStages::COMPUTE,
             ty: wgpu::BindingType::Buffer {
-                ty: wgpu::BufferBindingType::Storage { read_only: !written },
+                ty,
                 has_dynamic_offset: false,
-                min_binding_size: wgpu::BufferSize::new(16),
+                min_binding_size: wgpu::BufferSize::new(bytes),
             },
             count: None,
         };
-        let entries: Vec<_> = (0..).zip(&source.written).map(entry).collect();
+        let storage =
+            |written: &bool| (wgpu::BufferBindingType::Storage { read_only: !written }, 16);
+        let uniform = (source.uniform_bytes > 0)
+            .then_some((wgpu::BufferBindingType::Uniform, source.uniform_bytes as u64));
+        let types = source.written.iter().map(storage).chain(uniform);
+        let entries: Vec<_> = (0..).zip(types).map(entry).collect();
         let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
             label: None,
             entries: &entries,

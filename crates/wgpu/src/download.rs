@@ -21,7 +21,8 @@ pub(crate) fn download(
     bytes: usize,
     staging: wgpu::Buffer,
 ) -> Download {
-    let ((sender, mapped), bytes) = (mpsc::sync_channel(1), bytes as u64);
+    let (sender, mapped) = mpsc::sync_channel(1);
+    let bytes = bytes as u64;
     encoder.copy_buffer_to_buffer(from, offset as u64, &staging, 0, bytes);
     encoder.map_buffer_on_submit(&staging, wgpu::MapMode::Read, ..bytes, move |result| {
         drop(sender.send(result))

@@ -1,12 +1,19 @@
 //! Prints a fused program as WGSL statements.
 
 use std::fmt::Write;
+use std::ops::RangeInclusive;
+use std::rc::Rc;
 
 use wgrad_core::backend::Kind;
 use wgrad_core::plan::{Binary, Code, Id, Kernel, Level, Pattern, Register, Scalar, Unary};
 
+use crate::address::{Digits, keeps_fours};
 use crate::kernels::Placement;
-use crate::shader::{Access, FaultUse, Shader, keeps_fours};
+use crate::shader::{Access, FaultUse, Shader};
+use crate::sizes::Meaning;
+
+/// The integers that are printed as they are. Any other may follow from a shape, as a stride does.
+const LITERALS: RangeInclusive<i32> = -1..=4;
 
 /// Where one copy of a program runs.
 pub(crate) struct Place {
@@ -96,74 +103,83 @@ pub(crate) struct Printer<'a> {
     pub shader: &'a mut Shader,
     kernel: &'a Kernel,
     placement: &'a Placement<'a>,
+    /// The variable of each register. Each level has its own numbers, so that a shader which runs
+    /// one level does not depend on the length of the other.
+    names: Rc<[String]>,
     text: String,
 }
 
 impl<'a> Printer<'a> {
     pub fn new(shader: &'a mut Shader, kernel: &'a Kernel, placement: &'a Placement) -> Self {
-        Self { shader, kernel, placement, text: String::new() }
+        let mut element_names = (0..).map(|number| format!("r{number}"));
+        let mut row_names = (0..).map(|number| format!("row_r{number}"));
+        let names = kernel.program.iter().filter_map(|instruction| match instruction.level {
+            Level::Element => element_names.next(),
+            Level::Line => row_names.next(),
+        });
+        Self { shader, kernel, placement, names: names.collect(), text: String::new() }
     }
 
-    pub fn line(&mut self, statement: std::fmt::Arguments) {
-        writeln!(self.text, "{statement}").expect("a string takes any text");
+    /// The variable that holds `register` at `place`.
+    pub fn name(&self, register: Register, place: &Place) -> String {
+        format!("{}{}", self.names[register], place.suffix)
+    }
+
+    pub fn statement(&mut self, statement: std::fmt::Arguments) {
+        writeln!(self.text, "    {statement}").expect("a string takes any text");
     }
 
     /// The statements so far.
     pub fn take(&mut self) -> String {
-        std::mem::take(&mut self.text)
+        std::mem::take(&mut self.text).trim().to_owned()
     }
 
     /// Everything at one level. A reduction's result is the variable `total` with its number.
     ///
     /// The copies advance together, so that their loads are in flight at once.
     pub fn whole_level(&mut self, level: Level, places: &[Place]) -> String {
-        let mut totals = 0..;
-        for (register, step) in
-            self.kernel.program.iter().enumerate().filter(|(_, step)| step.level == level)
-        {
-            match step.code {
-                Code::Reduce(..) => self
-                    .line(format_args!("let r{register} = total{};", totals.next().unwrap_or(0))),
-                _ => places.iter().for_each(|place| self.instruction(register, place)),
+        let mut totals = 0;
+        for (register, instruction) in self.kernel.program.iter().enumerate() {
+            if instruction.level != level {
+                continue;
+            }
+            if let Code::Reduce(..) = instruction.code {
+                let name = self.names[register].clone();
+                self.statement(format_args!("let {name} = total{totals};"));
+                totals += 1;
+                continue;
+            }
+            for place in places {
+                self.instruction(register, place);
             }
         }
-        places.iter().for_each(|place| self.stores(level, place));
+        for place in places {
+            self.stores(level, place);
+        }
         self.take()
     }
 
     /// Any instruction but a reduction.
     pub fn instruction(&mut self, register: Register, place: &Place) {
         let program = &self.kernel.program;
-        let (kind, r) = (type_name(program[register].kind), |register: Register| {
-            format!("r{register}{}", place.suffix)
-        });
+        let kind = type_name(program[register].kind);
+        let names = self.names.clone();
+        let r = |register: Register| format!("{}{}", names[register], place.suffix);
         let from_bits = |bits: String| format!("bitcast<{kind}>(U({bits}))");
         let value = match program[register].code {
-            Code::Scalar(Scalar::Constant(bits)) if kind == "I" => {
-                format!("I({})", bits.cast_signed())
-            }
+            Code::Scalar(Scalar::Constant(bits)) if kind == "I" => match bits.cast_signed() {
+                number if LITERALS.contains(&number) => format!("I({number})"),
+                _ => from_bits(self.shader.sizes.pass(Meaning::Constant(bits), bits)),
+            },
             Code::Scalar(Scalar::Constant(bits)) => match f32::from_bits(bits) {
                 // A compiler turns a product with a literal zero into zero, even if it is NaN.
                 number if number.is_normal() => format!("F({number:e}f)"),
                 _ => format!("float_from_bits({bits}u)"),
             },
-            Code::Scalar(Scalar::Word(word)) => from_bits(self.shader.word(word)),
+            Code::Scalar(Scalar::Word(number)) => from_bits(self.shader.scalar(number)),
             Code::Index(ref pattern) => from_bits(self.addresses(pattern, place)),
             Code::Load(source, ref pattern) => from_bits(self.load(source, pattern, place)),
-            Code::Gather(source, address) => {
-                let (buffer, unit) = (
-                    self.shader.buffer(self.placement.slot(source), Access::Read),
-                    self.unit(source),
-                );
-                let (per_word, reader) = (
-                    4 / self.placement.kind(source).size(),
-                    if self.shader.lanes == 4 { "s_at" } else { "" },
-                );
-                from_bits(format!(
-                    "{buffer}_{unit}{reader}(min(bitcast<U>({}), U({buffer}_words() * {per_word}u - 1u)))",
-                    r(address)
-                ))
-            }
+            Code::Gather(source, address) => from_bits(self.gather(source, &r(address))),
             Code::Product => format!("product{}", place.suffix),
             Code::Faulted => {
                 self.shader.fault = self.shader.fault.max(FaultUse::Read);
@@ -174,27 +190,25 @@ impl<'a> Printer<'a> {
             Code::Binary(op @ (Binary::Sub | Binary::Div), a, b) if a == b && kind == "F" => {
                 binary(op, Kind::Float, &r(a), &format!("rounded({})", r(b)))
             }
+            Code::Binary(Binary::Div, a, b) if let Some(divisor) = self.large_constant(b) => {
+                format!("signed_quotients({}, {})", r(a), self.shader.sizes.divisor(divisor))
+            }
             Code::Binary(op, a, b) => binary(op, program[a].kind, &r(a), &r(b)),
             Code::Select(condition, yes, no) => {
                 format!("select({}, {}, {} != I(0))", r(no), r(yes), r(condition))
             }
-            Code::Trap(word, value, safe) => {
+            Code::Trap(site, value, safe) => {
                 self.shader.fault = FaultUse::Raised;
-                let (site, live, differs) = (
-                    self.shader.word(word),
-                    &place.live,
-                    binary(Binary::Ne, program[value].kind, &r(value), &r(safe)),
-                );
-                self.line(format_args!(
-                    "if {live} {{ trap({site}, {differs} != I(0), bitcast<U>({})); }}",
-                    r(value)
-                ));
+                let site = self.shader.scalar(site);
+                let differs = binary(Binary::Ne, program[value].kind, &r(value), &r(safe));
+                let call = format!("trap({site}, {differs} != I(0), bitcast<U>({}));", r(value));
+                self.if_live(place, &call);
                 r(safe)
             }
-            Code::Spread(line) => format!("r{line}"),
+            Code::Spread(of_row) => self.names[of_row].clone(),
             Code::Reduce(..) => unreachable!("each kind of kernel prints its own reductions"),
         };
-        self.line(format_args!("let {} = {value};", r(register)));
+        self.statement(format_args!("let {} = {value};", r(register)));
     }
 
     pub fn stores(&mut self, level: Level, place: &Place) {
@@ -204,41 +218,59 @@ impl<'a> Printer<'a> {
             .iter()
             .filter(|store| self.kernel.program[store.register].level == level)
         {
-            let value = format!("r{}{}", store.register, place.suffix);
+            let value = self.name(store.register, place);
             self.store(self.placement.slot(store.value), &place.index, &value, place);
         }
     }
 
     /// Writes `value` to `slot` at `address`, which is aligned if the lanes span.
     pub fn store(&mut self, slot: usize, address: &str, value: &str, place: &Place) {
-        let (access, writer, lane) = match (self.shader.lanes, place.spans) {
-            (4, true) => (Access::WriteFour, "four", ""),
-            (4, false) => (Access::Write, "word", ".x"),
-            _ => (Access::Write, "word", ""),
-        };
+        let is_vector = self.shader.lanes == 4 && place.spans;
+        let access = if is_vector { Access::WriteVectors } else { Access::Write };
         let buffer = self.shader.buffer(slot, access);
-        self.line(format_args!(
-            "if {} {{ {buffer}_set_{writer}({address}, bitcast<U>({value}){lane}); }}",
-            place.live
-        ));
+        let call = match self.shader.lanes {
+            _ if is_vector => format!("{buffer}_store4({address}, bitcast<U>({value}));"),
+            4 => format!("{buffer}_store({address}, bitcast<U>({value}).x);"),
+            _ => format!("{buffer}_store({address}, bitcast<U>({value}));"),
+        };
+        self.if_live(place, &call);
     }
 
     /// The value of `kind` that [`Self::store`] wrote.
-    pub fn fetch(&mut self, slot: usize, address: &str, kind: Kind) -> String {
-        let (access, reader) = if self.shader.lanes == 4 {
-            (Access::ReadFour, "four")
-        } else {
-            (Access::Read, "word")
+    pub fn reload(&mut self, slot: usize, address: &str, kind: Kind) -> String {
+        let load = match self.shader.lanes {
+            4 => self.shader.buffer(slot, Access::ReadVectors) + "_load4",
+            _ => self.shader.buffer(slot, Access::Read) + "_load",
         };
-        format!(
-            "bitcast<{}>({}_{reader}({address}))",
-            type_name(kind),
-            self.shader.buffer(slot, access)
-        )
+        format!("bitcast<{}>({load}({address}))", type_name(kind))
     }
 
-    fn unit(&self, source: Id) -> &'static str {
-        if self.placement.kind(source) == Kind::Byte { "byte" } else { "word" }
+    fn if_live(&mut self, place: &Place, statement: &str) {
+        self.statement(format_args!("if {} {{ {statement} }}", place.live));
+    }
+
+    /// The value of `register`, if it is an integer constant above the literals.
+    fn large_constant(&self, register: Register) -> Option<usize> {
+        let instruction = &self.kernel.program[register];
+        let Code::Scalar(Scalar::Constant(bits)) = instruction.code else { return None };
+        let is_large = instruction.kind != Kind::Float && bits.cast_signed() > *LITERALS.end();
+        is_large.then_some(bits as usize)
+    }
+
+    /// The function that loads from `source`: at an address for each lane, or at one for all.
+    fn loader(&mut self, source: Id, for_each_lane: bool) -> String {
+        let buffer = self.shader.buffer(self.placement.slot(source), Access::Read);
+        let verb = if for_each_lane { "gather" } else { "load" };
+        let suffix = if self.placement.kind(source) == Kind::Byte { "_byte" } else { "" };
+        format!("{buffer}_{verb}{suffix}")
+    }
+
+    /// A load at a computed address, which is clamped to the buffer.
+    fn gather(&mut self, source: Id, address: &str) -> String {
+        let buffer = self.shader.buffer(self.placement.slot(source), Access::Read);
+        let last = format!("{buffer}_length() * {}u - 1u", 4 / self.placement.kind(source).size());
+        let loader = self.loader(source, self.shader.lanes == 4);
+        format!("{loader}(min(bitcast<U>({address}), U({last})))")
     }
 
     /// Whether the lanes have different addresses under `pattern`.
@@ -249,35 +281,25 @@ impl<'a> Printer<'a> {
     }
 
     fn addresses(&mut self, pattern: &Pattern, place: &Place) -> String {
-        let (index, last) = (&place.index, pattern.last());
+        let index = &place.index;
         if !self.varies(pattern, place) {
-            self.shader.address(pattern, index)
-        } else if last.extent.is_multiple_of(4) {
-            format!(
-                "{} + vec4u(0, 1, 2, 3) * ({}u + p.zero)",
-                self.shader.address(pattern, index),
-                last.stride as u32
-            )
+            self.shader.address(pattern, index, Digits::Dynamic)
+        } else if pattern.last().extent.is_multiple_of(4) {
+            let first = self.shader.address(pattern, index, Digits::Dynamic);
+            format!("{first} + vec4u(0, 1, 2, 3) * {}", self.shader.last_stride(pattern))
         } else {
-            self.shader.address(pattern, &format!("({index} + vec4u(0, 1, 2, 3))"))
+            let indices = format!("({index} + vec4u(0, 1, 2, 3))");
+            self.shader.address(pattern, &indices, Digits::DynamicLanes)
         }
     }
 
     fn load(&mut self, source: Id, pattern: &Pattern, place: &Place) -> String {
-        let (slot, unit, varies) =
-            (self.placement.slot(source), self.unit(source), self.varies(pattern, place));
-        if varies && unit == "word" && keeps_fours(pattern) {
-            return format!(
-                "{}_four({})",
-                self.shader.buffer(slot, Access::ReadFour),
-                self.shader.address(pattern, &place.index)
-            );
+        let varies = self.varies(pattern, place);
+        if varies && self.placement.kind(source) != Kind::Byte && keeps_fours(pattern) {
+            let buffer = self.shader.buffer(self.placement.slot(source), Access::ReadVectors);
+            let address = self.shader.address(pattern, &place.index, Digits::Dynamic);
+            return format!("{buffer}_load4({address})");
         }
-        let reader = if varies { "s_at" } else { "" };
-        format!(
-            "{}_{unit}{reader}({})",
-            self.shader.buffer(slot, Access::Read),
-            self.addresses(pattern, place)
-        )
+        format!("{}({})", self.loader(source, varies), self.addresses(pattern, place))
     }
 }

@@ -153,7 +153,8 @@ impl Queue {
             (run, download(&mut encoder, &self.fault_record, 0, FAULT_BYTES, staging))
         });
         let receipt = self.receipts.as_mut().map(|receipts| receipts.request(&mut encoder));
-        let (commands, start) = (encoder.finish(), Instant::now());
+        let commands = encoder.finish();
+        let start = Instant::now();
         let index = self.context.queue.submit([commands]);
         self.waited += start.elapsed();
         self.staged_bytes = 0;
@@ -256,10 +257,12 @@ impl Queue {
         mut encode: impl FnMut(usize, &mut wgpu::ComputePass),
     ) -> Result<Vec<f64>> {
         self.finish()?;
-        let (device, mut seconds) = (&self.context.device, Vec::new());
+        let device = &self.context.device;
+        let mut seconds = Vec::new();
         if !device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
             for number in 0..count {
-                let (mut encoder, start) = (self.encoder(), Instant::now());
+                let mut encoder = self.encoder();
+                let start = Instant::now();
                 let mut pass = encoder.begin_compute_pass(&Default::default());
                 encode(number, &mut pass);
                 self.end_pass(pass);
@@ -278,8 +281,8 @@ impl Queue {
         let resolved =
             self.context.create_buffer(16 * PASSES, Usage::QUERY_RESOLVE | Usage::COPY_SRC)?;
         while seconds.len() < count {
-            let (mut encoder, passes) =
-                (self.encoder(), (count - seconds.len()).min(PASSES) as u32);
+            let mut encoder = self.encoder();
+            let passes = (count - seconds.len()).min(PASSES) as u32;
             for pass in 0..passes {
                 let writes = wgpu::ComputePassTimestampWrites {
                     query_set,

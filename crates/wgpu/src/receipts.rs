@@ -13,7 +13,8 @@ use wgrad_core::Result;
 use crate::context::{Context, Pipeline};
 use crate::download::{Download, download};
 use crate::queue::{MAX_IN_FLIGHT, Queue};
-use crate::shader::{Source, render};
+use crate::shader::Source;
+use crate::templates::render;
 
 /// The least that a binding holds. The passes that have ended come first, and then the submit's number.
 const RECORD_BYTES: usize = 16;
@@ -37,7 +38,8 @@ pub(crate) struct Receipt {
 impl Receipts {
     pub fn new(context: &'static Context) -> Result<Self> {
         let wgsl = render("receipt.wgsl", minijinja::context! {});
-        let source = Source { wgsl, written: vec![true], params: 0, from_user: None };
+        let source =
+            Source { wgsl, written: vec![true], params: 0, uniform_bytes: 0, from_user: None };
         let counter = context.pipelines(&[&source])?.0.remove(0);
         let record = Queue::storage(context, RECORD_BYTES)?;
         let bindings = context.bind(&counter, &[&record]);

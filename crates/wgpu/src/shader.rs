@@ -1,38 +1,33 @@
 //! Collects one shader's buffers and parameters, and fills in its template.
 
-use std::sync::LazyLock;
+use std::sync::Arc;
 
 use minijinja::value::Serde;
-use minijinja::{Environment, Value, context};
+use minijinja::{Value, context};
 use serde::Serialize;
-use wgrad_core::plan::{MIX_FACTORS, MIX_SHIFTS, Pattern};
+use wgrad_core::plan::{MIX_FACTORS, MIX_SHIFTS};
 
+use crate::adapters::IMMEDIATE_BYTES;
+use crate::kernels::Hardware;
+use crate::sizes::Sizes;
+use crate::templates::render;
+
+/// The most workgroups along one axis of a dispatch.
+const MAX_GRID: usize = 65535;
 /// Workgroups along the first axis of a folded dispatch.
 const GRID_WIDTH: usize = 32768;
 /// Threads in a workgroup, where nothing calls for another number. Every adapter allows it.
 pub(crate) const THREADS: usize = 256;
 
-static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
-    let mut templates = Environment::new();
-    templates.set_undefined_behavior(minijinja::UndefinedBehavior::Strict);
-    for (name, source) in wgrad_shaders::TEMPLATES {
-        templates.add_template(name, source).expect("the templates parse");
-    }
-    templates
-});
-
-pub(crate) fn render(template: &str, holes: Value) -> String {
-    let rendered = TEMPLATES.get_template(template).and_then(|template| template.render(holes));
-    rendered.unwrap_or_else(|error| panic!("{template} does not match its holes: {error:#}"))
-}
-
 /// All that a pipeline is made from.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Source {
-    pub wgsl: String,
+    pub wgsl: Arc<str>,
     /// For each binding, whether it is written.
     pub written: Vec<bool>,
     pub params: usize,
+    /// The size of the uniform buffer that follows those bindings, or 0 if there is none.
+    pub uniform_bytes: usize,
     /// The name of the user's kernel, if it is one.
     pub from_user: Option<String>,
 }
@@ -48,8 +43,8 @@ pub(crate) enum Target {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Param {
     Fixed(u32),
-    /// The run's word at this index.
-    Word(usize),
+    /// The run's scalar argument at this index.
+    Scalar(usize),
 }
 
 /// One launch of one shader.
@@ -57,6 +52,8 @@ pub(crate) struct Dispatch {
     pub source: Source,
     pub targets: Vec<Target>,
     pub params: Vec<Param>,
+    /// The sizes that did not fit among the immediates.
+    pub uniform: Vec<u32>,
     pub grid: [u32; 2],
 }
 
@@ -64,9 +61,9 @@ pub(crate) struct Dispatch {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Access {
     Read,
-    ReadFour,
+    ReadVectors,
     Write,
-    WriteFour,
+    WriteVectors,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -88,13 +85,22 @@ pub(crate) struct Shader {
     /// The elements that its program handles at once: 1 or 4.
     pub lanes: usize,
     pub fault: FaultUse,
+    pub sizes: Sizes,
+    int64: bool,
     buffers: Vec<(usize, Vec<Access>)>,
     params: Vec<(String, Param)>,
 }
 
 impl Shader {
-    pub fn new(lanes: usize) -> Self {
-        Self { lanes, fault: FaultUse::None, buffers: Vec::new(), params: Vec::new() }
+    pub fn new(lanes: usize, hardware: &Hardware) -> Self {
+        Self {
+            lanes,
+            fault: FaultUse::None,
+            sizes: Sizes::default(),
+            int64: hardware.int64,
+            buffers: Vec::new(),
+            params: Vec::new(),
+        }
     }
 
     /// The name of the buffer in `slot`. A slot is bound once, since wgpu tracks whole buffers.
@@ -114,57 +120,44 @@ impl Shader {
         self.buffers.len() - 1
     }
 
-    /// Passes sizes as `p.NAME`, so that the shader does not depend on them.
-    pub fn sizes<const N: usize>(&mut self, sizes: [(&str, usize); N]) {
+    /// Passes the few sizes of a template's own loops as `p.NAME`, which are always immediates.
+    pub fn params<const N: usize>(&mut self, sizes: [(&str, usize); N]) {
         self.params.extend(sizes.map(|(name, size)| (name.to_owned(), Param::Fixed(size as u32))));
     }
 
-    /// The expression for one of the run's words.
-    pub fn word(&mut self, word: usize) -> String {
-        let known = self.params.iter().position(|(_, param)| *param == Param::Word(word));
+    /// The expression for one of the run's scalar arguments.
+    pub fn scalar(&mut self, number: usize) -> String {
+        let known = self.params.iter().position(|(_, param)| *param == Param::Scalar(number));
         let position = known.unwrap_or_else(|| {
-            self.params.push((format!("w{}", self.params.len()), Param::Word(word)));
+            self.params.push((format!("scalar{}", self.params.len()), Param::Scalar(number)));
             self.params.len() - 1
         });
-        format!("p.w{position}")
-    }
-
-    /// The expression for `pattern` of `index`, a `u32` or a vector of them. Negative terms wrap.
-    ///
-    /// The outermost extent does not appear, so the same text serves every batch size.
-    pub fn address(&mut self, pattern: &Pattern, index: &str) -> String {
-        let (mut terms, mut place) = (Vec::new(), 1);
-        for (position, dim) in pattern.dims.iter().enumerate().rev() {
-            let divided = if place > 1 { format!(" / {place}u") } else { String::new() };
-            let wrapped = if position > 0 { format!(" % {}u", dim.extent) } else { String::new() };
-            if dim.stride != 0 {
-                terms.push(format!("{index}{divided}{wrapped} * {}u", dim.stride as u32));
-            }
-            place *= dim.extent;
-        }
-        for shift in &pattern.shifts {
-            terms.push(format!("{} * {}u", self.word(shift.word), shift.dim.stride as u32));
-        }
-        if pattern.offset != 0 || terms.is_empty() {
-            terms.push(format!("({}u + p.zero)", pattern.offset as u32));
-        }
-        format!("({})", terms.join(" + "))
+        format!("p.scalar{position}")
     }
 
     /// Fills in `template`, for a launch of `groups` workgroups.
     pub fn finish(self, template: &str, holes: Value, groups: usize) -> Dispatch {
         let binding = |(_, uses): &(usize, Vec<Access>)| Binding {
-            written: uses.contains(&Access::Write) || uses.contains(&Access::WriteFour),
+            written: uses.contains(&Access::Write) || uses.contains(&Access::WriteVectors),
             // Writing one lane of a vector may write all four, under another thread.
-            vectors: (uses.contains(&Access::ReadFour) || uses.contains(&Access::WriteFour))
+            vectors: (uses.contains(&Access::ReadVectors) || uses.contains(&Access::WriteVectors))
                 && !uses.contains(&Access::Write),
         };
         let buffers: Vec<_> = self.buffers.iter().map(binding).collect();
         let (names, params): (Vec<_>, Vec<_>) = self.params.into_iter().unzip();
+        // The first is `p.zero`.
+        let mut params: Vec<_> = [Param::Fixed(0)].into_iter().chain(params).collect();
+        let mut sizes = self.sizes.into_values();
+        let room = IMMEDIATE_BYTES as usize / 4 - params.len();
+        let uniform = sizes.split_off(room.min(sizes.len()));
+        params.extend(sizes.iter().copied().map(Param::Fixed));
         let holes = context! {
             lanes => self.lanes,
             buffers => Serde(&buffers),
             params => names,
+            immediate_sizes => sizes.len(),
+            uniform_sizes => uniform.len(),
+            int64 => self.int64,
             fault => Serde(self.fault),
             fault_slots => wgrad_core::backend::FAULT_SLOTS,
             grid_width => GRID_WIDTH,
@@ -182,30 +175,18 @@ impl Shader {
             .zip(&buffers)
             .map(|((slot, _), binding)| (Target::Slot(*slot), binding.written));
         let (targets, written) = slots.chain(fault).unzip();
-        let params: Vec<_> = [Param::Fixed(0)].into_iter().chain(params).collect();
-        let grid =
-            if groups <= 65535 { [groups, 1] } else { [GRID_WIDTH, groups.div_ceil(GRID_WIDTH)] };
+        let grid = if groups <= MAX_GRID {
+            [groups, 1]
+        } else {
+            [GRID_WIDTH, groups.div_ceil(GRID_WIDTH)]
+        };
+        let uniform_bytes = size_of::<[u32; 4]>() * uniform.len().div_ceil(4);
         Dispatch {
-            source: Source { wgsl, written, params: params.len(), from_user: None },
+            source: Source { wgsl, written, params: params.len(), uniform_bytes, from_user: None },
             targets,
             params,
+            uniform,
             grid: grid.map(|n| n as u32),
         }
     }
-}
-
-/// Whether all of `pattern`'s results, but for its `skipped` innermost digits, are multiples of 4.
-pub(crate) fn is_aligned(pattern: &Pattern, skipped: usize) -> bool {
-    let dims = pattern
-        .dims
-        .iter()
-        .rev()
-        .skip(skipped)
-        .chain(pattern.shifts.iter().map(|shift| &shift.dim));
-    dims.map(|dim| dim.stride).chain([pattern.offset]).all(|step| step % 4 == 0)
-}
-
-/// Whether `pattern` maps each aligned four indices to an aligned four.
-pub(crate) fn keeps_fours(pattern: &Pattern) -> bool {
-    pattern.last().stride == 1 && pattern.last().extent.is_multiple_of(4) && is_aligned(pattern, 1)
 }

@@ -8,7 +8,7 @@ use wgrad_core::backend::{Launch, Memory};
 
 use crate::context::{Context, Pipeline};
 use crate::kernels::Lowered;
-use crate::shader::{Param, Target};
+use crate::shader::{Dispatch, Param, Target};
 
 /// The sets of buffers that a dispatch remembers a bind group for.
 const MAX_BIND_GROUPS: usize = 32;
@@ -24,9 +24,10 @@ pub(crate) fn buffer(memory: &Memory) -> &GpuBuffer {
 
 /// A dispatch with its pipeline.
 pub(crate) struct Step {
-    pub pipeline: Arc<Pipeline>,
+    pipeline: Arc<Pipeline>,
     pub targets: Vec<Target>,
     params: Vec<Param>,
+    uniform: Option<wgpu::Buffer>,
     grid: [u32; 2],
     /// By the ids of the buffers, the latest last.
     bind_groups: Vec<(SmallVec<[u64; 8]>, wgpu::BindGroup)>,
@@ -44,28 +45,38 @@ impl Step {
         let mut pipelines = pipelines.into_iter();
         let steps = kernels.into_iter().map(|kernel| {
             let steps = kernel.dispatches.into_iter().zip(&mut pipelines);
-            steps
-                .map(|(d, pipeline)| Self {
-                    pipeline,
-                    targets: d.targets,
-                    params: d.params,
-                    grid: d.grid,
-                    bind_groups: Vec::new(),
-                })
-                .collect()
+            steps.map(|(dispatch, pipeline)| Self::new(context, dispatch, pipeline)).collect()
         });
-        Ok((steps.collect(), compiled))
+        Ok((steps.collect::<Result<_>>()?, compiled))
+    }
+
+    fn new(context: &Context, dispatch: Dispatch, pipeline: Arc<Pipeline>) -> Result<Self> {
+        let Dispatch { source, targets, params, uniform, grid } = dispatch;
+        let uniform = match source.uniform_bytes {
+            0 => None,
+            bytes => Some(context.create_uniform(bytes, &uniform)?),
+        };
+        Ok(Self { pipeline, targets, params, uniform, grid, bind_groups: Vec::new() })
+    }
+
+    /// Binds one buffer for each target.
+    pub fn bind<'a>(
+        &'a self,
+        context: &Context,
+        buffers: impl Iterator<Item = &'a wgpu::Buffer>,
+    ) -> wgpu::BindGroup {
+        context.bind(&self.pipeline, &buffers.chain(&self.uniform).collect::<Vec<_>>())
     }
 
     pub fn encode(
         &self,
         pass: &mut wgpu::ComputePass,
         bind_group: &wgpu::BindGroup,
-        words: &[u32],
+        scalars: &[u32],
     ) {
         let value = |param: &Param| match *param {
             Param::Fixed(value) => value,
-            Param::Word(word) => words[word],
+            Param::Scalar(number) => scalars[number],
         };
         let immediates: SmallVec<[u32; 32]> = self.params.iter().map(value).collect();
         pass.set_pipeline(&self.pipeline.raw);
@@ -81,26 +92,22 @@ impl Step {
         context: &Context,
         fault: &wgpu::Buffer,
     ) {
-        let bound = || {
-            self.targets.iter().map(|target| match *target {
-                Target::Slot(slot) => {
-                    (buffer(launch.buffers[slot]).id, &buffer(launch.buffers[slot]).raw)
-                }
-                Target::Fault => (0, fault),
-            })
+        let bound = |target: &Target| match *target {
+            Target::Slot(slot) => {
+                (buffer(launch.buffers[slot]).id, &buffer(launch.buffers[slot]).raw)
+            }
+            Target::Fault => (0, fault),
         };
-        let ids: SmallVec<_> = bound().map(|(id, _)| id).collect();
-        let position =
-            self.bind_groups.iter().rposition(|(known, _)| *known == ids).unwrap_or_else(|| {
-                if self.bind_groups.len() == MAX_BIND_GROUPS {
-                    self.bind_groups.remove(0);
-                }
-                self.bind_groups.push((
-                    ids,
-                    context.bind(&self.pipeline, &bound().map(|(_, raw)| raw).collect::<Vec<_>>()),
-                ));
-                self.bind_groups.len() - 1
-            });
+        let ids: SmallVec<_> = self.targets.iter().map(|target| bound(target).0).collect();
+        let known = self.bind_groups.iter().rposition(|(known, _)| *known == ids);
+        let position = known.unwrap_or_else(|| {
+            if self.bind_groups.len() == MAX_BIND_GROUPS {
+                self.bind_groups.remove(0);
+            }
+            let bind_group = self.bind(context, self.targets.iter().map(|target| bound(target).1));
+            self.bind_groups.push((ids, bind_group));
+            self.bind_groups.len() - 1
+        });
         self.encode(pass, &self.bind_groups[position].1, launch.words);
     }
 }

@@ -11,17 +11,21 @@ use wgrad_core::plan::{Code, Instruction, Kernel, Level, Operand, Product, Store
 use wgrad_core::{Error, Result};
 
 use crate::adapters::Adapter;
-use crate::kernels::product::{self, Reading};
-use crate::kernels::{Hardware, Placement};
+use crate::choice::{Choice, Tiling};
+use crate::cost::cycles;
+use crate::kernels::operand::Reading;
+use crate::kernels::{Hardware, Placement, product};
 use crate::queue::Queue;
 use crate::shader::Target;
 use crate::step::Step;
-use crate::tiles::{Choice, Tiling};
 
 /// Variants that the model expects to be this many times slower than the best are not timed.
 const HOPELESS: f64 = 1.8;
 const WARM_UP: Duration = Duration::from_millis(250);
 const ROUNDS: usize = 3;
+/// A short launch is repeated until each compute unit has this much work, or this many times.
+const TIMED_FLOPS: f64 = 3e7;
+const MAX_REPEATS: f64 = 16.0;
 /// How many elements of each variant's result are checked.
 const SAMPLES: usize = 64;
 
@@ -38,7 +42,7 @@ impl Class {
     fn of(product: &Product) -> Self {
         Self {
             log_sizes: product.sizes().map(|size| size.next_power_of_two().ilog2()),
-            readings: [&product.left, &product.right].map(Reading::of),
+            readings: Reading::of_both(product),
             convolution: product.left.patches.or(product.right.patches).is_some(),
             mixed_precision: product.mixed_precision,
         }
@@ -153,9 +157,11 @@ impl Tuner {
         let default = tiling.choose(product, hardware);
         let mut choices = Choice::candidates(product, hardware);
         choices.retain(|choice| {
-            choice.cost(product, hardware) <= HOPELESS * default.cost(product, hardware)
+            cycles(*choice, product, hardware) <= HOPELESS * cycles(default, product, hardware)
         });
-        choices.extend((!choices.contains(&default)).then_some(default));
+        if !choices.contains(&default) {
+            choices.push(default);
+        }
         let mut trials = run_trials(product, counts, &choices, queue, hardware)?;
         trials.sort_by(|a, b| b.correct.cmp(&a.correct).then(a.seconds.total_cmp(&b.seconds)));
         let name = Work::Product(product.clone().into()).to_string();
@@ -192,7 +198,8 @@ fn run_trials(
 ) -> Result<Vec<Trial>> {
     // Slots 0 and 1 are the operands, 2 the result, and 3 scratch memory. Every slice starts at 0.
     let mut product = product.clone();
-    (product.left.source, product.right.source) = (0, 1);
+    product.left.source = 0;
+    product.right.source = 1;
     let program =
         vec![Instruction { code: Code::Product, kind: Kind::Float, level: Level::Element }];
     let kernel = Kernel {
@@ -200,14 +207,14 @@ fn run_trials(
         program,
         stores: vec![Store { value: 2, register: 0 }],
     };
-    let words = vec![0; kernel.words().last().map_or(0, |last| last + 1)];
+    let scalars = vec![0; kernel.words().last().map_or(0, |last| last + 1)];
     let placement = Placement { slot_of: &[0, 1, 2], kinds: &[Kind::Float; 3], scratch: 3 };
     let lowered: Vec<_> = choices
         .iter()
         .flat_map(|&choice| product::lower(&kernel, &product, None, &placement, hardware, choice))
         .collect();
-    let (count, scratch_bytes) =
-        (kernel.count(Level::Element), lowered.iter().map(|l| l.scratch_bytes).max().unwrap_or(0));
+    let count = kernel.count(Level::Element);
+    let scratch_bytes = lowered.iter().map(|variant| variant.scratch_bytes).max().unwrap_or(0);
     let sizes = [4 * counts[0], 4 * counts[1], 4 * count, scratch_bytes, 4 * SAMPLES];
     let buffers = sizes
         .iter()
@@ -230,15 +237,14 @@ fn run_trials(
         let slots = step.targets.iter().filter_map(|target| {
             if let Target::Slot(slot) = target { Some(&buffers[*slot]) } else { None }
         });
-        queue.context.bind(&step.pipeline, &slots.collect::<Vec<_>>())
+        step.bind(queue.context, slots)
     };
     let bind_groups: Vec<Vec<_>> =
         variants.iter().map(|steps| steps.iter().map(bind).collect()).collect();
     let encode = |variant: usize, pass: &mut wgpu::ComputePass| {
-        variants[variant]
-            .iter()
-            .zip(&bind_groups[variant])
-            .for_each(|(step, group)| step.encode(pass, group, &words));
+        for (step, group) in variants[variant].iter().zip(&bind_groups[variant]) {
+            step.encode(pass, group, &scalars);
+        }
     };
     let mut correct = Vec::new();
     for variant in 0..variants.len() {
@@ -256,10 +262,12 @@ fn run_trials(
     }
 
     // Short launches are timed in a row, as a step runs them.
-    let repeats = (3e7 * hardware.units as f64 / kernel.flops()).clamp(1.0, 16.0) as usize;
-    // A GPU's clock climbs after it has idled through the compilation. Variants take turns, and
+    let repeats =
+        (TIMED_FLOPS * hardware.units as f64 / kernel.flops()).clamp(1.0, MAX_REPEATS) as usize;
+    // A GPU's clock climbs after it has idled through the compilation. Variants alternate, and
     // each counts with its best of the last rounds.
-    let (mut rounds, start) = (Vec::new(), Instant::now());
+    let mut rounds = Vec::new();
+    let start = Instant::now();
     while rounds.len() < ROUNDS || start.elapsed() < WARM_UP {
         rounds.push(queue.time(variants.len(), |variant, pass| {
             (0..repeats).for_each(|_| encode(variant, pass))
@@ -282,14 +290,14 @@ fn run_trials(
 /// One element of the product in f64, and how far rounding may take a kernel from it.
 fn exact(product: &Product, inputs: &[Vec<f32>; 2], index: usize) -> (f64, f64) {
     let [_, rows, columns, depth] = product.sizes();
-    let line = |operand: &Operand, outer: usize| {
+    let factors = |operand: &Operand, outer: usize| {
         let addresses = operand.addresses(index / (rows * columns), outer, operand.batch.offset);
         addresses
             .map(|address| address.map_or(0.0, |at| f64::from(inputs[operand.source][at])))
             .collect::<Vec<_>>()
     };
-    let (left, right) =
-        (line(&product.left, index / columns % rows), line(&product.right, index % columns));
+    let left = factors(&product.left, index / columns % rows);
+    let right = factors(&product.right, index % columns);
     let rounding = if product.mixed_precision { 2e-3 } else { 1e-4 };
     (left.iter().zip(&right).map(|(a, b)| a * b).sum(), rounding * (depth as f64).sqrt())
 }

@@ -1,19 +1,24 @@
 //! From a plan's kernels to dispatches.
 
-mod beside;
+mod fold;
+mod fused_sum;
 mod opaque;
+pub(crate) mod operand;
 pub(crate) mod product;
 mod reduce;
-mod team;
+mod rows;
 
-use beside::Rider;
+use fused_sum::FusedSum;
 use minijinja::context;
 use wgrad_core::backend::Kind;
 use wgrad_core::plan::{Id, Kernel, Level, Work};
 
+use crate::choice::Tiling;
 use crate::program::{Place, Printer};
 use crate::shader::{Dispatch, Shader, THREADS};
-use crate::tiles::Tiling;
+
+/// The workgroups for each compute unit that it takes to keep a GPU busy.
+const GROUPS_PER_UNIT: usize = 4;
 
 /// What kernels may assume of the adapter.
 #[derive(Clone, Copy)]
@@ -24,9 +29,11 @@ pub(crate) struct Hardware {
     pub matrices: Option<[usize; 2]>,
     /// Whether writing one lane of a vector leaves the others alone, which WGSL does not promise.
     pub lane_stores: bool,
-    /// The buffers and the run-time words of one shader.
+    /// Whether shaders have 64-bit integers, and so the upper half of a product in one step.
+    pub int64: bool,
+    /// The buffers and the scalar arguments of one shader.
     pub bindings: usize,
-    pub words: usize,
+    pub scalars: usize,
     pub workgroup_bytes: usize,
     pub buffer_bytes: usize,
     /// Roughly how many compute units there are to keep busy.
@@ -74,30 +81,21 @@ pub(crate) fn lower(
     let mut lowered = Vec::with_capacity(kernels.len());
     while let Some(kernel) = kernels.get(lowered.len()) {
         match &kernel.work {
-            Work::Map(count) => lowered.push(map(kernel, placement, *count).into()),
-            Work::Reduce(lines) if kernel.spreads() => {
-                lowered.push(reduce::rows(kernel, placement, hardware, *lines).into())
+            Work::Map(count) => lowered.push(map(kernel, placement, hardware, *count).into()),
+            Work::Reduce(rows) if kernel.spreads() => {
+                lowered.push(rows::lower(kernel, placement, hardware, *rows).into())
             }
-            Work::Reduce(lines) => lowered.push(reduce::lines(kernel, placement, hardware, *lines)),
-            Work::Opaque(work, inputs) => lowered.push(opaque::lower(
-                work,
-                inputs,
-                kernel.stores[0].value,
-                placement,
-                hardware,
-            )),
-            Work::Product(matrices) => {
-                let rider = kernels
-                    .get(lowered.len() + 1)
-                    .and_then(|next| Rider::find(kernel, matrices, next, placement, hardware));
-                lowered.extend(product::lower(
-                    kernel,
-                    matrices,
-                    rider,
-                    placement,
-                    hardware,
-                    tiling.choose(matrices, hardware),
-                ));
+            Work::Reduce(rows) => lowered.push(reduce::lower(kernel, placement, hardware, *rows)),
+            Work::Opaque(work, inputs) => {
+                let output = kernel.stores[0].value;
+                lowered.push(opaque::lower(work, inputs, output, placement, hardware))
+            }
+            Work::Product(product) => {
+                let next = kernels.get(lowered.len() + 1);
+                let sum = next
+                    .and_then(|next| FusedSum::find(kernel, product, next, placement, hardware));
+                let choice = tiling.choose(product, hardware);
+                lowered.extend(product::lower(kernel, product, sum, placement, hardware, choice));
             }
         }
     }
@@ -109,9 +107,9 @@ fn lanes_for(extent: usize) -> usize {
     if extent.is_multiple_of(4) { 4 } else { 1 }
 }
 
-fn map(kernel: &Kernel, placement: &Placement, count: usize) -> Dispatch {
-    let mut shader = Shader::new(lanes_for(count));
-    shader.sizes([("count", count)]);
+fn map(kernel: &Kernel, placement: &Placement, hardware: &Hardware, count: usize) -> Dispatch {
+    let mut shader = Shader::new(lanes_for(count), hardware);
+    shader.params([("count", count)]);
     let body = Printer::new(&mut shader, kernel, placement)
         .whole_level(Level::Element, &[Place::new("i", true)]);
     let groups = (count / shader.lanes).div_ceil(THREADS);
@@ -119,27 +117,4 @@ fn map(kernel: &Kernel, placement: &Placement, count: usize) -> Dispatch {
 }
 
 #[cfg(test)]
-mod tests {
-    use wgrad_core::plan::{Code, Instruction, Pattern, Store};
-
-    use super::*;
-
-    /// FXC, the default compiler of DirectX 12, folds `i % 4u` to 1 if `i` has a term `1u | p.zero`.
-    #[test]
-    fn constants_are_hidden_by_addition_alone() {
-        // A fixed offset, and lanes that are a stride apart.
-        let load = Code::Load(0, Pattern::new([(8, 3)]).moved(1));
-        let kernel = Kernel {
-            work: Work::Map(8),
-            program: vec![Instruction { code: load, kind: Kind::Float, level: Level::Element }],
-            stores: vec![Store { value: 1, register: 0 }],
-        };
-        let placement = Placement { slot_of: &[0, 1], kinds: &[Kind::Float; 2], scratch: 2 };
-        let printed = map(&kernel, &placement, 8).source.wgsl;
-        assert!(printed.contains("(1u + p.zero)") && printed.contains("(3u + p.zero)"));
-        for (name, source) in wgrad_shaders::TEMPLATES.iter().chain([&("the kernel", &*printed)]) {
-            let [all, added] = ["p.zero", "+ p.zero"].map(|text| source.matches(text).count());
-            assert_eq!(all, added, "in {name}");
-        }
-    }
-}
+mod tests;

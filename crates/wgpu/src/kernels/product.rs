@@ -2,162 +2,53 @@
 
 use minijinja::context;
 use minijinja::value::Serde;
-use serde::{Deserialize, Serialize};
 use wgrad_core::backend::Kind;
-use wgrad_core::plan::{Binary, Kernel, Level, Operand, Product};
+use wgrad_core::plan::{Binary, Kernel, Level, Product};
 
-use super::beside::Rider;
-use super::reduce::gather_partials;
+use super::fused_sum::FusedSum;
+use super::operand::{Reading, sides};
+use super::reduce::Partials;
 use super::{Hardware, Lowered, Placement, lanes_for};
+use crate::choice::Choice;
 use crate::program::{Place, Printer};
-use crate::shader::{Access, Shader, is_aligned, keeps_fours};
-use crate::tiles::{Choice, Tile};
+use crate::shader::Shader;
+use crate::tiles::Tile;
 
-/// How an operand is read, four elements at a time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Reading {
-    /// Whether the four follow the summed index.
-    pub along_inner: bool,
-    /// Whether they are one aligned vector in memory.
-    pub aligned: bool,
-}
-
-impl Reading {
-    pub fn of(operand: &Operand) -> Self {
-        let Operand { batch, outer, inner, patches, .. } = operand;
-        // The four must also be inside or outside the image together.
-        let whole = is_aligned(batch, 0)
-            && patches.is_none_or(|p| (p.channels / p.groups).is_multiple_of(4));
-        let along_inner = whole && keeps_fours(inner) && is_aligned(outer, 0);
-        let aligned = along_inner || (whole && keeps_fours(outer) && is_aligned(inner, 0));
-        let is_run = |stride: i64| stride == 1;
-        let nearer = if aligned {
-            along_inner
-        } else {
-            is_run(inner.last().stride)
-                && (!is_run(outer.last().stride) || inner.last().extent >= outer.last().extent)
-        };
-        Self { along_inner: nearer, aligned }
-    }
-}
-
-#[derive(Serialize)]
-struct Bound {
-    coordinate: String,
-    limit: usize,
-}
-
-/// An operand, as the templates see it.
-#[derive(Serialize)]
-struct Side {
-    name: &'static str,
-    corner: &'static str,
-    extent: &'static str,
-    buffer: String,
-    along_inner: bool,
-    aligned: bool,
-    batch: String,
-    outer: String,
-    inner: String,
-    bounds: Vec<Bound>,
-    /// The tile's extent along the outer index, and one thread's share of it.
-    size: usize,
-    per_thread: usize,
-    /// Whether the tile lies along the depth in workgroup memory too.
-    kept_along_inner: bool,
-    /// The vectors from one row of that tile to the next.
-    pitch: usize,
-    /// The vectors that each thread fetches for one tile.
-    parts: usize,
-    /// Where the tile begins in workgroup memory.
-    start: usize,
-}
-
-fn sides(
-    shader: &mut Shader,
-    product: &Product,
-    tile: Tile,
-    placement: &Placement,
-    hardware: &Hardware,
-) -> [Side; 2] {
-    let readings = [&product.left, &product.right].map(Reading::of);
-    let (layouts, threads) = (tile.layouts(readings, hardware), tile.threads(hardware));
-    [0, 1].map(|side| {
-        let (operand, Reading { along_inner, aligned }) =
-            ([&product.left, &product.right][side], readings[side]);
-        let size = [tile.rows, tile.columns][side];
-        let bound = |bound: &wgrad_core::plan::Bound| Bound {
-            coordinate: format!(
-                "({} + {})",
-                shader.address(&bound.outer, "outer"),
-                shader.address(&bound.inner, "inner")
-            ),
-            limit: bound.limit,
-        };
-        Side {
-            name: ["left", "right"][side],
-            corner: ["row", "column"][side],
-            extent: ["p.rows", "p.columns"][side],
-            bounds: operand.bounds().iter().map(bound).collect(),
-            buffer: shader.buffer(
-                placement.slot(operand.source),
-                if aligned { Access::ReadFour } else { Access::Read },
-            ),
-            along_inner,
-            aligned,
-            batch: shader.address(&operand.batch, "batch"),
-            outer: shader.address(&operand.outer, "outer"),
-            inner: shader.address(&operand.inner, "inner"),
-            size,
-            per_thread: [tile.thread_rows, tile.thread_columns][side],
-            kept_along_inner: layouts[side].along_inner,
-            pitch: layouts[side].pitch,
-            parts: (size * tile.depth / 4).div_ceil(threads),
-            start: side * layouts[0].vectors,
-        }
-    })
-}
-
-/// The product, and then its rider if this variant can carry it.
+/// The product, and then what is left of `sum` if this variant can take that over.
 pub(crate) fn lower(
     kernel: &Kernel,
     product: &Product,
-    rider: Option<Rider>,
+    sum: Option<FusedSum>,
     placement: &Placement,
     hardware: &Hardware,
     choice: Choice,
 ) -> Vec<Lowered> {
-    let ([batches, rows, columns, depth], tile) = (product.sizes(), choice.tile);
+    let [batches, rows, columns, depth] = product.sizes();
+    let tile = choice.tile;
     let split_depth = depth.div_ceil(choice.splits).next_multiple_of(tile.depth);
-    let (splits, count) = (depth.div_ceil(split_depth), batches * rows * columns);
-    let mut shader = Shader::new(lanes_for(columns));
-    shader.sizes([
+    let splits = depth.div_ceil(split_depth);
+    let readings = Reading::of_both(product);
+    let template = match tile {
+        Tile::DIRECT => "direct.wgsl",
+        Tile { cooperative: true, .. } => "cooperative.wgsl",
+        _ => "product.wgsl",
+    };
+
+    let mut shader = Shader::new(lanes_for(columns), hardware);
+    shader.params([
         ("batches", batches),
         ("rows", rows),
         ("columns", columns),
         ("depth", depth),
         ("split_depth", split_depth),
     ]);
-    let (sides, readings) = (
-        sides(&mut shader, product, tile, placement, hardware),
-        [&product.left, &product.right].map(Reading::of),
-    );
+    let [left, right] = sides(&mut shader, product, tile, placement, hardware);
 
-    let template = match tile {
-        Tile::DIRECT => "direct.wgsl",
-        Tile { cooperative: true, .. } => "cooperative.wgsl",
-        _ => "product.wgsl",
-    };
-    let is_tiled_in_fours = template == "product.wgsl" && shader.lanes == 4;
-    let rider = rider.filter(|rider| match rider {
-        Rider::OfResults(..) => is_tiled_in_fours && splits == 1,
-        Rider::OfLeft(_) => {
-            is_tiled_in_fours && readings[0] == Reading { along_inner: false, aligned: true }
-        }
-    });
-    // One call of `finish` takes four rows of four results, or one row as a vector or as scalars.
-    let finished_rows = if is_tiled_in_fours && tile.slices == 1 { 4 } else { 1 };
-    let places = Place::parts(finished_rows * 4 / shader.lanes);
+    let is_tiled_in_vectors = template == "product.wgsl" && shader.lanes == 4;
+    // One call of the epilogue takes four rows of four results, or one row as a vector or as scalars.
+    let epilogue_rows = if is_tiled_in_vectors && tile.slices == 1 { 4 } else { 1 };
+    let places = Place::parts(epilogue_rows * 4 / shader.lanes);
+    let partials = Partials { start: 0, parts: splits, count: batches * rows * columns };
     let mut printer = Printer::new(&mut shader, kernel, placement);
     let body = if splits == 1 {
         printer.whole_level(Level::Element, &places)
@@ -169,59 +60,63 @@ pub(crate) fn lower(
         printer.take()
     };
 
-    // A rider's sums are whole here, or else are `[start, parts, count]` of scratch memory.
-    let (line, partials) = (Place::new("line", true), if splits > 1 { splits * count } else { 0 });
-    let (sum, summed_register, sum_partials) = match rider {
-        Some(Rider::OfResults(sum, register)) => {
-            (Some(sum), Some(register), Some([0, rows.div_ceil(tile.rows), columns]))
+    let sum = sum.filter(|sum| match sum {
+        _ if !is_tiled_in_vectors => false,
+        FusedSum::OfResults(..) => splits == 1,
+        FusedSum::OfLeft(_) => readings[0] == Reading { along_inner: false, aligned: true },
+    });
+    let summed_results: Vec<_> = match sum {
+        Some(FusedSum::OfResults(_, register)) => {
+            places.iter().map(|place| printer.name(register, place)).collect()
         }
-        Some(Rider::OfLeft(sum)) => {
-            (Some(sum), None, (splits > 1).then_some([partials, splits, rows]))
+        _ => Vec::new(),
+    };
+    // Where the fused sum is left in parts, if it is not whole after this dispatch.
+    let sum_partials = match sum {
+        Some(FusedSum::OfResults(..)) => {
+            Some(Partials { start: 0, parts: rows.div_ceil(tile.rows), count: columns })
         }
-        None => (None, None, None),
+        Some(FusedSum::OfLeft(_)) if splits > 1 => {
+            Some(Partials { start: partials.end(), parts: splits, count: rows })
+        }
+        _ => None,
     };
     let sum_body = sum.map(|sum| {
-        let mut printer = Printer::new(&mut shader, sum, placement);
+        let mut printer = Printer::new(&mut shader, sum.kernel(), placement);
+        let row = Place::new("row", true);
         if sum_partials.is_none() {
-            return printer.whole_level(Level::Line, &[line]);
+            return printer.whole_level(Level::Line, &[row]);
         }
-        printer.store(placement.scratch, "partial", "total0", &line);
+        printer.store(placement.scratch, "partial", "total0", &row);
         printer.take()
     });
 
     let holes = context! {
         tile => Serde(tile),
-        sides => Serde(&sides),
+        left => Serde(left),
+        right => Serde(right),
         threads => tile.threads(hardware),
         places => tile.thread_places().to_vec(),
         matrix => hardware.matrices.map(|[side, _]| side),
-        page_vectors => tile.layouts(readings, hardware).iter().map(|layout| layout.vectors).sum::<usize>(),
+        tile_buffers => tile.buffers,
+        buffer_vectors => tile.buffer_vectors(readings, hardware),
         shared_vectors => tile.shared_vectors(readings, hardware),
-        sums_results => summed_register.is_some(),
-        sums_left => matches!(rider, Some(Rider::OfLeft(_))),
-        finished_rows,
-        summed_register,
+        sums_results => !summed_results.is_empty(),
+        sums_left => matches!(sum, Some(FusedSum::OfLeft(_))),
+        epilogue_rows,
+        summed_results,
         sum_body,
         body,
     };
-    let gather = |kernel, area: [usize; 3], level| Lowered {
-        dispatches: vec![gather_partials(
-            kernel,
-            placement,
-            hardware,
-            area,
-            &[(Binary::Add, Kind::Float)],
-            level,
-        )],
-        scratch_bytes: 4 * (area[0] + area[1] * area[2]),
+    let add_up = |partials: Partials, kernel: &Kernel, level: Level| {
+        partials.reduce(kernel, placement, hardware, &[(Binary::Add, Kind::Float)], level)
     };
-    let mut own = if splits > 1 {
-        gather(kernel, [0, splits, count], Level::Element)
-    } else {
-        Lowered::default()
-    };
+    let mut own =
+        if splits > 1 { add_up(partials, kernel, Level::Element) } else { Lowered::default() };
     own.dispatches.insert(0, shader.finish(template, holes, splits * tile.blocks(product)));
-    let rest_of_sum =
-        sum.map(|sum| sum_partials.map(|area| gather(sum, area, Level::Line)).unwrap_or_default());
+    let rest_of_sum = sum.map(|sum| match sum_partials {
+        Some(partials) => add_up(partials, sum.kernel(), Level::Line),
+        None => Lowered::default(),
+    });
     [own].into_iter().chain(rest_of_sum).collect()
 }

@@ -1,223 +1,216 @@
-//! Reductions: along lines of any length, and over rows that stay in registers.
+//! Reductions along rows of any length. A row is the elements that give one result.
 
 use minijinja::context;
 use minijinja::value::Serde;
 use wgrad_core::backend::Kind;
-use wgrad_core::plan::{Binary, Code, Kernel, Level, Lines, Register};
+use wgrad_core::plan::{Binary, Code, Kernel, Level, Lines};
 
-use super::team::{Fold, Team};
-use super::{Hardware, Lowered, Placement, lanes_for};
+use super::fold::{Fold, Segment};
+use super::{GROUPS_PER_UNIT, Hardware, Lowered, Placement, lanes_for};
 use crate::program::{Place, Printer};
 use crate::shader::{Dispatch, Shader, THREADS};
 
 /// The most terms that one thread adds in a row. It bounds rounding, and keeps far below the
-/// 65,535 turns after which old Mesa drivers silently leave a loop.
-const MAX_TURNS: usize = 1024;
-/// Up to this many turns, a second dispatch would cost more than it saves.
-const CHEAP_TURNS: usize = 16;
+/// 65,535 iterations after which old Mesa drivers silently leave a loop.
+const MAX_ITERATIONS: usize = 1024;
+/// Up to this many iterations, a second dispatch would cost more than it saves.
+const CHEAP_ITERATIONS: usize = 16;
+/// The iterations that a thread should have, to be worth its share of the exchange that follows.
+const WORTHWHILE_ITERATIONS: usize = 4;
+/// Neighbouring segments of a strided reduction read neighbouring vectors, and this many fill a
+/// cache line.
+const VECTORS_IN_CACHE_LINE: usize = 8;
+/// As many fill a sector of one, which is the least that memory delivers.
+const VECTORS_IN_SECTOR: usize = 2;
 
-/// How the lines of a reduction are dealt out to threads.
+/// Terms that lie in `slot` from `start`, as one dense array for each of `operations`.
+struct Stored<'a> {
+    slot: usize,
+    start: usize,
+    operations: &'a [(Binary, Kind)],
+}
+
+/// How the rows of a reduction are dealt out to threads.
 struct Layout {
-    lines: Lines,
+    rows: Lines,
     lanes: usize,
-    team: Team,
-    line_groups: usize,
+    segment: Segment,
+    row_groups: usize,
     chunk_length: usize,
 }
 
 impl Layout {
-    fn new(lines: Lines, hardware: &Hardware, may_split: bool) -> Self {
-        let contiguous = lines.inner == 1;
-        let lanes = lanes_for(if contiguous { lines.length } else { lines.inner });
-        let (teams, steps) = if contiguous {
-            (lines.outer, lines.length / lanes)
+    fn new(rows: Lines, hardware: &Hardware, may_split: bool) -> Self {
+        let contiguous = rows.inner == 1;
+        // Partial results are too few to be worth a shader that loads them as vectors along a row.
+        let lanes = lanes_for(if contiguous && may_split { rows.length } else { rows.inner });
+        let segments = if contiguous { rows.outer } else { rows.count() / lanes };
+        let steps = if contiguous { rows.length / lanes } else { rows.length };
+        let wanted_groups = GROUPS_PER_UNIT * hardware.units;
+        let size = if contiguous {
+            steps.div_ceil(WORTHWHILE_ITERATIONS)
         } else {
-            (lines.count() / lanes, lines.length)
-        };
-        let wanted_threads = 4 * hardware.units * THREADS;
-        let mut size = if contiguous {
-            steps.div_ceil(4)
-        } else {
-            // Neighbouring teams read neighbouring words, and eight of them fill a cache line.
-            let side_by_side = if steps > CHEAP_TURNS * THREADS / 8 && !may_split { 2 } else { 8 };
-            let widest = THREADS / teams.next_power_of_two().min(side_by_side);
-            wanted_threads
-                .div_ceil(teams)
-                .max(steps.div_ceil(MAX_TURNS))
+            let is_long = steps > CHEAP_ITERATIONS * THREADS / VECTORS_IN_CACHE_LINE;
+            let side_by_side =
+                if is_long && !may_split { VECTORS_IN_SECTOR } else { VECTORS_IN_CACHE_LINE };
+            let widest = THREADS / segments.next_power_of_two().min(side_by_side);
+            (wanted_groups * THREADS)
+                .div_ceil(segments)
+                .max(steps.div_ceil(MAX_ITERATIONS))
                 .min(steps.div_ceil(2))
                 .min(widest)
         };
-        size = size.next_power_of_two().min(THREADS);
-        let team = Team::new(THREADS, size, contiguous, hardware);
-        let (line_groups, turns) = (teams.div_ceil(team.per_group()), steps.div_ceil(size));
-        let filling = (wanted_threads / THREADS / line_groups).min(turns / 4);
-        let chunks = if may_split && turns > CHEAP_TURNS {
-            filling.max(turns.div_ceil(MAX_TURNS))
+        let segment = Segment::new(size, contiguous);
+        let row_groups = segments.div_ceil(segment.per_group());
+        let iterations = steps.div_ceil(segment.size);
+        let chunks = if may_split && iterations > CHEAP_ITERATIONS {
+            let filling = (wanted_groups / row_groups).min(iterations / WORTHWHILE_ITERATIONS);
+            filling.max(iterations.div_ceil(MAX_ITERATIONS))
         } else {
             1
         };
-        let chunk_length = turns.div_ceil(chunks) * size * (lines.length / steps);
-        Self { lines, lanes, team, line_groups, chunk_length }
+        let chunk_length = iterations.div_ceil(chunks) * segment.size * (rows.length / steps);
+        Self { rows, lanes, segment, row_groups, chunk_length }
     }
 
     fn chunks(&self) -> usize {
-        self.lines.length.div_ceil(self.chunk_length)
+        self.rows.length.div_ceil(self.chunk_length)
     }
 
-    fn line_place(&self) -> Place {
-        Place::new("line", self.lines.inner > 1)
+    fn row_place(&self) -> Place {
+        Place::new("row", self.rows.inner > 1)
     }
 
-    /// `inner` is the expression for the lines' inner extent.
+    /// Reduces `terms`, and runs `level` of `kernel` on the totals.
+    fn reduce_stored(
+        &self,
+        terms: Stored,
+        kernel: &Kernel,
+        level: Level,
+        placement: &Placement,
+        hardware: &Hardware,
+    ) -> Dispatch {
+        let mut shader = Shader::new(self.lanes, hardware);
+        shader.params([("start", terms.start)]);
+        let mut printer = Printer::new(&mut shader, kernel, placement);
+        let mut folds = Vec::new();
+        for (number, &(op, kind)) in terms.operations.iter().enumerate() {
+            let address = format!("p.start + {number}u * p.length * p.rows + i");
+            folds.push(Fold::new(op, kind, printer.reload(terms.slot, &address, kind)));
+        }
+        printer.statement(format_args!("let product = total0;"));
+        let row_body = printer.whole_level(level, &[self.row_place()]);
+        self.finish(shader, hardware, &folds, String::new(), row_body)
+    }
+
     fn finish(
         &self,
         mut shader: Shader,
-        inner: &str,
+        hardware: &Hardware,
         folds: &[Fold],
-        [element_body, line_body]: [String; 2],
+        element_body: String,
+        row_body: String,
     ) -> Dispatch {
-        let Self { lines, line_groups, chunk_length, .. } = *self;
-        shader.sizes([
-            ("lines", lines.count()),
-            ("length", lines.length),
-            ("line_groups", line_groups),
+        let Self { rows, row_groups, chunk_length, .. } = *self;
+        shader.params([
+            ("rows", rows.count()),
+            ("length", rows.length),
+            ("row_groups", row_groups),
             ("chunk_length", chunk_length),
         ]);
-        let lanes_share_line = self.lanes == 4 && lines.inner == 1;
-        let holes = context! { team => Serde(&self.team), folds => Serde(folds), inner, lanes_share_line, element_body, line_body };
-        shader.finish("reduce.wgsl", holes, line_groups * self.chunks())
+        let inner = match rows.inner {
+            1 => "1u".to_owned(),
+            inner => shader.sizes.unshared(inner as u32),
+        };
+        let holes = context! {
+            segment => self.segment.holes(&mut shader, hardware),
+            outer => shader.sizes.unshared_quotient("row", rows.inner),
+            folds => Serde(folds),
+            lanes_share_row => self.lanes == 4 && rows.inner == 1,
+            inner,
+            element_body,
+            row_body,
+        };
+        shader.finish("reduce.wgsl", holes, row_groups * self.chunks())
     }
 }
 
-/// Each reduction of `kernel`: how it folds, what kind, and which register.
-fn reductions(kernel: &Kernel) -> Vec<(Binary, Kind, Register)> {
-    let folds = kernel.program.iter().filter_map(|step| match step.code {
-        Code::Reduce(op, term) => Some((op, step.kind, term)),
-        _ => None,
-    });
-    folds.collect()
-}
-
-pub(super) fn lines(
-    kernel: &Kernel,
-    placement: &Placement,
-    hardware: &Hardware,
-    lines: Lines,
-) -> Lowered {
-    let (layout, reductions) = (Layout::new(lines, hardware, true), reductions(kernel));
-    let folds: Vec<_> = reductions
-        .iter()
-        .map(|&(op, kind, term)| Fold::new(op, kind, format!("r{term}")))
-        .collect();
-    let (mut shader, inner, chunks) =
-        (Shader::new(layout.lanes), format!("{}u", lines.inner), layout.chunks());
-    let mut printer = Printer::new(&mut shader, kernel, placement);
-    let element_body = printer.whole_level(Level::Element, &[Place::new("i", true)]);
-    if chunks == 1 {
-        let line_body = printer.whole_level(Level::Line, &[layout.line_place()]);
-        return layout.finish(shader, &inner, &folds, [element_body, line_body]).into();
-    }
-    for number in 0..folds.len() {
-        let address = format!("{number}u * p.partials + chunk * p.lines + line");
-        printer.store(placement.scratch, &address, &format!("total{number}"), &layout.line_place());
-    }
-    let line_body = printer.take();
-    shader.sizes([("partials", chunks * lines.count())]);
-    let first = layout.finish(shader, &inner, &folds, [element_body, line_body]);
-    let operations: Vec<_> = reductions.iter().map(|&(op, kind, _)| (op, kind)).collect();
-    let second = gather_partials(
-        kernel,
-        placement,
-        hardware,
-        [0, chunks, lines.count()],
-        &operations,
-        Level::Line,
-    );
-    Lowered {
-        dispatches: vec![first, second],
-        scratch_bytes: 4 * folds.len() * chunks * lines.count(),
-    }
-}
-
-/// Folds `[operation][part][count]` partial results at `start` in scratch memory, and runs `level` on the totals.
-pub(super) fn gather_partials(
-    kernel: &Kernel,
-    placement: &Placement,
-    hardware: &Hardware,
-    [start, parts, count]: [usize; 3],
-    operations: &[(Binary, Kind)],
-    level: Level,
-) -> Dispatch {
-    let layout = Layout::new(Lines { outer: 1, length: parts, inner: count }, hardware, false);
-    let mut shader = Shader::new(layout.lanes);
-    shader.sizes([("start", start)]);
-    let mut printer = Printer::new(&mut shader, kernel, placement);
-    let fold = |(number, &(op, kind)): (usize, &(Binary, Kind))| {
-        Fold::new(
-            op,
-            kind,
-            printer.fetch(
-                placement.scratch,
-                &format!("p.start + {number}u * p.length * p.lines + i"),
-                kind,
-            ),
-        )
-    };
-    let folds: Vec<_> = operations.iter().enumerate().map(fold).collect();
-    printer.line(format_args!("let product = total0;"));
-    let line_body = printer.whole_level(level, &[layout.line_place()]);
-    layout.finish(shader, "p.lines", &folds, [String::new(), line_body])
-}
-
-pub(super) fn rows(
+pub(super) fn lower(
     kernel: &Kernel,
     placement: &Placement,
     hardware: &Hardware,
     rows: Lines,
-) -> Dispatch {
-    let lanes = lanes_for(rows.length);
-    let steps = rows.length / lanes;
-    // Many rows fill the GPU even with small teams, which have less to exchange.
-    let per_thread = if rows.outer * steps >= 16 * hardware.units * THREADS { 4 } else { 1 };
-    let team = Team::new(
-        THREADS,
-        steps.div_ceil(per_thread).next_power_of_two().min(THREADS),
-        true,
-        hardware,
-    );
-    let parts = Place::parts(steps.div_ceil(team.size));
-    let line = Place { live: "leads".into(), ..Place::new("line", false) };
-
-    let (mut shader, mut folds) = (Shader::new(lanes), Vec::new());
-    let mut printer = Printer::new(&mut shader, kernel, placement);
-    for (register, step) in kernel.program.iter().enumerate() {
-        match (&step.code, step.level) {
-            (&Code::Reduce(op, term), _) => {
-                let (number, fold) = (folds.len(), Fold::new(op, step.kind, String::new()));
-                let terms = parts.iter().map(|part| {
-                    format!("select({}, r{term}{}, {})", fold.identity, part.suffix, part.live)
-                });
-                let own =
-                    terms.reduce(|a, b| format!("combine{number}({a}, {b})")).unwrap_or_default();
-                printer.line(format_args!("let r{register} = fold{number}({own}, thread);"));
-                folds.push(fold);
-            }
-            (_, Level::Line) => printer.instruction(register, &line),
-            (_, Level::Element) => {
-                parts.iter().for_each(|part| printer.instruction(register, part))
-            }
+) -> Lowered {
+    let mut operations = Vec::new();
+    let mut terms = Vec::new();
+    for instruction in &kernel.program {
+        if let Code::Reduce(op, term) = instruction.code {
+            operations.push((op, instruction.kind));
+            terms.push(term);
         }
     }
-    parts.iter().for_each(|part| printer.stores(Level::Element, part));
-    if kernel.program.iter().any(|step| step.level == Level::Line && step.code.source().is_some()) {
-        // The whole team reads a row's value, which its leader may be about to overwrite.
-        printer.line(format_args!("storageBarrier();"));
+    let layout = Layout::new(rows, hardware, true);
+    // A short sum, such as a bias gradient, then has the shader that ends a long one.
+    if let Some((source, _)) = kernel.plain_sum()
+        && layout.chunks() == 1
+        && rows.outer == 1
+        && rows.inner > 1
+        && placement.kind(source) == Kind::Float
+    {
+        let terms = Stored { slot: placement.slot(source), start: 0, operations: &operations };
+        return layout.reduce_stored(terms, kernel, Level::Line, placement, hardware).into();
     }
-    printer.stores(Level::Line, &line);
-    let body = printer.take();
-    shader.sizes([("lines", rows.outer)]);
-    let holes = context! {
-        team => Serde(&team), folds => Serde(&folds), lanes_share_line => lanes == 4, parts => parts.len(), length => rows.length, body
-    };
-    shader.finish("rows.wgsl", holes, rows.outer.div_ceil(team.per_group()))
+    let mut shader = Shader::new(layout.lanes, hardware);
+    let mut printer = Printer::new(&mut shader, kernel, placement);
+    let element = Place::new("i", true);
+    let fold = |(&(op, kind), term)| Fold::new(op, kind, printer.name(term, &element));
+    let folds: Vec<_> = operations.iter().zip(terms).map(fold).collect();
+    let element_body = printer.whole_level(Level::Element, &[element]);
+    if layout.chunks() == 1 {
+        let row_body = printer.whole_level(Level::Line, &[layout.row_place()]);
+        return layout.finish(shader, hardware, &folds, element_body, row_body).into();
+    }
+    for number in 0..folds.len() {
+        let address = format!("{number}u * p.partials + chunk * p.rows + row");
+        printer.store(placement.scratch, &address, &format!("total{number}"), &layout.row_place());
+    }
+    let row_body = printer.take();
+    let partials = Partials { start: 0, parts: layout.chunks(), count: rows.count() };
+    shader.params([("partials", partials.end())]);
+    let mut lowered = partials.reduce(kernel, placement, hardware, &operations, Level::Line);
+    lowered.dispatches.insert(0, layout.finish(shader, hardware, &folds, element_body, row_body));
+    lowered
+}
+
+/// Partial results in scratch memory: from `start`, a `[parts, count]` array for each reduction.
+#[derive(Clone, Copy)]
+pub(super) struct Partials {
+    pub start: usize,
+    pub parts: usize,
+    pub count: usize,
+}
+
+impl Partials {
+    /// Where the first array ends.
+    pub fn end(self) -> usize {
+        self.start + self.parts * self.count
+    }
+
+    /// Reduces the parts by `operations`, and runs `level` of `kernel` on the totals.
+    pub fn reduce(
+        self,
+        kernel: &Kernel,
+        placement: &Placement,
+        hardware: &Hardware,
+        operations: &[(Binary, Kind)],
+        level: Level,
+    ) -> Lowered {
+        let Self { start, parts, count } = self;
+        let layout = Layout::new(Lines { outer: 1, length: parts, inner: count }, hardware, false);
+        let terms = Stored { slot: placement.scratch, start, operations };
+        Lowered {
+            dispatches: vec![layout.reduce_stored(terms, kernel, level, placement, hardware)],
+            scratch_bytes: 4 * (start + operations.len() * parts * count),
+        }
+    }
 }
