@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Id, Limits, Primitive, Scalar, Value};
+use super::{Binary, Id, Limits, Primitive, Scalar, Value};
 
 /// The most work, in additions, that one root inlines.
 const MAX_COST: usize = 96;
@@ -174,6 +174,25 @@ impl Chooser<'_> {
         })
     }
 
+    /// Whether `value` adds a product to a running sum, as the gradient of a weight in a loop does.
+    ///
+    /// Each product then adds to that sum in its epilogue. Otherwise they would wait in memory to be
+    /// added in groups, and each size of the last group would be another kernel.
+    fn accumulates(&self, value: &Value) -> bool {
+        use Primitive::{Input, Product};
+        let sum = Primitive::Binary(Binary::Add);
+        let is_product = |&input: &Id| {
+            matches!(self.values[input].primitive, Product(_)) && self.users[input] != Users::Many
+        };
+        let is_term = |&input: &Id| {
+            let primitive = &self.values[input].primitive;
+            self.root[input] && (matches!(primitive, Input(_) | Product(_)) || *primitive == sum)
+        };
+        value.primitive == sum
+            && value.inputs.iter().any(is_product)
+            && value.inputs.iter().all(is_term)
+    }
+
     fn is_worth_storing(&self, id: Id, footprint: &Footprint) -> bool {
         let value = &self.values[id];
         if matches!(value.primitive, Primitive::View(_)) {
@@ -218,7 +237,7 @@ impl Chooser<'_> {
                 }
                 footprint = self.footprint(value);
             }
-            self.root[id] |= self.is_worth_storing(id, &footprint);
+            self.root[id] |= self.accumulates(value) || self.is_worth_storing(id, &footprint);
             self.footprints[id] = footprint;
         }
         promoted
