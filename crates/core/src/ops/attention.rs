@@ -70,10 +70,20 @@ fn through_weights(c: &Call<Attention>, weights: &Tensor, grad: &Tensor) -> [Ten
     if c.settings.causal {
         of_scores = causal_mask(weights).if_else(of_scores, 0);
     }
-    let factors = [&c.inputs[0], &c.inputs[1].transpose(-2, -1)];
-    let [of_query, of_transposed_key] =
-        matmul_gradients(factors, &(of_scores * c.float(0)), c.settings.mixed_precision);
-    [of_masked, of_query, of_transposed_key.transpose(-2, -1)]
+    let query = &c.inputs[0];
+    let key = &c.inputs[1];
+    let of_factors = |left: &Tensor, right: &Tensor, grad: &Tensor| {
+        matmul_gradients([left, &right.transpose(-2, -1)], grad, c.settings.mixed_precision)
+    };
+    let of_products = of_scores * c.float(0);
+    let [of_query, of_transposed_key] = of_factors(query, key, &of_products);
+    let is_shared = key.shape()[..key.ndim() - 2] != query.shape()[..query.ndim() - 2];
+    if is_shared {
+        return [of_masked, of_query, of_transposed_key.transpose(-2, -1)];
+    }
+    // As a left factor, the keys get a gradient that lies in memory as they do.
+    let [of_key, _] = of_factors(key, query, &of_products.transpose(-2, -1));
+    [of_masked, of_query, of_key]
 }
 
 fn expand_gradients(c: &Call<Attention>) -> Vec<Tensor> {
