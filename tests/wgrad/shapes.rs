@@ -168,8 +168,8 @@ impl Layer for Recurrent {
     }
 }
 
-/// Its last convolution has `8 * width` channels, which is Winograd's on a card from a width of 32.
-fn convnet(width: usize, device: &Device) -> Sequential {
+/// Its last convolution has enough channels for Winograd's method on a card, at most image sizes.
+fn convnet(device: &Device) -> Sequential {
     let block = |inputs: usize, outputs: usize, stride: usize| {
         Sequential::new()
             .append(Conv2d::new(inputs, outputs, 3, device).stride(stride).padding(1))
@@ -177,13 +177,13 @@ fn convnet(width: usize, device: &Device) -> Sequential {
             .append(ReLU)
     };
     Sequential::new()
-        .append(block(3, width, 1))
+        .append(block(3, 64, 1))
         .append(MaxPool2d::new(2))
-        .append(block(width, 8 * width, 2))
-        .append(block(8 * width, 8 * width, 1))
+        .append(block(64, 512, 2))
+        .append(block(512, 512, 1))
         .append(GlobalAvgPool2d)
         .append(Flatten)
-        .append(Linear::new(8 * width, 10, device))
+        .append(Linear::new(512, 10, device))
 }
 
 fn text_loss(model: &impl Layer, shape: [usize; 2], device: &Device) -> Tensor {
@@ -268,7 +268,7 @@ fn an_lstm_has_few_shaders() {
 
 #[test]
 fn shaders_level_off_for_a_convnet() {
-    assert_levels_off(|device| train_on_images(&convnet(32, device), 0, device));
+    assert_levels_off(|device| train_on_images(&convnet(device), 0, device));
 }
 
 #[test]
