@@ -26,7 +26,10 @@ pub(crate) fn buffer(memory: &Memory) -> &GpuBuffer {
 pub(crate) struct Step {
     pipeline: Arc<Pipeline>,
     pub targets: Vec<Target>,
-    params: Vec<Param>,
+    /// The immediates that stay the same, with gaps for the run's scalar arguments.
+    immediates: Vec<u32>,
+    /// The position of each gap, and the number of its scalar.
+    gaps: Vec<(usize, usize)>,
     uniform: Option<wgpu::Buffer>,
     grid: [u32; 2],
     /// By the ids of the buffers, the latest last.
@@ -56,7 +59,15 @@ impl Step {
             0 => None,
             bytes => Some(context.create_uniform(bytes, &uniform)?),
         };
-        Ok(Self { pipeline, targets, params, uniform, grid, bind_groups: Vec::new() })
+        let mut immediates = vec![0; params.len()];
+        let mut gaps = Vec::new();
+        for (position, param) in params.into_iter().enumerate() {
+            match param {
+                Param::Fixed(value) => immediates[position] = value,
+                Param::Scalar(number) => gaps.push((position, number)),
+            }
+        }
+        Ok(Self { pipeline, targets, immediates, gaps, uniform, grid, bind_groups: Vec::new() })
     }
 
     /// Binds one buffer for each target.
@@ -74,11 +85,10 @@ impl Step {
         bind_group: &wgpu::BindGroup,
         scalars: &[u32],
     ) {
-        let value = |param: &Param| match *param {
-            Param::Fixed(value) => value,
-            Param::Scalar(number) => scalars[number],
-        };
-        let immediates: SmallVec<[u32; 32]> = self.params.iter().map(value).collect();
+        let mut immediates = SmallVec::<[u32; 32]>::from_slice(&self.immediates);
+        for &(position, number) in &self.gaps {
+            immediates[position] = scalars[number];
+        }
         pass.set_pipeline(&self.pipeline.raw);
         pass.set_bind_group(0, bind_group, &[]);
         pass.set_immediates(0, bytemuck::cast_slice(&immediates));

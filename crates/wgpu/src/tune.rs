@@ -270,7 +270,9 @@ fn run_trials(
     let start = Instant::now();
     while rounds.len() < ROUNDS || start.elapsed() < WARM_UP {
         rounds.push(queue.time(variants.len(), |variant, pass| {
-            (0..repeats).for_each(|_| encode(variant, pass))
+            for _ in 0..repeats {
+                encode(variant, pass);
+            }
         })?);
     }
     let best = |variant: usize| {
