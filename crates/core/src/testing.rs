@@ -24,7 +24,7 @@ pub struct Script {
 
 pub const LIMITS: Limits = Limits {
     bindings: 8,
-    words: 16,
+    scalars: 16,
     buffer_bytes: 1 << 30,
     mixed_precision: false,
     winograd: None,
@@ -72,7 +72,7 @@ impl Backend for Idle {
         script.unseen_for = script.unseen_for.saturating_sub(1);
         let instructions = launch.plan.kernels.iter().flat_map(|kernel| &kernel.program);
         let mut traps = instructions.filter_map(|instruction| match instruction.code {
-            Code::Trap(word, ..) => Some(launch.words[word]),
+            Code::Trap(scalar, ..) => Some(launch.scalars[scalar]),
             _ => None,
         });
         if let Some(site) = script.failing_trap.and_then(|number| traps.nth(number)) {

@@ -16,7 +16,7 @@ const LIMITS: Limits = Limits {
     fast_kernels: FastKernels::Never,
     mixed_precision: false,
     bindings: 24,
-    words: 64,
+    scalars: 64,
     buffer_bytes: MAX_ELEMENTS.saturating_mul(4),
 };
 

@@ -82,7 +82,7 @@ impl Shader {
         let mut terms = Vec::new();
         for &shift in &pattern.shifts {
             let stride = self.sizes.pass(Meaning::Stride(shift), shift.dim.stride as u32);
-            terms.push(format!("{} * {stride}", self.scalar(shift.word)));
+            terms.push(format!("{} * {stride}", self.scalar(shift.scalar)));
         }
         terms
     }

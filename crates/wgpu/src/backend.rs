@@ -171,7 +171,7 @@ impl Backend for Gpu {
             lanes: 0,
             fast_kernels: FastKernels::WhereTheyFit,
             bindings,
-            words: scalars,
+            scalars,
             buffer_bytes,
             mixed_precision: matrices.is_some(),
             winograd: self.winograd,

@@ -115,7 +115,7 @@ impl<'a> Printer<'a> {
         let mut row_names = (0..).map(|number| format!("row_r{number}"));
         let names = kernel.program.iter().filter_map(|instruction| match instruction.level {
             Level::Element => element_names.next(),
-            Level::Line => row_names.next(),
+            Level::Row => row_names.next(),
         });
         Self { shader, kernel, placement, names: names.collect(), text: String::new() }
     }
@@ -176,7 +176,7 @@ impl<'a> Printer<'a> {
                 number if number.is_normal() => format!("F({number:e}f)"),
                 _ => format!("float_from_bits({bits}u)"),
             },
-            Code::Scalar(Scalar::Word(number)) => from_bits(self.shader.scalar(number)),
+            Code::Scalar(Scalar::Argument(number)) => from_bits(self.shader.scalar(number)),
             Code::Index(ref pattern) => from_bits(self.addresses(pattern, place)),
             Code::Load(source, ref pattern) => from_bits(self.load(source, pattern, place)),
             Code::Gather(source, address) => from_bits(self.gather(source, &r(address))),

@@ -118,6 +118,6 @@ impl Step {
             self.bind_groups.push((ids, bind_group));
             self.bind_groups.len() - 1
         });
-        self.encode(pass, &self.bind_groups[position].1, launch.words);
+        self.encode(pass, &self.bind_groups[position].1, launch.scalars);
     }
 }

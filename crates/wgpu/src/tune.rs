@@ -207,7 +207,7 @@ fn run_trials(
         program,
         stores: vec![Store { value: 2, register: 0 }],
     };
-    let scalars = vec![0; kernel.words().last().map_or(0, |last| last + 1)];
+    let scalars = vec![0; kernel.scalars().last().map_or(0, |last| last + 1)];
     let placement = Placement { slot_of: &[0, 1, 2], kinds: &[Kind::Float; 3], scratch: 3 };
     let lowered: Vec<_> = choices
         .iter()

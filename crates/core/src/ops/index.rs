@@ -2,7 +2,7 @@
 
 use crate::dtype::DType;
 use crate::operation::{Action, Along, Backward, Call, Operation, Reads};
-use crate::plan::{Check, Lines, Opaque};
+use crate::plan::{Check, Opaque, Rows};
 use crate::record::Record;
 use crate::record::TensorInternals;
 use crate::shape::{self, Int, Shape};
@@ -35,10 +35,10 @@ static ADD_AT: Operation<Along> = Operation::primitive("scatter_add", |builder, 
     if values.shape.contains(&0) {
         return builder.zeros(step.shape, step.kind);
     }
-    let lines = Lines::along(&values.shape, axis);
-    let shared_index = shape::count(&index.shape) == lines.length;
+    let rows = Rows::along(&values.shape, axis);
+    let shared_index = shape::count(&index.shape) == rows.length;
     let index = if shared_index { index.clone() } else { builder.broadcast(index, &values.shape) };
-    let scatter = Opaque::Scatter { lines, size: step.shape[axis], shared_index };
+    let scatter = Opaque::Scatter { rows, size: step.shape[axis], shared_index };
     builder.opaque(scatter, &[index, values.clone()], step.shape, step.kind)
 })
 .action(|Along { axis }| Action::ScatterAdd { axis });

@@ -9,7 +9,7 @@ use crate::dtype::{DType, Kind};
 use crate::operation::{Action, Along, Arrays, Operation, Reads, Step};
 use crate::plan::ScalarArg;
 use crate::plan::builder::{Array, Builder};
-use crate::plan::{Binary, Lines, Primitive};
+use crate::plan::{Binary, Primitive, Rows};
 use crate::record::Record;
 use crate::shape::{self, Int, Shape};
 use crate::tensor::Tensor;
@@ -78,7 +78,7 @@ fn select_parts(builder: &mut Builder, step: &Step<Along>) -> Option<Arrays> {
     let order = builder.order(step.inputs);
     let ordered: Shape = order.iter().map(|&axis| step.shape[axis]).collect();
     let place = shape::inverse(&order)[axis];
-    let Lines { outer, length, inner } = Lines::along(&ordered, place);
+    let Rows { outer, length, inner } = Rows::along(&ordered, place);
     let parts = step.inputs.len();
     let all = [outer, parts, length / parts * inner];
     let numbers = builder.add(Primitive::Iota, &[], &[parts, 1], Kind::Int);

@@ -4,7 +4,7 @@ use super::conv::{FROM_CHANNELS_LAST, TO_CHANNELS_LAST};
 use super::view::adjoint;
 use crate::dtype::DType;
 use crate::operation::{Action, Operation, Pooling, Reads, Strided};
-use crate::plan::{Lines, Pattern};
+use crate::plan::{Pattern, Rows};
 use crate::record::Record;
 use crate::record::TensorInternals;
 use crate::shape::{self, Int, Pair};
@@ -26,7 +26,7 @@ static UNFOLD: Operation<Strided> = Operation::view("unfold", |builder, step| {
 static FOLD: Operation<Strided> = Operation::composite("fold", |c| {
     let Strided { axis, step } = c.settings;
     let x = &c.inputs[0];
-    let Lines { outer, length, inner } = Lines::along(c.shape, axis);
+    let Rows { outer, length, inner } = Rows::along(c.shape, axis);
     let windows = x.size(axis);
     let size = x.size(-1);
     let x = x.reshape([outer, windows, inner, size]).transpose(2, 3);

@@ -24,7 +24,7 @@ pub(crate) static SLICE: Operation<Strided> = Operation::view("slice", |builder,
             pattern.offset = i64::from(start) * starts.stride
         }
         ScalarArg::Slot(slot) if starts.extent > 1 => {
-            pattern.shifts.push(Shift { word: slot as usize, dim: starts })
+            pattern.shifts.push(Shift { scalar: slot as usize, dim: starts })
         }
         ScalarArg::Slot(_) => {}
     }

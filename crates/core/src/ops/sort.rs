@@ -3,23 +3,23 @@
 use super::overflow::checked_sums;
 use crate::dtype::{DType, Kind};
 use crate::operation::{Action, Along, Operation, Reads};
-use crate::plan::{Lines, Opaque, Unary};
+use crate::plan::{Opaque, Rows, Unary};
 use crate::record::Record;
 use crate::shape::Int;
 use crate::tensor::Tensor;
 
-/// The longest line that one thread sums. Blocks also keep rounding from piling up.
+/// The longest row that one thread sums. Blocks also keep rounding from piling up.
 const SCAN_BLOCK: usize = 256;
 
 static SCAN: Operation<Along> = Operation::primitive("cumsum", |builder, step| {
     let Along { axis } = step.settings;
-    builder.opaque(Opaque::Scan(Lines::along(step.shape, axis)), step.inputs, step.shape, step.kind)
+    builder.opaque(Opaque::Scan(Rows::along(step.shape, axis)), step.inputs, step.shape, step.kind)
 });
 
 /// Integer sums wrap.
 fn running_sums(x: &Tensor, axis: usize) -> Tensor {
     let x = x.cast(x.dtype().max(DType::I32));
-    let Lines { outer, length, inner } = Lines::along(x.shape(), axis);
+    let Rows { outer, length, inner } = Rows::along(x.shape(), axis);
     if length <= SCAN_BLOCK {
         return Record::with(&SCAN, Along { axis }, x.shape()).of(&[&x]);
     }
@@ -48,7 +48,7 @@ static CUMSUM: Operation<Along> = Operation::composite("cumsum", |c| {
 static SORT_KEY: Operation = Operation::unary("sort", Unary::SortKey);
 static SORT_ROWS: Operation = Operation::primitive("sort", |builder, step| {
     builder.opaque(
-        Opaque::Sort(Lines::along(step.shape, step.shape.len() - 1)),
+        Opaque::Sort(Rows::along(step.shape, step.shape.len() - 1)),
         step.inputs,
         step.shape,
         Kind::Int,

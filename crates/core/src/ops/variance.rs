@@ -19,7 +19,7 @@ pub struct Deviations {
 }
 
 impl Deviations {
-    /// Along `axes`, which remain with extent 1. Each line has `count` values.
+    /// Along `axes`, which remain with extent 1. Each row has `count` values.
     #[track_caller]
     pub fn new(x: &Tensor, estimate: &Tensor, axes: Axes, count: &Tensor) -> Self {
         let axes = keepdim(axes);

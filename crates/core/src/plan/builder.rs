@@ -7,7 +7,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
 use super::{
-    Binary, Check, CheckSet, Id, Limits, Lines, Opaque, Operand, Pattern, Primitive, Product,
+    Binary, Check, CheckSet, Id, Limits, Opaque, Operand, Pattern, Primitive, Product, Rows,
     Scalar, ScalarArg, Site, Value, check_set,
 };
 use crate::dtype::Kind;
@@ -15,7 +15,7 @@ use crate::shape::{self, AxisSet, Shape};
 
 /// Reductions this short become elementwise operations, which fuse more freely.
 pub const UNROLLED_LENGTH: usize = 4;
-/// A view with more run-time offsets than this is copied, since each costs a kernel a word.
+/// A view with more run-time offsets than this is copied, since each costs a kernel a scalar.
 const MAX_SHIFTS: usize = 3;
 
 /// A value of the graph, seen with a shape.
@@ -51,9 +51,9 @@ pub struct Builder {
     pub(super) values: Vec<Value>,
     /// Every value, with the hash of its [`identity`].
     known: HashTable<(u64, Id)>,
-    /// The recorded words, which each run replaces, followed by the plan's own.
-    pub(super) words: Vec<u32>,
-    pub(super) recorded_words: usize,
+    /// The recorded scalars, which each run replaces, followed by the plan's own.
+    pub(super) scalars: Vec<u32>,
+    pub(super) recorded_scalars: usize,
     sizes: FxHashMap<u32, usize>,
     pub(super) expansions: Vec<(Id, Id)>,
     pub(super) sites: Vec<Site>,
@@ -65,8 +65,8 @@ pub struct Builder {
 }
 
 impl Builder {
-    pub(crate) fn new(limits: Limits, recorded_words: usize) -> Self {
-        Self { limits, words: vec![0; recorded_words], recorded_words, ..Self::default() }
+    pub(crate) fn new(limits: Limits, recorded_scalars: usize) -> Self {
+        Self { limits, scalars: vec![0; recorded_scalars], recorded_scalars, ..Self::default() }
     }
 
     /// Makes the values that follow part of the recorded operation with this number in the run.
@@ -118,11 +118,13 @@ impl Builder {
     pub(crate) fn fill(&mut self, scalar: ScalarArg, shape: &[usize], kind: Kind) -> Array {
         let scalar = match scalar {
             ScalarArg::Value(bits) => Scalar::Constant(bits),
-            ScalarArg::Slot(slot) => Scalar::Word(slot as usize),
-            ScalarArg::Size(bits) => Scalar::Word(*self.sizes.entry(bits).or_insert_with(|| {
-                self.words.push(bits);
-                self.words.len() - 1
-            })),
+            ScalarArg::Slot(slot) => Scalar::Argument(slot as usize),
+            ScalarArg::Size(bits) => {
+                Scalar::Argument(*self.sizes.entry(bits).or_insert_with(|| {
+                    self.scalars.push(bits);
+                    self.scalars.len() - 1
+                }))
+            }
         };
         self.add(Primitive::Fill(scalar), &[], shape, kind)
     }
@@ -248,13 +250,13 @@ impl Builder {
 
     /// `safe`, with a fault raised wherever `value` is not equal to it.
     pub(crate) fn trap(&mut self, value: &Array, safe: &Array, check: Check) -> Array {
-        let word = *self.traps.entry((value.id, safe.id, check)).or_insert_with(|| {
-            self.sites.push(Site { word: self.words.len(), origin: self.origin, check });
-            self.words.push(0);
-            self.words.len() - 1
+        let scalar = *self.traps.entry((value.id, safe.id, check)).or_insert_with(|| {
+            self.sites.push(Site { scalar: self.scalars.len(), origin: self.origin, check });
+            self.scalars.push(0);
+            self.scalars.len() - 1
         });
         let operands = [value.clone(), safe.clone()];
-        self.map(Primitive::Trap(word), &operands, &value.shape, self.kind(value))
+        self.map(Primitive::Trap(scalar), &operands, &value.shape, self.kind(value))
     }
 
     /// `new`, or `fallback` if any check so far has failed, in this run or an unsettled one.
@@ -283,7 +285,7 @@ impl Builder {
             return self.zeros(&kept, self.kind(x));
         }
         let mut order = self.order(std::slice::from_ref(x));
-        // The kept axes that follow the last folded one in memory are the lines' inner side.
+        // The kept axes that follow the last folded one in memory are the rows' inner side.
         let end = order
             .iter()
             .rposition(|&axis| folded(axis) && x.shape[axis] > 1)
@@ -294,11 +296,11 @@ impl Builder {
             order.iter().map(|&axis| if folded(axis) { 1 } else { x.shape[axis] }).collect();
         let length =
             (0..x.shape.len()).filter(|&axis| folded(axis)).map(|axis| x.shape[axis]).product();
-        let lines = Lines { outer: shape::count(&kept) / inner, length, inner };
+        let rows = Rows { outer: shape::count(&kept) / inner, length, inner };
         let kind = self.kind(x);
         let result = if length <= UNROLLED_LENGTH {
             let x = self.permute(x, &order);
-            let first = Pattern::new([(lines.outer, (length * inner) as i64), (inner, 1)]);
+            let first = Pattern::new([(rows.outer, (length * inner) as i64), (inner, 1)]);
             let mut total = self.view(&x, first.clone(), &kept);
             for step in 1..length {
                 let next = self.view(&x, first.clone().moved((step * inner) as i64), &kept);
@@ -307,7 +309,7 @@ impl Builder {
             total
         } else {
             let x = self.permute(x, &order);
-            self.add(Primitive::Reduce(op, lines), &[x.id], &kept, kind)
+            self.add(Primitive::Reduce(op, rows), &[x.id], &kept, kind)
         };
         self.permute(&result, &shape::inverse(&order))
     }

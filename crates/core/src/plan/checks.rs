@@ -29,10 +29,10 @@ impl Check {
     }
 }
 
-/// A trap, whose word each run sets to a number that stands for the user's line.
+/// A trap, whose scalar each run sets to a number that stands for the user's line.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Site {
-    pub word: usize,
+    pub scalar: usize,
     pub origin: usize,
     pub check: Check,
 }
@@ -50,8 +50,8 @@ pub(super) fn behind_values(values: &[Value], sites: &[Site]) -> Vec<CheckSet> {
     for value in values {
         let inherited = value.inputs.iter().fold(0, |set, &input| set | sets[input]);
         sets.push(match value.primitive {
-            Primitive::Trap(word) => {
-                inherited | check_set(sites.partition_point(|site| site.word < word))
+            Primitive::Trap(scalar) => {
+                inherited | check_set(sites.partition_point(|site| site.scalar < scalar))
             }
             Primitive::Select if is_faulted(values, value.inputs[0]) => 0,
             _ => inherited,

@@ -81,7 +81,7 @@ pub(super) fn fuse(
 /// The kernel that computes just `root`.
 fn alone(values: &[Value], inliner: &mut Inliner, root: Id) -> Kernel {
     let work = match &values[root].primitive {
-        Primitive::Reduce(_, lines) => Work::Reduce(*lines),
+        Primitive::Reduce(_, rows) => Work::Reduce(*rows),
         Primitive::Product(product) => Work::Product(product.clone()),
         Primitive::Opaque(opaque) => Work::Opaque((**opaque).clone(), values[root].inputs.to_vec()),
         _ => Work::Map(values[root].count),
@@ -117,7 +117,7 @@ impl Fuser<'_> {
             let count = single.count(Level::Element);
             let has_count = |&&group: &&usize| {
                 let kernel = &self.groups[group].kernel;
-                [Level::Element, Level::Line].iter().any(|&level| kernel.count(level) == count)
+                [Level::Element, Level::Row].iter().any(|&level| kernel.count(level) == count)
             };
             let recent = self.guarded.iter().rev().take(RECENT_WRITES).filter(has_count);
             candidates.extend(recent.filter(|_| count <= SMALL_WRITE));
@@ -169,12 +169,12 @@ impl Fuser<'_> {
         }
         for index in 0..self.groups.len() {
             let group = &self.groups[index];
-            let Some((source, lines)) = group.kernel.plain_sum().filter(|_| !group.awaited) else {
+            let Some((source, rows)) = group.kernel.plain_sum().filter(|_| !group.awaited) else {
                 continue;
             };
             let mut readers =
                 products.get(&source).into_iter().flatten().map(|&other| &self.groups[other]);
-            let sums_it = |other: &&Group| matches!(&other.kernel.work, Work::Product(product) if product.sums_left_as(source, lines));
+            let sums_it = |other: &&Group| matches!(&other.kernel.work, Work::Product(product) if product.sums_left_as(source, rows));
             if let Some(time) =
                 readers.find(sums_it).map(|other| other.time).filter(|&time| time > group.time)
             {
@@ -189,7 +189,7 @@ impl Fuser<'_> {
         let same_size = host.count(Level::Element) == elements;
         let (work, guest_level) = match (&host.work, &guest.work) {
             (_, Work::Map(_)) if same_size => (&host.work, Level::Element),
-            (_, Work::Map(_)) if host.count(Level::Line) == elements => (&host.work, Level::Line),
+            (_, Work::Map(_)) if host.count(Level::Row) == elements => (&host.work, Level::Row),
             (Work::Map(_), Work::Reduce(_)) if same_size => (&guest.work, Level::Element),
             (Work::Reduce(a), Work::Reduce(b)) if a == b => (&host.work, Level::Element),
             _ => return None,
@@ -205,7 +205,7 @@ impl Fuser<'_> {
         for instruction in &guest.program {
             let instruction = Instruction {
                 code: instruction.code.renamed(|register| registers[register]),
-                level: if instruction.level == Level::Element { guest_level } else { Level::Line },
+                level: if instruction.level == Level::Element { guest_level } else { Level::Row },
                 kind: instruction.kind,
             };
             let made_here =
@@ -227,7 +227,7 @@ impl Fuser<'_> {
             + usize::from(kernel.traps() || kernel.reads_fault())
             + usize::from(matches!(kernel.work, Work::Reduce(_)));
         let fits = bindings <= self.limits.bindings
-            && kernel.words().len() <= self.limits.words
+            && kernel.scalars().len() <= self.limits.scalars
             && kernel.program.len() <= MAX_INSTRUCTIONS
             && !(kernel.traps() && kernel.reads_fault());
         fits.then_some(kernel)
@@ -241,7 +241,7 @@ impl Fuser<'_> {
         }
         match (kernel.program[store.register].level, load.level, &kernel.work) {
             (made, wanted, _) if made == wanted => pattern.is_identity().then_some(store.register),
-            (Level::Line, _, Work::Reduce(rows))
+            (Level::Row, _, Work::Reduce(rows))
                 if rows.inner == 1 && rows.length <= MAX_ROW_LENGTH =>
             {
                 let along_rows = *pattern == Pattern::new([(rows.outer, 1), (rows.length, 0)]);

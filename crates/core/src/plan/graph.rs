@@ -13,27 +13,27 @@ pub type Id = usize;
 pub enum Scalar {
     /// These bits, which are part of the kernel.
     Constant(u32),
-    /// The run's word at this index.
-    Word(usize),
+    /// The run's scalar argument at this index.
+    Argument(usize),
 }
 
-/// An array seen as `[outer, length, inner]`, to be worked on along the middle axis.
+/// An array seen as `[outer, length, inner]`. A row is the elements along the middle axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
-pub struct Lines {
+pub struct Rows {
     pub outer: usize,
     pub length: usize,
     pub inner: usize,
 }
 
-impl Lines {
-    /// The lines of a row-major `shape` along `axis`.
+impl Rows {
+    /// The rows of a row-major `shape` along `axis`.
     pub fn along(shape: &[usize], axis: usize) -> Self {
         let count = crate::shape::count;
         Self { outer: count(&shape[..axis]), length: shape[axis], inner: count(&shape[axis + 1..]) }
     }
 
-    /// How many lines there are.
+    /// How many rows there are.
     pub fn count(self) -> usize {
         self.outer * self.inner
     }
@@ -42,17 +42,17 @@ impl Lines {
 /// A primitive that nothing fuses into. Its inputs and its output are stored arrays.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Opaque {
-    /// Running sums along each line.
-    Scan(Lines),
-    /// The positions that sort each line of integers, stably. `inner` is 1.
-    Sort(Lines),
-    /// Of `[index, values]`: lines of `size` zeros, with each value added at its index, in order.
+    /// Running sums along each row.
+    Scan(Rows),
+    /// The positions that sort each row of integers, stably. `inner` is 1.
+    Sort(Rows),
+    /// Of `[index, values]`: rows of `size` zeros, with each value added at its index, in order.
     Scatter {
-        /// The lines of `values`.
-        lines: Lines,
-        /// The length of the result's lines. Every index is below it.
+        /// The rows of `values`.
+        rows: Rows,
+        /// The length of the result's rows. Every index is below it.
         size: usize,
-        /// Whether all lines share one line of indices.
+        /// Whether all rows share one row of indices.
         shared_index: bool,
     },
     /// See [`TileTransform`].
@@ -85,12 +85,12 @@ pub enum Primitive {
     Select,
     /// Of `[source, address]`: the source's element at each address.
     Take,
-    /// Of `[value, safe]`: gives `safe`. Where the two are unequal, raises the fault named by this word.
+    /// Of `[value, safe]`: gives `safe`. Where the two are unequal, raises the fault named by this scalar.
     Trap(usize),
     /// Whether a fault has been raised and not yet taken, after this many of the run's traps.
     Faulted(usize),
-    /// Folds each line with `Add`, `Max` or `Min`.
-    Reduce(Binary, Lines),
+    /// Folds each row with `Add`, `Max` or `Min`.
+    Reduce(Binary, Rows),
     /// See [`Product`].
     Product(Box<Product>),
     /// See [`Opaque`].

@@ -50,7 +50,7 @@ impl<'a> Inliner<'a> {
                 let fold = Instruction {
                     code: Code::Reduce(op, element),
                     kind: value.kind,
-                    level: Level::Line,
+                    level: Level::Row,
                 };
                 intern(&mut self.program, fold)
             }
@@ -131,7 +131,7 @@ impl<'a> Inliner<'a> {
             Primitive::Unary(op) => Code::Unary(*op, input(0)),
             Primitive::Binary(op) => Code::Binary(*op, input(0), input(1)),
             Primitive::Select => Code::Select(input(0), input(1), input(2)),
-            Primitive::Trap(word) => Code::Trap(*word, input(0), input(1)),
+            Primitive::Trap(scalar) => Code::Trap(*scalar, input(0), input(1)),
             Primitive::Take => Code::Gather(inputs[0], input(1)),
             Primitive::Iota => return self.index(at),
             Primitive::View(view) => {

@@ -1,6 +1,6 @@
 //! A kernel: what one pass over memory computes.
 
-use super::{Binary, Code, Id, Level, Lines, Opaque, Product, Program, Register};
+use super::{Binary, Code, Id, Level, Opaque, Product, Program, Register, Rows};
 use crate::dtype::Kind;
 
 /// The loops of a kernel, around its program.
@@ -8,10 +8,10 @@ use crate::dtype::Kind;
 pub enum Work {
     /// The program, on this many elements.
     Map(usize),
-    /// The program, on the elements and the lines of an array.
+    /// The program, on the elements and the rows of an array.
     ///
     /// It has [`Code::Spread`] only if `inner` is 1 and `length` is at most [`MAX_ROW_LENGTH`].
-    Reduce(Lines),
+    Reduce(Rows),
     /// A matrix product, with the program as its epilogue.
     Product(Box<Product>),
     /// No program: from these inputs to the kernel's one store.
@@ -49,8 +49,8 @@ impl Kernel {
     pub fn count(&self, level: Level) -> usize {
         match (&self.work, level) {
             (Work::Map(count), Level::Element) => *count,
-            (Work::Reduce(lines), Level::Element) => lines.count() * lines.length,
-            (Work::Reduce(lines), Level::Line) => lines.count(),
+            (Work::Reduce(rows), Level::Element) => rows.count() * rows.length,
+            (Work::Reduce(rows), Level::Row) => rows.count(),
             (Work::Product(product), Level::Element) => product.sizes()[..3].iter().product(),
             _ => 0,
         }
@@ -70,15 +70,21 @@ impl Kernel {
         distinct(self.operands().into_iter().chain(self.codes().filter_map(Code::source)))
     }
 
-    /// Every run-time word that it reads, once each.
-    pub fn words(&self) -> Vec<usize> {
-        let mut words: Vec<_> = self.codes().flat_map(Code::words).collect();
+    /// Every scalar argument that it reads, once each.
+    pub fn scalars(&self) -> Vec<usize> {
+        let mut scalars: Vec<_> = self.codes().flat_map(Code::scalars).collect();
         if let Work::Product(product) = &self.work {
-            words.extend(
-                product.left.batch.shifts.iter().chain(&product.right.batch.shifts).map(|s| s.word),
+            scalars.extend(
+                product
+                    .left
+                    .batch
+                    .shifts
+                    .iter()
+                    .chain(&product.right.batch.shifts)
+                    .map(|s| s.scalar),
             );
         }
-        distinct(words)
+        distinct(scalars)
     }
 
     /// Whether it may raise a fault.
@@ -97,19 +103,19 @@ impl Kernel {
     }
 
     /// If all that it does to its elements is to add up one stored float array: that, and how.
-    pub fn plain_sum(&self) -> Option<(Id, Lines)> {
-        let (Work::Reduce(lines), [load, sum, rest @ ..]) = (&self.work, &self.program[..]) else {
+    pub fn plain_sum(&self) -> Option<(Id, Rows)> {
+        let (Work::Reduce(rows), [load, sum, rest @ ..]) = (&self.work, &self.program[..]) else {
             return None;
         };
         let Code::Load(source, pattern) = &load.code else { return None };
         let is_sum = pattern.is_identity()
             && sum.code == Code::Reduce(Binary::Add, 0)
             && sum.kind == Kind::Float;
-        let per_line = rest
+        let per_row = rest
             .iter()
-            .all(|step| step.level == Level::Line && !matches!(step.code, Code::Reduce(..)));
-        (is_sum && per_line && self.stores.iter().all(|store| store.register > 0))
-            .then_some((*source, *lines))
+            .all(|step| step.level == Level::Row && !matches!(step.code, Code::Reduce(..)));
+        (is_sum && per_row && self.stores.iter().all(|store| store.register > 0))
+            .then_some((*source, *rows))
     }
 
     /// The multiplications and additions of its matrix product.

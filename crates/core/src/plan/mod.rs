@@ -27,7 +27,7 @@ pub use checks::CHECKS_PER_RUN;
 pub(crate) use checks::{Check, CheckSet, Site, check_set};
 pub use custom::CustomKernel;
 pub(crate) use custom::KernelSource;
-pub use graph::{Id, Lines, Opaque, Primitive, Scalar, Value};
+pub use graph::{Id, Opaque, Primitive, Rows, Scalar, Value};
 pub use kernel::{Kernel, MAX_ROW_LENGTH, Store, Work};
 pub use pattern::{Dim, Pattern, Shift};
 pub use product::{Bound, Operand, Patches, Product};
@@ -47,8 +47,8 @@ pub const MAX_ELEMENTS: usize = i32::MAX as usize;
 pub struct Limits {
     /// Buffers: at least 8.
     pub bindings: usize,
-    /// Run-time words: at least 16.
-    pub words: usize,
+    /// Scalar arguments: at least 16.
+    pub scalars: usize,
     /// Bytes in one buffer.
     pub buffer_bytes: usize,
     /// Whether products can take f16 inputs.
@@ -112,8 +112,8 @@ pub struct Plan {
     /// For a checker: the result of each fast kernel, and a value that no kernel computes, which
     /// the operation's expansion gives in its place.
     pub expansions: Vec<(Id, Id)>,
-    /// The words that follow the recorded ones.
-    pub(crate) own_words: Vec<u32>,
+    /// The scalars that follow the recorded ones.
+    pub(crate) own_scalars: Vec<u32>,
     pub(crate) sites: Vec<Site>,
     /// If it has writes, the checks that come before one of them.
     pub(crate) guards: Option<CheckSet>,
@@ -148,8 +148,8 @@ impl Plan {
         let Builder {
             ref limits,
             mut values,
-            mut words,
-            recorded_words,
+            mut scalars,
+            recorded_scalars,
             sites,
             guards,
             expansions,
@@ -173,7 +173,7 @@ impl Plan {
             check_size(origin(value.origin), value.bytes(), limits.buffer_bytes)?;
         }
         let (slots, slot_of) = memory::assign(&values, &kernels, &kept, overwritable);
-        let own_words = words.split_off(recorded_words);
+        let own_scalars = scalars.split_off(recorded_scalars);
         let plan = Self {
             values,
             kernels,
@@ -181,7 +181,7 @@ impl Plan {
             slot_of,
             outputs,
             expansions,
-            own_words,
+            own_scalars,
             sites,
             guards,
             has_step,

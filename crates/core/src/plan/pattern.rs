@@ -16,9 +16,9 @@ pub struct Dim {
 /// An offset that is only known at run time, such as the start of a slice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Shift {
-    /// Which of the run's words holds it.
-    pub word: usize,
-    /// The word is below `dim.extent`, and is multiplied by `dim.stride`.
+    /// Which of the run's scalar arguments holds it.
+    pub scalar: usize,
+    /// The scalar is below `dim.extent`, and is multiplied by `dim.stride`.
     pub dim: Dim,
 }
 
@@ -133,8 +133,8 @@ impl Pattern {
     }
 
     /// The offset in one run.
-    pub fn start(&self, words: &[u32]) -> i64 {
-        let shifts = self.shifts.iter().map(|s| i64::from(words[s.word]) * s.dim.stride);
+    pub fn start(&self, scalars: &[u32]) -> i64 {
+        let shifts = self.shifts.iter().map(|s| i64::from(scalars[s.scalar]) * s.dim.stride);
         self.offset + shifts.sum::<i64>()
     }
 
@@ -273,12 +273,12 @@ mod tests {
     use super::*;
 
     /// A random pattern whose results are all below the returned size.
-    fn random_pattern(rng: &mut impl RngExt, word: usize) -> (Pattern, usize) {
+    fn random_pattern(rng: &mut impl RngExt, scalar: usize) -> (Pattern, usize) {
         let mut dim =
             || (rng.random_range(1..5), [0, 1, 2, 3, 4, 6, 12, -1, -4][rng.random_range(0..9)]);
         let mut pattern = Pattern::new([dim(), dim(), dim()]);
         let (extent, stride) = dim();
-        pattern.shifts.push(Shift { word, dim: Dim { extent: extent.min(2), stride } });
+        pattern.shifts.push(Shift { scalar, dim: Dim { extent: extent.min(2), stride } });
         let dims = || pattern.dims.iter().chain([&pattern.shifts[0].dim]);
         let reach = |sign: i64| {
             dims().map(|d| (d.extent as i64 - 1) * (d.stride * sign).max(0)).sum::<i64>()
@@ -298,8 +298,9 @@ mod tests {
                 continue;
             };
             composed += 1;
-            let words = [&first, &next].map(|p| rng.random_range(0..p.shifts[0].dim.extent as u32));
-            let at = |pattern: &Pattern, index| pattern.start(&words) + pattern.digits_at(index);
+            let scalars =
+                [&first, &next].map(|p| rng.random_range(0..p.shifts[0].dim.extent as u32));
+            let at = |pattern: &Pattern, index| pattern.start(&scalars) + pattern.digits_at(index);
             for index in 0..first.count() {
                 assert_eq!(at(&both, index), at(&next, at(&first, index) as usize));
             }

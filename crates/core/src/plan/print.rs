@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Code, Level, Lines, Opaque, Pattern, Plan, Work};
+use super::{Code, Level, Opaque, Pattern, Plan, Rows, Work};
 
 impl Display for Pattern {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
@@ -14,11 +14,11 @@ impl Display for Pattern {
         }
         self.shifts
             .iter()
-            .try_for_each(|shift| write!(f, "+word{}×{}", shift.word, shift.dim.stride))
+            .try_for_each(|shift| write!(f, "+scalar{}×{}", shift.scalar, shift.dim.stride))
     }
 }
 
-impl Display for Lines {
+impl Display for Rows {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         write!(f, "{}×({})×{}", self.outer, self.length, self.inner)
     }
@@ -28,7 +28,7 @@ impl Display for Work {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         match self {
             Self::Map(count) => write!(f, "map {count}"),
-            Self::Reduce(lines) => write!(f, "reduce {lines}"),
+            Self::Reduce(rows) => write!(f, "reduce {rows}"),
             Self::Product(product) => {
                 let [batch, rows, columns, depth] = product.sizes();
                 let windows = product.left.patches.or(product.right.patches);
@@ -40,9 +40,9 @@ impl Display for Work {
                 let batch = if batch > 1 { format!("{batch} of ") } else { String::new() };
                 write!(f, "{name} {batch}{rows}×({depth})×{columns}")
             }
-            Self::Opaque(Opaque::Scan(lines), _) => write!(f, "scan {lines}"),
-            Self::Opaque(Opaque::Sort(lines), _) => write!(f, "sort {lines}"),
-            Self::Opaque(Opaque::Scatter { lines, .. }, _) => write!(f, "scatter {lines}"),
+            Self::Opaque(Opaque::Scan(rows), _) => write!(f, "scan {rows}"),
+            Self::Opaque(Opaque::Sort(rows), _) => write!(f, "sort {rows}"),
+            Self::Opaque(Opaque::Scatter { rows, .. }, _) => write!(f, "scatter {rows}"),
             Self::Opaque(Opaque::Tiles(transform), _) => {
                 write!(
                     f,
@@ -71,7 +71,7 @@ impl Display for Plan {
             let operands: Vec<_> = kernel.operands().into_iter().map(name).collect();
             writeln!(f, "{} {}", kernel.work, operands.join(" "))?;
             for (register, step) in kernel.program.iter().enumerate() {
-                let level = if step.level == Level::Line { "line " } else { "" };
+                let level = if step.level == Level::Row { "row " } else { "" };
                 write!(f, "    {level}r{register} = ")?;
                 match &step.code {
                     Code::Load(source, pattern) => writeln!(f, "{}{pattern}", name(*source))?,

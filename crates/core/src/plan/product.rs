@@ -1,6 +1,6 @@
 //! Matrix products whose operands are read through patterns: matmul and every convolution.
 
-use super::{Id, Lines, Pattern};
+use super::{Id, Pattern, Rows};
 
 /// `out[b, m, n] = Σ_k left(b, m, k) · right(b, n, k)`, stored row-major.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -20,13 +20,13 @@ impl Product {
         Self { left, right, mixed_precision, tiled: false }
     }
 
-    /// Whether summing these `lines` of `source` is summing the left operand over the depth.
-    pub fn sums_left_as(&self, source: Id, lines: Lines) -> bool {
+    /// Whether summing these `rows` of `source` is summing the left operand over the depth.
+    pub fn sums_left_as(&self, source: Id, rows: Rows) -> bool {
         let Operand { batch, outer, inner, patches, .. } = &self.left;
         let transposed =
-            outer.is_identity() && *inner == Pattern::new([(lines.length, lines.inner as i64)]);
-        let whole = *batch == Pattern::default() && patches.is_none() && lines.outer == 1;
-        self.left.source == source && transposed && outer.count() == lines.inner && whole
+            outer.is_identity() && *inner == Pattern::new([(rows.length, rows.inner as i64)]);
+        let whole = *batch == Pattern::default() && patches.is_none() && rows.outer == 1;
+        self.left.source == source && transposed && outer.count() == rows.inner && whole
     }
 
     /// The batch count, rows, columns and depth.

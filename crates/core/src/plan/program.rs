@@ -13,14 +13,14 @@ pub type Register = usize;
 pub enum Level {
     /// Once for each element of the kernel.
     Element,
-    /// Once for each line of a reduction.
-    Line,
+    /// Once for each row of a reduction.
+    Row,
 }
 
 /// What an instruction computes. Patterns map the flat index at the instruction's level.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Code {
-    /// A constant or a run-time word.
+    /// A constant or a scalar argument.
     Scalar(Scalar),
     /// The pattern's result.
     Index(Pattern),
@@ -38,11 +38,11 @@ pub enum Code {
     Binary(Binary, Register, Register),
     /// Condition, yes, no.
     Select(Register, Register, Register),
-    /// Word, value, safe: gives `safe`. The first value that differs from it is recorded, with the word.
+    /// Scalar, value, safe: gives `safe`. The first value that differs from it is recorded, with the scalar.
     Trap(usize, Register, Register),
-    /// Folds an element register along each line.
+    /// Folds an element register along each row.
     Reduce(Binary, Register),
-    /// A line register, for each element of the line.
+    /// A row register, for each element of the row.
     Spread(Register),
 }
 
@@ -67,7 +67,7 @@ impl Code {
             Self::Reduce(op, a) => Self::Reduce(op, renamed(a)),
             Self::Spread(a) => Self::Spread(renamed(a)),
             Self::Binary(op, a, b) => Self::Binary(op, renamed(a), renamed(b)),
-            Self::Trap(word, a, b) => Self::Trap(word, renamed(a), renamed(b)),
+            Self::Trap(scalar, a, b) => Self::Trap(scalar, renamed(a), renamed(b)),
             Self::Select(a, b, c) => Self::Select(renamed(a), renamed(b), renamed(c)),
             _ => self.clone(),
         }
@@ -81,12 +81,12 @@ impl Code {
         }
     }
 
-    /// The run-time words that it reads.
-    pub fn words(&self) -> SmallVec<[usize; 3]> {
+    /// The scalar arguments that it reads.
+    pub fn scalars(&self) -> SmallVec<[usize; 3]> {
         match self {
-            Self::Scalar(Scalar::Word(word)) | Self::Trap(word, ..) => smallvec![*word],
+            Self::Scalar(Scalar::Argument(scalar)) | Self::Trap(scalar, ..) => smallvec![*scalar],
             Self::Index(pattern) | Self::Load(_, pattern) => {
-                pattern.shifts.iter().map(|s| s.word).collect()
+                pattern.shifts.iter().map(|s| s.scalar).collect()
             }
             _ => smallvec![],
         }

@@ -29,10 +29,10 @@ fn operand_range(operand: &Operand) -> [i64; 2] {
 /// The elements that an opaque kernel touches in each of its inputs, and then in its result.
 fn opaque_counts(opaque: &Opaque) -> Vec<usize> {
     match *opaque {
-        Opaque::Scan(lines) | Opaque::Sort(lines) => vec![lines.count() * lines.length; 2],
-        Opaque::Scatter { lines, size, shared_index } => {
-            let values = lines.count() * lines.length;
-            vec![if shared_index { lines.length } else { values }, values, lines.count() * size]
+        Opaque::Scan(rows) | Opaque::Sort(rows) => vec![rows.count() * rows.length; 2],
+        Opaque::Scatter { rows, size, shared_index } => {
+            let values = rows.count() * rows.length;
+            vec![if shared_index { rows.length } else { values }, values, rows.count() * size]
         }
         Opaque::Tiles(transform) => {
             let [height, width] = transform.size;

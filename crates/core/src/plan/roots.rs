@@ -26,7 +26,7 @@ struct Footprint {
     /// The longest chain of inlined values.
     depth: usize,
     loads: SmallVec<[Id; 4]>,
-    words: SmallVec<[usize; 4]>,
+    scalars: SmallVec<[usize; 4]>,
     traps: bool,
     reads_fault: bool,
 }
@@ -114,11 +114,11 @@ impl Chooser<'_> {
     fn footprint(&self, value: &Value) -> Footprint {
         let mut sum = Footprint::default();
         match &value.primitive {
-            Primitive::Fill(Scalar::Word(word)) => sum.words.push(*word),
-            Primitive::Trap(word) => (sum.words, sum.traps) = ([*word][..].into(), true),
+            Primitive::Fill(Scalar::Argument(scalar)) => sum.scalars.push(*scalar),
+            Primitive::Trap(scalar) => (sum.scalars, sum.traps) = ([*scalar][..].into(), true),
             Primitive::Faulted(_) => sum.reads_fault = true,
             Primitive::View(pattern) => {
-                sum.words.extend(pattern.shifts.iter().map(|shift| shift.word));
+                sum.scalars.extend(pattern.shifts.iter().map(|shift| shift.scalar));
                 // Views that did not fold into one cost divisions.
                 sum.cost = 8 * usize::from(matches!(
                     self.values[value.inputs[0]].primitive,
@@ -143,7 +143,7 @@ impl Chooser<'_> {
                     part.cost
                 };
                 extend_distinct(&mut sum.loads, part.loads.iter().copied());
-                extend_distinct(&mut sum.words, part.words.iter().copied());
+                extend_distinct(&mut sum.scalars, part.scalars.iter().copied());
                 sum.depth = sum.depth.max(part.depth + 1);
                 sum.traps |= part.traps;
                 sum.reads_fault |= part.reads_fault;
@@ -158,10 +158,10 @@ impl Chooser<'_> {
         // Its store, the fault record and scratch memory each take a binding too.
         let too_big = footprint.cost.max(footprint.depth) > MAX_COST
             || footprint.loads.len() + 3 > self.limits.bindings
-            || footprint.words.len() > self.limits.words;
+            || footprint.scalars.len() > self.limits.scalars;
         let size = |&input: &Id| {
             let part = &self.footprints[input];
-            part.cost + part.depth + 16 * part.loads.len() + 8 * part.words.len()
+            part.cost + part.depth + 16 * part.loads.len() + 8 * part.scalars.len()
         };
         let input = if footprint.traps && footprint.reads_fault {
             inlined.into_iter().find(|&input| self.footprints[input].traps)?
@@ -212,7 +212,7 @@ impl Chooser<'_> {
         });
         let dear =
             footprint.cost > REPEATABLE_COST || (value.count > 1 && 4 * loaded > 7 * value.count);
-        // What follows a reduction is free in that kernel, once for each line.
+        // What follows a reduction is free in that kernel, once for each row.
         let ends_reduction =
             |&load: &Id| matches!(self.values[load].primitive, Primitive::Reduce(..));
         let repeated = footprint.cost > TRIVIAL_COST

@@ -10,7 +10,7 @@ use super::cache::Cached;
 use super::engine::Engine;
 use super::lower;
 use super::pending::count_new_memory;
-use super::stream::{Unsettled, site_word};
+use super::stream::{Unsettled, site_code};
 use super::walk::Walk;
 use crate::dtype::Kind;
 use crate::error::Result;
@@ -46,9 +46,9 @@ impl Engine {
         cached.used_at = run;
         let plan = cached.plan.clone();
         let scratch_bytes = cached.compiled.scratch_bytes;
-        walk.words.extend(&plan.own_words);
+        walk.scalars.extend(&plan.own_scalars);
         for (number, site) in plan.sites.iter().enumerate() {
-            walk.words[site.word] = site_word(run, number);
+            walk.scalars[site.scalar] = site_code(run, number);
         }
 
         let origin = |number: usize| walk.entries[number].tensor.origin();
@@ -77,7 +77,7 @@ impl Engine {
             plan: &plan,
             kernels: 0..plan.kernels.len(),
             buffers: &buffers,
-            words: &walk.words,
+            scalars: &walk.scalars,
             origin: &origin,
             timed: start.is_some(),
         };

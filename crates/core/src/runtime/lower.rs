@@ -22,7 +22,7 @@ static SYMBOL: Operation<Id> =
 
 /// The plan for `walk`. With `trap_nan`, each operation's result is checked for NaN.
 pub(super) fn plan(walk: &Walk, limits: &Limits, trap_nan: bool) -> Result<Plan> {
-    let builder = Builder::new(*limits, walk.words.len());
+    let builder = Builder::new(*limits, walk.scalars.len());
     let mut lowering = Lowering { builder, outputs: FxHashMap::default() };
     let mut arrays: Vec<Option<Array>> = vec![None; walk.entries.len()];
     let mut step_writes = Vec::new();

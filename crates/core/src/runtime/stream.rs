@@ -29,10 +29,10 @@ pub(super) struct Unsettled {
     pub steps: Steps,
 }
 
-/// The word that a trap records: its site's number from 1, above its slot in the fault record.
+/// The code that a trap records: its site's number from 1, above its slot in the fault record.
 ///
 /// Each of the runs that can be unsettled at once has slots of its own.
-pub(super) fn site_word(run: u64, site: usize) -> u32 {
+pub(super) fn site_code(run: u64, site: usize) -> u32 {
     let slot = first_slot(run) + site.min(CHECKS_PER_RUN - 1);
     ((site + 1) * FAULT_SLOTS + slot) as u32
 }
@@ -47,7 +47,7 @@ impl Unsettled {
         for fault in faults {
             let site = (fault.site as usize / FAULT_SLOTS).wrapping_sub(1);
             if let Some(&(origin, check)) = self.sites.get(site)
-                && site_word(self.run, site) == fault.site
+                && site_code(self.run, site) == fault.site
             {
                 own.push((check_set(site), check.error(origin, fault.value)));
             }

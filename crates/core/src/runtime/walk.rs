@@ -37,7 +37,7 @@ pub(crate) struct Entry {
 pub(crate) struct Walk {
     pub entries: Vec<Entry>,
     /// The bits of the scalar arguments.
-    pub words: Vec<u32>,
+    pub scalars: Vec<u32>,
     /// Everything that the plan depends on.
     pub key: Vec<usize>,
     edges: Vec<usize>,
@@ -63,7 +63,7 @@ impl Walk {
         while let Some(entry) = self.entries.pop() {
             entry.tensor.recycle();
         }
-        self.words.clear();
+        self.scalars.clear();
         self.key.clear();
         self.edges.clear();
         self.stack.clear();
@@ -122,10 +122,10 @@ impl Walk {
             self.edges.push(input);
         }
         let is_input = tensor.is_stored();
-        let first_scalar = self.words.len();
+        let first_scalar = self.scalars.len();
         if !is_input {
             let description = &tensor.node().description;
-            self.words.extend(description.scalars().iter().map(|scalar| scalar.bits()));
+            self.scalars.extend(description.scalars().iter().map(|scalar| scalar.bits()));
             if let Some(siblings) = description.siblings() {
                 self.siblings.extend(siblings.lock().iter().cloned());
             }

@@ -32,8 +32,8 @@ pub struct Launch<'a> {
     pub kernels: Range<usize>,
     /// A buffer for each slot, and then the scratch buffer if one was asked for.
     pub buffers: &'a [&'a Memory],
-    /// The run-time scalars.
-    pub words: &'a [u32],
+    /// The scalar arguments.
+    pub scalars: &'a [u32],
     /// Where each recorded operation came from.
     pub origin: &'a dyn Fn(usize) -> Origin,
     /// Whether to wait, and return the seconds that each kernel took.
@@ -45,10 +45,10 @@ pub const FAULT_DELAY: u64 = 3;
 /// The slots of a backend's fault record.
 pub const FAULT_SLOTS: usize = CHECKS_PER_RUN * (FAULT_DELAY as usize + 1);
 
-/// The first trap that fired among those of one slot, which is its word modulo [`FAULT_SLOTS`].
+/// The first trap that fired among those of one slot, which is its code modulo [`FAULT_SLOTS`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fault {
-    /// The trap's word, which is never 0.
+    /// The trap's code, which is never 0.
     pub site: u32,
     /// The bits of the value that it refused.
     pub value: u32,

@@ -32,7 +32,7 @@ impl Runs {
 
 pub(super) struct Block<'a> {
     pub elements: Runs,
-    pub lines: Runs,
+    pub rows: Runs,
     /// The product, or for each reduction its running sums or its totals.
     pub given: &'a [*const f32],
 }
@@ -40,11 +40,11 @@ pub(super) struct Block<'a> {
 impl<'a> Block<'a> {
     /// For a routine of one level.
     pub fn flat(range: Range<usize>, given: &'a [*const f32]) -> Self {
-        Self { elements: Runs::single(range.clone()), lines: Runs::single(range), given }
+        Self { elements: Runs::single(range.clone()), rows: Runs::single(range), given }
     }
 
     #[inline(always)]
     pub fn at(&self, level: Level) -> &Runs {
-        if level == Level::Element { &self.elements } else { &self.lines }
+        if level == Level::Element { &self.elements } else { &self.rows }
     }
 }

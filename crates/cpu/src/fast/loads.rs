@@ -60,7 +60,7 @@ impl Load {
         Source { at: out, step: 1 }
     }
 
-    /// A source with no step is a single element here, and not yet a turn.
+    /// A source with no step is a single element here, and not yet a whole unrolled iteration.
     #[inline(always)]
     unsafe fn run<S: Simd>(
         &self,
@@ -83,15 +83,15 @@ impl Load {
                     return Source { at: context.buffers[slot].0.add(first), step: 1 };
                 }
                 Self::Index(ref walker) => {
-                    indices(simd, walker, walker.start(context.words), out, first, count)
+                    indices(simd, walker, walker.start(context.scalars), out, first, count)
                 }
                 Self::Words(slot, ref walker) => {
-                    let base = context.buffers[slot].0.offset(walker.start(context.words));
+                    let base = context.buffers[slot].0.offset(walker.start(context.scalars));
                     return fetch(simd, walker, base, out, first, count);
                 }
                 Self::Bytes(slot, ref walker) => {
                     let base =
-                        context.buffers[slot].0.cast::<u8>().offset(walker.start(context.words));
+                        context.buffers[slot].0.cast::<u8>().offset(walker.start(context.scalars));
                     let stride = walker.run.stride as isize;
                     walker.walk(
                         first,

@@ -3,7 +3,7 @@
 
 use fearless_simd::Simd;
 use smallvec::SmallVec;
-use wgrad_core::plan::{Code, Kernel, Level, Lines, MAX_ROW_LENGTH, Plan};
+use wgrad_core::plan::{Code, Kernel, Level, MAX_ROW_LENGTH, Plan, Rows};
 
 use super::block::{Block, Runs};
 use super::elementwise::Source;
@@ -65,38 +65,38 @@ impl Runnable for Map {
     }
 }
 
-pub(super) fn reduction(plan: &Plan, kernel: &Kernel, lines: Lines) -> Box<dyn Runnable> {
-    if lines.inner == 1 && lines.length <= MAX_ROW_LENGTH {
+pub(super) fn reduction(plan: &Plan, kernel: &Kernel, rows: Rows) -> Box<dyn Runnable> {
+    if rows.inner == 1 && rows.length <= MAX_ROW_LENGTH {
         // A program this short keeps nothing in the cache, and would mostly be starting blocks.
         let is_bare = kernel.program.len() <= 2 && kernel.count(Level::Element) >= LONG_STREAM;
-        let per_block = (if is_bare { 8 * BLOCK } else { BLOCK } / lines.length).max(1);
-        return Box::new(Rows {
-            routine: Routine::new(plan, kernel, None, per_block * lines.length),
-            rows: lines,
+        let per_block = (if is_bare { 8 * BLOCK } else { BLOCK } / rows.length).max(1);
+        return Box::new(ShortRows {
+            routine: Routine::new(plan, kernel, None, per_block * rows.length),
+            rows,
             per_block,
         });
     }
     let [elements, totals] =
-        [Level::Element, Level::Line].map(|level| Routine::new(plan, kernel, Some(level), BLOCK));
-    let width = lines.inner.min(BLOCK);
-    let fitting = (BLOCK / lines.inner).max(1);
+        [Level::Element, Level::Row].map(|level| Routine::new(plan, kernel, Some(level), BLOCK));
+    let width = rows.inner.min(BLOCK);
+    let fitting = (BLOCK / rows.inner).max(1);
     // Multiples of `SLACK` let results go straight to memory.
     let per_block = (1..=fitting)
         .rev()
         .find(|rows| (rows * width).is_multiple_of(SLACK))
         .unwrap_or(fitting)
-        .min(lines.length);
-    Box::new(Columns { elements, totals, lines, width, per_block })
+        .min(rows.length);
+    Box::new(Columns { elements, totals, rows, width, per_block })
 }
 
 /// Short rows, which go through the whole program a few at a time.
-struct Rows {
+struct ShortRows {
     routine: Routine,
-    rows: Lines,
+    rows: Rows,
     per_block: usize,
 }
 
-impl Runnable for Rows {
+impl Runnable for ShortRows {
     fn room(&self) -> Room {
         self.routine.room()
     }
@@ -104,15 +104,15 @@ impl Runnable for Rows {
     unsafe fn run(&self, context: &Context) {
         /// Starting a row takes about as long as this many elements.
         const ROW_OVERHEAD: usize = 16;
-        let Lines { outer, length, .. } = self.rows;
+        let Rows { outer, length, .. } = self.rows;
         let blocks = outer.div_ceil(self.per_block);
         let cycles = self.routine.cycles(outer * (length + ROW_OVERHEAD));
         // SAFETY: by the caller's promise; blocks do not overlap.
         unsafe {
             in_parallel!(context, blocks, cycles, |simd, Workspace { machine, .. }, block| {
-                let lines = piece(block, self.per_block, outer);
-                let elements = Runs::single(lines.start * length..lines.end * length);
-                let block = Block { elements, lines: Runs::single(lines), given: &[] };
+                let rows = piece(block, self.per_block, outer);
+                let elements = Runs::single(rows.start * length..rows.end * length);
+                let block = Block { elements, rows: Runs::single(rows), given: &[] };
                 machine.run(simd, &self.routine, context, &block)
             });
         }
@@ -120,20 +120,20 @@ impl Runnable for Rows {
 }
 
 /// Any other reduction. Blocks are added up element by element, into partial results in scratch
-/// memory, `[fold][chunk][line]`. A second pass folds those and runs the rest of the program.
+/// memory, `[fold][chunk][row]`. A second pass folds those and runs the rest of the program.
 struct Columns {
     elements: Routine,
     totals: Routine,
-    lines: Lines,
+    rows: Rows,
     /// The part of the inner axis that a block covers.
     width: usize,
-    /// The steps along the lines that a block covers.
+    /// The steps along the rows that a block covers.
     per_block: usize,
 }
 
 impl Columns {
     fn chunks(&self) -> usize {
-        self.lines.length.div_ceil(self.per_block * CHUNK_BLOCKS)
+        self.rows.length.div_ceil(self.per_block * CHUNK_BLOCKS)
     }
 
     #[inline(always)]
@@ -145,7 +145,7 @@ impl Columns {
         arena: &mut Arena,
         task: usize,
     ) {
-        let Lines { length, inner, .. } = self.lines;
+        let Rows { length, inner, .. } = self.rows;
         let folds = &self.elements.folds;
         let strips = inner.div_ceil(self.width);
         let chunks = self.chunks();
@@ -176,18 +176,18 @@ impl Columns {
             }
             for (number, fold) in folds.iter().enumerate() {
                 let sums = sums[number].cast_mut();
-                let mut rows = self.per_block;
-                while rows > 1 {
+                let mut parts = self.per_block;
+                while parts > 1 {
                     fold.accumulate(
                         simd,
                         sums,
-                        Source { at: sums.add(rows.div_ceil(2) * width), step: 1 },
-                        rows / 2 * width,
+                        Source { at: sums.add(parts.div_ceil(2) * width), step: 1 },
+                        parts / 2 * width,
                     );
-                    rows = rows.div_ceil(2);
+                    parts = parts.div_ceil(2);
                 }
                 let place =
-                    (number * chunks + chunk) * self.lines.count() + outer * inner + columns.start;
+                    (number * chunks + chunk) * self.rows.count() + outer * inner + columns.start;
                 sums.copy_to_nonoverlapping(context.scratch().add(place), width);
             }
         }
@@ -200,13 +200,13 @@ impl Runnable for Columns {
     }
 
     fn scratch_bytes(&self) -> usize {
-        4 * self.elements.folds.len() * self.chunks() * self.lines.count()
+        4 * self.elements.folds.len() * self.chunks() * self.rows.count()
     }
 
     unsafe fn run(&self, context: &Context) {
-        let tasks = self.lines.outer * self.chunks() * self.lines.inner.div_ceil(self.width);
-        let cycles = self.elements.cycles(self.lines.count() * self.lines.length);
-        let parts = [self.chunks(), self.lines.count()];
+        let tasks = self.rows.outer * self.chunks() * self.rows.inner.div_ceil(self.width);
+        let cycles = self.elements.cycles(self.rows.count() * self.rows.length);
+        let parts = [self.chunks(), self.rows.count()];
         // SAFETY: by the caller's promise; the first pass fills scratch memory for the second.
         unsafe {
             in_parallel!(context, tasks, cycles, |simd, Workspace { machine, arena, .. }, task| {

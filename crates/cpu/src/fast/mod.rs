@@ -49,7 +49,7 @@ struct Context<'a> {
     workspaces: &'a Workspaces,
     /// The plan's slots, and then scratch memory.
     buffers: &'a [Pointer],
-    words: &'a [u32],
+    scalars: &'a [u32],
     faults: &'a Faults,
     /// Differs for every kernel of every launch, so that a thread knows when its workspace is stale.
     launch: u64,
@@ -97,7 +97,7 @@ fn prepare_unfaulted(plan: &Plan, kernel: &Kernel, level: Level) -> Box<dyn Runn
 fn prepare(plan: &Plan, kernel: &Kernel, level: Level) -> Box<dyn Runnable> {
     match &kernel.work {
         Work::Map(count) => Box::new(loops::Map::new(plan, kernel, *count)),
-        Work::Reduce(lines) => loops::reduction(plan, kernel, *lines),
+        Work::Reduce(rows) => loops::reduction(plan, kernel, *rows),
         Work::Product(matrices) => product::prepare(plan, kernel, matrices, Registers::of(level)),
         Work::Opaque(Opaque::Sort(rows), inputs) => Box::new(sort::Sort {
             rows: *rows,
@@ -277,7 +277,7 @@ impl Backend for Cpu {
                 threads: self.threads,
                 workspaces: &self.workspaces,
                 buffers: &buffers,
-                words: launch.words,
+                scalars: launch.scalars,
                 faults: &self.faults,
                 launch: first + number as u64,
             };

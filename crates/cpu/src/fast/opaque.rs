@@ -1,7 +1,7 @@
 //! Kernels that nothing fuses into: scan, scatter and a user's CPU twin.
 
 use wgrad_core::backend::Kind;
-use wgrad_core::plan::{Id, Lines, Opaque, Plan};
+use wgrad_core::plan::{Id, Opaque, Plan, Rows};
 
 use super::{Context, Runnable};
 
@@ -38,7 +38,7 @@ impl Plain {
     fn plane(
         &self,
         outer: usize,
-        Lines { length, inner, .. }: Lines,
+        Rows { length, inner, .. }: Rows,
         inputs: &[&[f32]],
         output: &mut [f32],
     ) {
@@ -89,15 +89,15 @@ impl Runnable for Plain {
                 unreachable!("the CPU's limits ask for Winograd's method within products")
             }
             Opaque::Custom(ref kernel) => kernel.run_twin(&inputs, output(0, count)),
-            Opaque::Scan(lines) | Opaque::Scatter { lines, .. } => {
-                let size = count / lines.outer;
-                let per_task = 4096usize.div_ceil(lines.length * lines.inner);
+            Opaque::Scan(rows) | Opaque::Scatter { rows, .. } => {
+                let size = count / rows.outer;
+                let per_task = 4096usize.div_ceil(rows.length * rows.inner);
                 context.threads.each(
-                    lines.outer.div_ceil(per_task),
-                    2 * lines.count() * lines.length,
+                    rows.outer.div_ceil(per_task),
+                    2 * rows.count() * rows.length,
                     &|_, task| {
-                        for outer in super::tasks::piece(task, per_task, lines.outer) {
-                            self.plane(outer, lines, &inputs, output(outer * size, size));
+                        for outer in super::tasks::piece(task, per_task, rows.outer) {
+                            self.plane(outer, rows, &inputs, output(outer * size, size));
                         }
                     },
                 );

@@ -72,7 +72,7 @@ impl Machine {
                         simd,
                         epilogue,
                         context,
-                        &Block { elements, lines: elements, given: &given },
+                        &Block { elements, rows: elements, given: &given },
                     )
                 };
             }
@@ -98,8 +98,8 @@ impl Machine {
                     let runs = Runs::single(0..step.hoisted_count);
                     let source = match step.action {
                         Action::Scalar(Scalar::Constant(word)) => uniform(simd, word, out),
-                        Action::Scalar(Scalar::Word(word)) => {
-                            uniform(simd, context.words[word], out)
+                        Action::Scalar(Scalar::Argument(scalar)) => {
+                            uniform(simd, context.scalars[scalar], out)
                         }
                         _ => match execute(simd, self, step, context, block, out, &runs) {
                             source if runs.length == 1 => {
@@ -228,7 +228,7 @@ unsafe fn execute<S: Simd>(
     runs: &Runs,
 ) -> Source {
     let count = runs.total();
-    let lines = block.lines.length;
+    let rows = block.rows.length;
     // SAFETY: as in `Machine::interpret`.
     simd.vectorize(
         #[inline(always)]
@@ -246,7 +246,7 @@ unsafe fn execute<S: Simd>(
                 Action::Gather { slot, bytes, count: size } => {
                     gather(simd, context.buffers[slot].0, bytes, size, first, out, count)
                 }
-                Action::Trap(word, float) => {
+                Action::Trap(scalar, float) => {
                     let value = first;
                     let safe = operands[1];
                     for at in (0..count).step_by(lanes::<S>()) {
@@ -259,7 +259,7 @@ unsafe fn execute<S: Simd>(
                         }
                         let lane = unequal.to_bitmask().trailing_zeros() as usize;
                         if lane < lanes::<S>().min(count - at) {
-                            context.faults.raise(context.words[word], a[lane].to_bits());
+                            context.faults.raise(context.scalars[scalar], a[lane].to_bits());
                         }
                     }
                     return safe;
@@ -274,10 +274,10 @@ unsafe fn execute<S: Simd>(
                         *out.add(row) = fold.total(simd, terms, length);
                     }
                 }
-                Action::Spread if lines == 1 => return uniform(simd, (*first.at).to_bits(), out),
+                Action::Spread if rows == 1 => return uniform(simd, (*first.at).to_bits(), out),
                 Action::Spread => {
-                    let length = count / lines;
-                    for row in 0..lines {
+                    let length = count / rows;
+                    for row in 0..rows {
                         fill_over(
                             simd,
                             *first.at.add(row * first.step),

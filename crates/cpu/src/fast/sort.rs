@@ -1,6 +1,6 @@
 //! The positions that sort each row of integer keys.
 
-use wgrad_core::plan::Lines;
+use wgrad_core::plan::Rows;
 
 use super::tasks::piece;
 use super::{Context, Runnable};
@@ -10,7 +10,7 @@ use super::{Context, Runnable};
 const SHORT_ROW: usize = 4096;
 
 pub(super) struct Sort {
-    pub rows: Lines,
+    pub rows: Rows,
     /// The slots of the input and the output.
     pub keys: usize,
     pub positions: usize,
@@ -30,13 +30,13 @@ fn sort_row(keys: &[i32], pairs: &mut [i64], positions: &mut [i32]) {
 
 impl Runnable for Sort {
     fn scratch_bytes(&self) -> usize {
-        let Lines { outer, length, .. } = self.rows;
+        let Rows { outer, length, .. } = self.rows;
         if length > SHORT_ROW { size_of::<i64>() * outer * length } else { 0 }
     }
 
     unsafe fn run(&self, context: &Context) {
         use std::slice::{from_raw_parts, from_raw_parts_mut};
-        let Lines { outer, length, .. } = self.rows;
+        let Rows { outer, length, .. } = self.rows;
         let per_task = SHORT_ROW.div_ceil(length);
         context.threads.each(outer.div_ceil(per_task), 2 * outer * length, &|_, task| {
             let mut on_stack = [0; SHORT_ROW];

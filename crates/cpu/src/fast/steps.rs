@@ -30,7 +30,7 @@ pub(super) enum Action {
     Compute(Operation),
     /// A select whose condition is the same throughout, and so copies nothing.
     Pick,
-    /// The word, and whether the values are floats.
+    /// The scalar, and whether the values are floats.
     Trap(usize, bool),
     FoldRows(Fold),
     /// Folds a block into the caller's array with this number, element by element.
@@ -125,7 +125,7 @@ impl Routine {
 
         let last_use = last_uses(&translated, &kept, program.len());
 
-        let part = u64::from(level == Some(Level::Line));
+        let part = u64::from(level == Some(Level::Row));
         let mut routine = Self {
             hoisted: Vec::with_capacity(translated.len()),
             steps: Vec::with_capacity(translated.len()),
@@ -228,7 +228,7 @@ impl Routine {
         };
     }
 
-    /// A cell for `length` elements. Steps write whole turns, and the last of several runs a vector more.
+    /// A cell for `length` elements. Steps write whole iterations, and the last of several runs a vector more.
     fn claim(&mut self, length: usize) -> usize {
         let cell = self.cells;
         self.cells += length.next_multiple_of(SLACK) + SLACK / 4;
@@ -288,7 +288,7 @@ fn translate(
             return (Action::Given(given.next().unwrap_or(0)), Operands::new());
         }
         Code::Spread(_) => Action::Spread,
-        Code::Trap(word, ..) => Action::Trap(word, is_float(register)),
+        Code::Trap(scalar, ..) => Action::Trap(scalar, is_float(register)),
         Code::Unary(op, x) => Action::Compute(Operation::Unary(op, is_float(x))),
         Code::Binary(op, a, _) => Action::Compute(Operation::Binary(op, is_float(a))),
         Code::Select(condition, ..) if uniform[condition] => Action::Pick,

@@ -40,8 +40,8 @@ impl Walker {
     }
 
     /// The pattern's offset in this launch.
-    pub fn start(&self, words: &[u32]) -> isize {
-        self.outer.start(words) as isize
+    pub fn start(&self, scalars: &[u32]) -> isize {
+        self.outer.start(scalars) as isize
     }
 
     /// Calls `visit(done, address, length)` for each run of `first..first + count`, without the offset.

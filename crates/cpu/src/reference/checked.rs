@@ -56,7 +56,8 @@ impl Checked {
                 program,
                 &Launch { kernels: number..number + 1, timed: false, ..launch.clone() },
             )?;
-            let mut evaluator = Evaluator { plan, words: launch.words, faults: &mut self.faults };
+            let mut evaluator =
+                Evaluator { plan, scalars: launch.scalars, faults: &mut self.faults };
             let mut expected = Snapshots::new();
             for &id in &schedule.computed[number] {
                 let known = |id: &Id| expected.get(id).unwrap_or_else(|| &snapshots[id]);

@@ -6,7 +6,7 @@ use wgrad_core::Result;
 use wgrad_core::backend::{Fault, Kind};
 use wgrad_core::internal::{try_large_vec, try_vec_with_room};
 use wgrad_core::plan::{
-    Binary, Id, Lines, MIX_FACTORS, MIX_SHIFTS, Opaque, Operand, Plan, Primitive, Product, Scalar,
+    Binary, Id, MIX_FACTORS, MIX_SHIFTS, Opaque, Operand, Plan, Primitive, Product, Rows, Scalar,
     TILE_SIDE, TILE_STEP, TileTransform, Unary,
 };
 
@@ -86,22 +86,22 @@ pub(super) fn binary(op: Binary, kind: Kind, a: f64, b: f64) -> f64 {
     }
 }
 
-/// The flat indices of one line.
-pub(super) fn line(lines: Lines, number: usize) -> impl Iterator<Item = usize> + Clone {
-    let first = number / lines.inner * lines.length * lines.inner + number % lines.inner;
-    (0..lines.length).map(move |k| first + k * lines.inner)
+/// The flat indices of one row.
+pub(super) fn row(rows: Rows, number: usize) -> impl Iterator<Item = usize> + Clone {
+    let first = number / rows.inner * rows.length * rows.inner + number % rows.inner;
+    (0..rows.length).map(move |k| first + k * rows.inner)
 }
 
 pub(super) fn product(
     product: &Product,
     [left, right]: [&[f64]; 2],
-    words: &[u32],
+    scalars: &[u32],
 ) -> Result<Vec<f64>> {
     let [batches, rows, columns, depth] = product.sizes();
     let vectors = |operand: &Operand, data: &[f64], batch: usize, outers: Range<usize>| {
         let mut elements = try_vec_with_room(outers.len() * depth)?;
         for outer in outers {
-            let addresses = operand.addresses(batch, outer, operand.batch.start(words));
+            let addresses = operand.addresses(batch, outer, operand.batch.start(scalars));
             elements.extend(addresses.map(|at| at.map_or(0.0, |at| data[at])));
         }
         Result::<Vec<f64>>::Ok(elements)
@@ -154,10 +154,10 @@ pub(super) fn tiles(
 fn opaque(work: &Opaque, kind: Kind, count: usize, inputs: &[&[f64]]) -> Result<Vec<f64>> {
     let mut result = filled(0.0, count)?;
     match *work {
-        Opaque::Scan(lines) => {
-            for number in 0..lines.count() {
+        Opaque::Scan(rows) => {
+            for number in 0..rows.count() {
                 let mut sum = 0.0;
-                for i in line(lines, number) {
+                for i in row(rows, number) {
                     sum = binary(Binary::Add, kind, sum, inputs[0][i]);
                     result[i] = sum;
                 }
@@ -172,12 +172,12 @@ fn opaque(work: &Opaque, kind: Kind, count: usize, inputs: &[&[f64]]) -> Result<
                 positions.sort_unstable_by_key(|&at| (keys[at as usize] as i32, at as usize));
             }
         }
-        Opaque::Scatter { lines, size, shared_index } => {
-            for number in 0..lines.count() {
-                let first = number / lines.inner * size * lines.inner + number % lines.inner;
-                for (k, i) in line(lines, number).enumerate() {
+        Opaque::Scatter { rows, size, shared_index } => {
+            for number in 0..rows.count() {
+                let first = number / rows.inner * size * rows.inner + number % rows.inner;
+                for (k, i) in row(rows, number).enumerate() {
                     let at =
-                        first + inputs[0][if shared_index { k } else { i }] as usize * lines.inner;
+                        first + inputs[0][if shared_index { k } else { i }] as usize * rows.inner;
                     result[at] = binary(Binary::Add, kind, result[at], inputs[1][i]);
                 }
             }
@@ -196,7 +196,7 @@ fn opaque(work: &Opaque, kind: Kind, count: usize, inputs: &[&[f64]]) -> Result<
 
 pub(super) struct Evaluator<'a> {
     pub plan: &'a Plan,
-    pub words: &'a [u32],
+    pub scalars: &'a [u32],
     pub faults: &'a mut Vec<Fault>,
 }
 
@@ -210,10 +210,12 @@ impl Evaluator<'_> {
         match &value.primitive {
             Primitive::Input(_) => unreachable!("inputs are given"),
             Primitive::Fill(Scalar::Constant(bits)) => filled(decode(*bits, kind), count),
-            Primitive::Fill(Scalar::Word(word)) => filled(decode(self.words[*word], kind), count),
+            Primitive::Fill(Scalar::Argument(scalar)) => {
+                filled(decode(self.scalars[*scalar], kind), count)
+            }
             Primitive::Iota => each(&|i| i as f64),
             Primitive::View(pattern) => {
-                let start = pattern.start(self.words);
+                let start = pattern.start(self.scalars);
                 each(&|i| inputs[0][(start + pattern.digits_at(i)) as usize])
             }
             Primitive::Copy { .. } => each(&|i| inputs[0][i]),
@@ -224,21 +226,21 @@ impl Evaluator<'_> {
             }
             Primitive::Select => each(&|i| inputs[if inputs[0][i] != 0.0 { 1 } else { 2 }][i]),
             Primitive::Take => each(&|i| inputs[0][inputs[1][i] as usize]),
-            Primitive::Trap(word) => {
+            Primitive::Trap(scalar) => {
                 if let Some(i) = (0..count).find(|&i| inputs[0][i] != inputs[1][i]) {
                     let value = encode(inputs[0][i], kind);
-                    Fault { site: self.words[*word], value }.record(self.faults);
+                    Fault { site: self.scalars[*scalar], value }.record(self.faults);
                 }
                 each(&|i| inputs[1][i])
             }
             Primitive::Faulted(_) => filled((!self.faults.is_empty()).into(), count),
-            Primitive::Reduce(op, lines) => each(&|number| {
-                line(*lines, number)
+            Primitive::Reduce(op, rows) => each(&|number| {
+                row(*rows, number)
                     .map(|i| inputs[0][i])
                     .reduce(|a, b| binary(*op, kind, a, b))
                     .unwrap_or_default()
             }),
-            Primitive::Product(matrices) => product(matrices, [inputs[0], inputs[1]], self.words),
+            Primitive::Product(matrices) => product(matrices, [inputs[0], inputs[1]], self.scalars),
             Primitive::Opaque(work) => opaque(work, kind, count, inputs),
         }
     }

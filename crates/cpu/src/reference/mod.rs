@@ -76,7 +76,7 @@ impl Backend for Reference {
                 value.inputs.iter().for_each(|&input| _ = last_use[input].get_or_insert(id));
             }
         }
-        let mut evaluator = Evaluator { plan, words: launch.words, faults: &mut self.faults };
+        let mut evaluator = Evaluator { plan, scalars: launch.scalars, faults: &mut self.faults };
         let mut known = vec![Arc::default(); plan.values.len()];
         for (id, value) in plan.values.iter().enumerate().filter(|(id, _)| last_use[*id].is_some())
         {

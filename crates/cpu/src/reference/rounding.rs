@@ -5,7 +5,7 @@ use wgrad_core::backend::Kind;
 use wgrad_core::internal::try_large_vec;
 use wgrad_core::plan::{Binary, Id, Opaque, Primitive, Unary};
 
-use super::evaluate::{self, Evaluator, binary, filled, line, unary};
+use super::evaluate::{self, Evaluator, binary, filled, row, unary};
 
 const ULP: f64 = f32::EPSILON as f64;
 const F16_ULP: f64 = 1.0 / 1024.0;
@@ -108,7 +108,7 @@ fn binary_error(op: Binary, kind: Kind, [a, b]: [&Bounded; 2], i: usize, y: f64)
 /// Value `id` with its bounds, from those of its inputs.
 pub(super) fn bounded(evaluator: &mut Evaluator, id: Id, inputs: &[&Bounded]) -> Result<Bounded> {
     let plan = evaluator.plan;
-    let words = evaluator.words;
+    let scalars = evaluator.scalars;
     let values =
         evaluator.evaluate(id, &inputs.iter().map(|x| &x.values[..]).collect::<Vec<_>>())?;
     let value = &plan.values[id];
@@ -132,12 +132,12 @@ pub(super) fn bounded(evaluator: &mut Evaluator, id: Id, inputs: &[&Bounded]) ->
             _ => spread(values[i], inputs[1].ends(i).into_iter().chain(inputs[2].ends(i))),
         }),
         Primitive::Take => each(&|i| if inputs[1].errors[i] > 0.0 { f64::INFINITY } else { 0.0 }),
-        Primitive::Reduce(op, lines) => each(&|number| {
+        Primitive::Reduce(op, rows) => each(&|number| {
             let x = inputs[0];
-            let terms = line(*lines, number);
+            let terms = row(*rows, number);
             match (op, value.kind) {
                 (Binary::Add, Kind::Float) => {
-                    terms.map(|i| x.errors[i] + x.values[i].abs() * sum_error(lines.length)).sum()
+                    terms.map(|i| x.errors[i] + x.values[i].abs() * sum_error(rows.length)).sum()
                 }
                 (Binary::Add, _) => terms.map(|i| x.errors[i]).sum(),
                 _ => terms.map(|i| x.errors[i]).fold(0.0, f64::max),
@@ -159,15 +159,15 @@ pub(super) fn bounded(evaluator: &mut Evaluator, id: Id, inputs: &[&Bounded]) ->
             let floor = if product.mixed_precision { 2f64.powi(-4) } else { 0.0 };
             let [left, right] = [0, 1]
                 .map(|side| try_large_vec(inputs[side].values.iter().map(|x| x.abs().max(floor))));
-            scaled(evaluate::product(product, [&left?, &right?], words)?, share)
+            scaled(evaluate::product(product, [&left?, &right?], scalars)?, share)
         }
         Primitive::Opaque(opaque) => match &**opaque {
-            Opaque::Scan(lines) => {
-                scaled(evaluator.evaluate(id, &[&inputs[0].sizes()?])?, sum_error(lines.length))
+            Opaque::Scan(rows) => {
+                scaled(evaluator.evaluate(id, &[&inputs[0].sizes()?])?, sum_error(rows.length))
             }
-            Opaque::Scatter { lines, .. } => scaled(
+            Opaque::Scatter { rows, .. } => scaled(
                 evaluator.evaluate(id, &[&inputs[0].values, &inputs[1].sizes()?])?,
-                ULP * lines.length as f64,
+                ULP * rows.length as f64,
             ),
             Opaque::Tiles(transform) => scaled(
                 evaluate::tiles(*transform, value.count, &inputs[0].sizes()?, f64::abs)?,

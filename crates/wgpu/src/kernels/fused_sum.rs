@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use wgrad_core::plan::{Id, Kernel, Lines, Product, Register};
+use wgrad_core::plan::{Id, Kernel, Product, Register, Rows};
 
 use super::{Hardware, Placement};
 
@@ -27,16 +27,16 @@ impl<'a> FusedSum<'a> {
         placement: &Placement,
         hardware: &Hardware,
     ) -> Option<Self> {
-        let (summed, lines) = next.plain_sum()?;
+        let (summed, sums) = next.plain_sum()?;
         let [batches, rows, columns, _] = product.sizes();
         if let Some(store) = kernel.stores.iter().find(|store| store.value == summed) {
             let is_columns =
-                batches == 1 && lines == Lines { outer: 1, length: rows, inner: columns };
+                batches == 1 && sums == Rows { outer: 1, length: rows, inner: columns };
             let bindings = kernel.sources().len() + kernel.stores.len() + SPARE_BINDINGS;
             return (is_columns && bindings <= hardware.bindings)
                 .then_some(Self::OfResults(next, store.register));
         }
-        let fuses = product.sums_left_as(summed, lines)
+        let fuses = product.sums_left_as(summed, sums)
             && can_run_at_once(kernel, next, placement, hardware);
         fuses.then_some(Self::OfLeft(next))
     }
@@ -65,6 +65,6 @@ fn can_run_at_once(
     let are_apart =
         written(first).is_disjoint(&bound(second)) && written(second).is_disjoint(&bound(first));
     let fits = bound(first).union(&bound(second)).count() + SPARE_BINDINGS <= hardware.bindings
-        && first.words().len() + second.words().len() <= hardware.scalars;
+        && first.scalars().len() + second.scalars().len() <= hardware.scalars;
     are_apart && fits && !first.traps() && !second.traps()
 }

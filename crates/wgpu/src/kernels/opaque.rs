@@ -2,7 +2,7 @@
 
 use minijinja::context;
 use wgrad_core::backend::CustomKernel;
-use wgrad_core::plan::{Id, Lines, Opaque, TILE_STEP, TileRole, TileTransform};
+use wgrad_core::plan::{Id, Opaque, Rows, TILE_STEP, TileRole, TileTransform};
 
 use super::{GROUPS_PER_UNIT, Hardware, Lowered, Placement};
 use crate::program::type_name;
@@ -35,7 +35,7 @@ pub(super) fn lower(
             shader.finish("scan.wgsl", holes, rows.count().div_ceil(THREADS)).into()
         }
         Opaque::Sort(rows) => sort(rows, inputs[0], [output, placement.scratch], hardware),
-        Opaque::Scatter { lines: rows, size, shared_index } => {
+        Opaque::Scatter { rows, size, shared_index } => {
             let wanted_threads = GROUPS_PER_UNIT * hardware.units * THREADS;
             let filling = (wanted_threads / rows.count()).min(size).min(rows.length);
             let owners = filling.max(size.div_ceil(SCATTER_ITERATIONS)).next_power_of_two();
@@ -63,14 +63,14 @@ pub(super) fn lower(
     }
 }
 
-fn over(rows: Lines, hardware: &Hardware) -> Shader {
+fn over(rows: Rows, hardware: &Hardware) -> Shader {
     let mut shader = Shader::new(1, hardware);
     shader.params([("rows", rows.count()), ("length", rows.length), ("inner", rows.inner)]);
     shader
 }
 
 /// The passes alternate between the two `buffers`, and the last writes the first of them.
-fn sort(rows: Lines, keys: usize, buffers: [usize; 2], hardware: &Hardware) -> Lowered {
+fn sort(rows: Rows, keys: usize, buffers: [usize; 2], hardware: &Hardware) -> Lowered {
     let count = rows.outer * rows.length;
     let merges = rows.length.div_ceil(FIRST_RUN).next_power_of_two().ilog2() as usize;
     let pass = |pass: usize| {

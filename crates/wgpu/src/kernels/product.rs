@@ -85,7 +85,7 @@ pub(crate) fn lower(
         let mut printer = Printer::new(&mut shader, sum.kernel(), placement);
         let row = Place::new("row", true);
         if sum_partials.is_none() {
-            return printer.whole_level(Level::Line, &[row]);
+            return printer.whole_level(Level::Row, &[row]);
         }
         printer.store(placement.scratch, "partial", "total0", &row);
         printer.take()
@@ -115,7 +115,7 @@ pub(crate) fn lower(
         if splits > 1 { add_up(partials, kernel, Level::Element) } else { Lowered::default() };
     own.dispatches.insert(0, shader.finish(template, holes, splits * tile.blocks(product)));
     let rest_of_sum = sum.map(|sum| match sum_partials {
-        Some(partials) => add_up(partials, sum.kernel(), Level::Line),
+        Some(partials) => add_up(partials, sum.kernel(), Level::Row),
         None => Lowered::default(),
     });
     [own].into_iter().chain(rest_of_sum).collect()

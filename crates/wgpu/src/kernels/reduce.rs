@@ -3,7 +3,7 @@
 use minijinja::context;
 use minijinja::value::Serde;
 use wgrad_core::backend::Kind;
-use wgrad_core::plan::{Binary, Code, Kernel, Level, Lines};
+use wgrad_core::plan::{Binary, Code, Kernel, Level, Rows};
 
 use super::fold::{Fold, Segment};
 use super::{GROUPS_PER_UNIT, Hardware, Lowered, Placement, lanes_for};
@@ -32,7 +32,7 @@ struct Stored<'a> {
 
 /// How the rows of a reduction are dealt out to threads.
 struct Layout {
-    rows: Lines,
+    rows: Rows,
     lanes: usize,
     segment: Segment,
     row_groups: usize,
@@ -40,7 +40,7 @@ struct Layout {
 }
 
 impl Layout {
-    fn new(rows: Lines, hardware: &Hardware, may_split: bool) -> Self {
+    fn new(rows: Rows, hardware: &Hardware, may_split: bool) -> Self {
         let contiguous = rows.inner == 1;
         // Partial results are too few to be worth a shader that loads them as vectors along a row.
         let lanes = lanes_for(if contiguous && may_split { rows.length } else { rows.inner });
@@ -139,7 +139,7 @@ pub(super) fn lower(
     kernel: &Kernel,
     placement: &Placement,
     hardware: &Hardware,
-    rows: Lines,
+    rows: Rows,
 ) -> Lowered {
     let mut operations = Vec::new();
     let mut terms = Vec::new();
@@ -158,7 +158,7 @@ pub(super) fn lower(
         && placement.kind(source) == Kind::Float
     {
         let terms = Stored { slot: placement.slot(source), start: 0, operations: &operations };
-        return layout.reduce_stored(terms, kernel, Level::Line, placement, hardware).into();
+        return layout.reduce_stored(terms, kernel, Level::Row, placement, hardware).into();
     }
     let mut shader = Shader::new(layout.lanes, hardware);
     let mut printer = Printer::new(&mut shader, kernel, placement);
@@ -167,7 +167,7 @@ pub(super) fn lower(
     let folds: Vec<_> = operations.iter().zip(terms).map(fold).collect();
     let element_body = printer.whole_level(Level::Element, &[element]);
     if layout.chunks() == 1 {
-        let row_body = printer.whole_level(Level::Line, &[layout.row_place()]);
+        let row_body = printer.whole_level(Level::Row, &[layout.row_place()]);
         return layout.finish(shader, hardware, &folds, element_body, row_body).into();
     }
     for number in 0..folds.len() {
@@ -177,7 +177,7 @@ pub(super) fn lower(
     let row_body = printer.take();
     let partials = Partials { start: 0, parts: layout.chunks(), count: rows.count() };
     shader.params([("partials", partials.end())]);
-    let mut lowered = partials.reduce(kernel, placement, hardware, &operations, Level::Line);
+    let mut lowered = partials.reduce(kernel, placement, hardware, &operations, Level::Row);
     lowered.dispatches.insert(0, layout.finish(shader, hardware, &folds, element_body, row_body));
     lowered
 }
@@ -206,7 +206,7 @@ impl Partials {
         level: Level,
     ) -> Lowered {
         let Self { start, parts, count } = self;
-        let layout = Layout::new(Lines { outer: 1, length: parts, inner: count }, hardware, false);
+        let layout = Layout::new(Rows { outer: 1, length: parts, inner: count }, hardware, false);
         let terms = Stored { slot: placement.scratch, start, operations };
         Lowered {
             dispatches: vec![layout.reduce_stored(terms, kernel, level, placement, hardware)],

@@ -2,7 +2,7 @@
 
 use minijinja::context;
 use minijinja::value::Serde;
-use wgrad_core::plan::{Code, Kernel, Level, Lines};
+use wgrad_core::plan::{Code, Kernel, Level, Rows};
 
 use super::fold::{Fold, Segment};
 use super::{Hardware, Placement, lanes_for};
@@ -19,7 +19,7 @@ pub(super) fn lower(
     kernel: &Kernel,
     placement: &Placement,
     hardware: &Hardware,
-    rows: Lines,
+    rows: Rows,
 ) -> Dispatch {
     let lanes = lanes_for(rows.length);
     let steps = rows.length / lanes;
@@ -50,7 +50,7 @@ pub(super) fn lower(
                 printer.statement(format_args!("let {name} = fold{number}({own}, thread);"));
                 folds.push(fold);
             }
-            (_, Level::Line) => printer.instruction(register, &row),
+            (_, Level::Row) => printer.instruction(register, &row),
             (_, Level::Element) => {
                 for part in &parts {
                     printer.instruction(register, part);
@@ -61,11 +61,11 @@ pub(super) fn lower(
     for part in &parts {
         printer.stores(Level::Element, part);
     }
-    if kernel.program.iter().any(|step| step.level == Level::Line && step.code.source().is_some()) {
+    if kernel.program.iter().any(|step| step.level == Level::Row && step.code.source().is_some()) {
         // The whole segment reads a row's value, which its leader may be about to overwrite.
         printer.statement(format_args!("storageBarrier();"));
     }
-    printer.stores(Level::Line, &row);
+    printer.stores(Level::Row, &row);
     let body = printer.take();
     shader.params([("rows", rows.outer), ("length", rows.length)]);
     let holes = context! {

@@ -65,7 +65,7 @@ impl Side {
     pub fn matrix(&self, context: &Context, batch: usize) -> *const f32 {
         let base = self.slot.map_or_else(|| context.scratch(), |slot| context.buffers[slot].0);
         base.wrapping_offset(
-            (self.batch.start(context.words) + self.batch.digits_at(batch)) as isize,
+            (self.batch.start(context.scalars) + self.batch.digits_at(batch)) as isize,
         )
     }
 

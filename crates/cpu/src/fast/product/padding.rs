@@ -40,7 +40,7 @@ impl Padding {
             left.clamp(0, self.size[1] as i64)..(left + width as i64).clamp(0, self.size[1] as i64);
         let before = inside.start as usize * channels;
         let length = (inside.end - inside.start) as usize * channels;
-        let first = self.start.start(context.words)
+        let first = self.start.start(context.scalars)
             + self.patches.lead()
             + (inside.start - left) * channels as i64;
         let per_task = 16384usize.div_ceil(row_length);
