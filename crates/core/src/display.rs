@@ -57,7 +57,8 @@ fn cells(words: &[u32], dtype: DType, precision: Option<usize>) -> Vec<String> {
 
 fn floats(values: &[f32], precision: Option<usize>) -> Vec<String> {
     let sizes = || values.iter().map(|x| x.abs()).filter(|x| x.is_finite() && *x != 0.0);
-    let (least, most) = (sizes().fold(f32::MAX, f32::min), sizes().fold(0.0, f32::max));
+    let least = sizes().fold(f32::MAX, f32::min);
+    let most = sizes().fold(0.0, f32::max);
     let scientific = most >= 1e8 || least < 1e-4 || most / least > 1e3;
     let digits = precision.unwrap_or(4);
     let parts = |x: &f32| {

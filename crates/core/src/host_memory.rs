@@ -11,7 +11,8 @@ pub fn vec_with_room<T>(count: usize) -> Vec<T> {
 
 /// [`vec_with_room`], with an error where that would abort the process.
 pub fn try_vec_with_room<T>(count: usize) -> Result<Vec<T>> {
-    let (mut vector, requested) = (Vec::new(), count.saturating_mul(size_of::<T>()));
+    let mut vector = Vec::new();
+    let requested = count.saturating_mul(size_of::<T>());
     let reserved = vector.try_reserve_exact(count);
     reserved.map_err(|_| Error::OutOfMemory {
         requested,

@@ -89,7 +89,8 @@ extents!(() (A 0) (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2
 /// The index of `axis` in `shape`.
 #[track_caller]
 pub fn resolve_axis(operation: &str, shape: &[usize], axis: impl Int) -> usize {
-    let (axis, rank) = (axis.signed(), shape.len() as i64);
+    let axis = axis.signed();
+    let rank = shape.len() as i64;
     assert!(
         (-rank..rank).contains(&axis),
         "{operation}: shape {shape:?} has no axis {axis}: it must be at least {} and below {rank}",

@@ -30,7 +30,8 @@ impl EarlyStopping {
     pub fn observe(&mut self, model: &(impl Module + ?Sized), loss: f32) {
         self.epochs += 1;
         if loss < self.best_loss {
-            (self.best_epoch, self.best_loss) = (self.epochs, loss);
+            self.best_epoch = self.epochs;
+            self.best_loss = loss;
             self.best = model.state_dict();
         }
     }

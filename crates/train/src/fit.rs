@@ -72,7 +72,8 @@ impl Folder {
             let chart = self.log.chart("epoch", &["train_loss", "valid_loss"]);
             chart.save(self.checkpoint.with_file_name("curves.svg"))?;
         }
-        (self.saved_at, self.save_time) = (Instant::now(), start.elapsed());
+        self.saved_at = Instant::now();
+        self.save_time = start.elapsed();
         Ok(())
     }
 }

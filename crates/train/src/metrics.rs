@@ -150,7 +150,8 @@ impl MetricsLog {
         let line = metrics.to_json() + "\n";
         self.file.write_all(line.as_bytes())?;
         self.lines.push(line);
-        (self.kept, self.is_tidy) = (self.lines.len(), true);
+        self.kept = self.lines.len();
+        self.is_tidy = true;
         #[cfg(feature = "reports")]
         if let Some((_, step)) = metrics.position {
             let events = match &mut self.events {
@@ -199,7 +200,8 @@ impl Stateful for MetricsLog {
     /// The file is only cut short by the next [`Self::record`].
     fn load_state_dict(&mut self, state: &StateDict) -> Result<()> {
         state.expect_like(&self.state_dict())?;
-        (self.kept, self.is_tidy) = (state.count("lines")?.min(self.lines.len()), false);
+        self.kept = state.count("lines")?.min(self.lines.len());
+        self.is_tidy = false;
         Ok(())
     }
 }

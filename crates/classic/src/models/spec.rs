@@ -277,7 +277,8 @@ impl ModelSpec {
         let mut model = Sequential::new();
         let mut shape = input.to_vec();
         for layer in &self.layers {
-            (model, shape) = (layer.append_to(model, &shape, device)?, layer.output_shape(&shape)?);
+            model = layer.append_to(model, &shape, device)?;
+            shape = layer.output_shape(&shape)?;
         }
         Ok(model)
     }

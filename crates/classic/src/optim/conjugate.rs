@@ -92,7 +92,8 @@ impl ConjugateGradient {
             "ConjugateGradient: there is no parameter that is not frozen"
         );
         if self.last_of != variables.ids() {
-            (self.last, self.last_of) = (None, variables.ids());
+            self.last = None;
+            self.last_of = variables.ids();
         }
         let mask = variables.mask(self.pruner.as_ref());
         variables.descend(loss, mask.as_ref(), |point, objective| {
@@ -131,7 +132,8 @@ impl ConjugateGradient {
             } else if self.last.take().is_none() {
                 break;
             }
-            (loss, gradient) = (end.loss, end.gradient);
+            loss = end.loss;
+            gradient = end.gradient;
         }
         Ok(first_loss)
     }

@@ -121,7 +121,8 @@ static INTEGER_POW: Operation = Operation::composite("pow", |c| {
     let mut power = Tensor::scalar(1, c.device);
     for _ in 0..5 {
         power = parity(&rest).if_else(&power * &square, power);
-        (square, rest) = (square.square(), rest.quotient(2));
+        square = square.square();
+        rest = rest.quotient(2);
     }
     exponent.lt(0).logical_and(c.inputs[0].abs().ne(1)).if_else(0, power)
 });

@@ -95,7 +95,8 @@ fn alone(values: &[Value], inliner: &mut Inliner, root: Id) -> Kernel {
 
 impl Fuser<'_> {
     fn place(&mut self, single: Kernel) {
-        let (root, sources) = (single.stores[0].value, single.sources());
+        let root = single.stores[0].value;
+        let sources = single.sources();
         let mut needed: Vec<_> =
             sources.iter().filter_map(|&source| self.group_of[source]).collect();
         let loads: Vec<_> = (single.codes())

@@ -76,7 +76,8 @@ impl Planner<'_> {
 
     /// Whether each element of `old` is read only where `store` writes the same element.
     fn can_overwrite(&self, kernel: &Kernel, store: &Store, old: Id) -> bool {
-        let (new, value) = (&self.values[store.value], &self.values[old]);
+        let new = &self.values[store.value];
+        let value = &self.values[old];
         let comparable = !matches!(kernel.work, Work::Opaque(..))
             && value.count == new.count
             && value.kind != Kind::Byte

@@ -67,7 +67,8 @@ impl Pattern {
 
     /// From the indices of `to` to those of `from`, which broadcasts to it.
     pub fn broadcast(from: &[usize], to: &[usize]) -> Self {
-        let (strides, added) = (shape::row_major(from), to.len() - from.len());
+        let strides = shape::row_major(from);
+        let added = to.len() - from.len();
         Self::new(to.iter().enumerate().map(|(axis, &extent)| match axis.checked_sub(added) {
             Some(axis) if from[axis] != 1 => (extent, strides[axis]),
             _ => (extent, 0),
@@ -150,7 +151,8 @@ impl Pattern {
 
     /// Splits into patterns for `index / inner` (with the offsets) and `index % inner`.
     pub fn split(&self, mut inner: usize) -> Option<(Self, Self)> {
-        let (mut high, mut low) = (self.clone(), Self::default());
+        let mut high = self.clone();
+        let mut low = Self::default();
         while inner > 1 {
             let Dim { extent, stride } = high.dims.pop()?;
             let taken = extent.min(inner);
@@ -217,7 +219,8 @@ impl Pattern {
             while extent > 1 {
                 let taken = run_without_carry(&next.dims, extent, stride.abs())?;
                 pieces.push(place(&mut result, taken, stride));
-                (extent, stride) = (extent / taken, stride * taken as i64);
+                extent /= taken;
+                stride *= taken as i64;
             }
             pieces.into_iter().rev().for_each(|dim| result.push(dim));
         }
@@ -283,7 +286,8 @@ mod tests {
         let reach = |sign: i64| {
             dims().map(|d| (d.extent as i64 - 1) * (d.stride * sign).max(0)).sum::<i64>()
         };
-        let (below, above) = (reach(-1), reach(1));
+        let below = reach(-1);
+        let above = reach(1);
         (pattern.moved(below), (below + above + 1) as usize)
     }
 

@@ -72,8 +72,8 @@ impl Operand {
         outer: usize,
         start: i64,
     ) -> impl Iterator<Item = Option<usize>> {
-        let (first, bounds) =
-            (start + self.batch.digits_at(batch) + self.outer.digits_at(outer), self.bounds());
+        let first = start + self.batch.digits_at(batch) + self.outer.digits_at(outer);
+        let bounds = self.bounds();
         (0..self.inner.count()).map(move |inner| {
             let coordinate =
                 |b: &Bound| b.outer.digits_at(outer) + b.inner.digits_at(inner) + b.inner.offset;
@@ -140,10 +140,12 @@ impl Patches {
 
     /// The operand that reads these patches of `source`, whose images begin at `start`'s offsets.
     pub fn operand(self, source: Id, start: &Pattern) -> Operand {
-        let (column, row) = (self.channels as i64, (self.size[1] * self.channels) as i64);
+        let column = self.channels as i64;
+        let row = (self.size[1] * self.channels) as i64;
         let (outer, inner) = self.roles(self.size[0] as i64 * row, [row, column], 1);
         let mut batch = Pattern::new([(self.groups, column / self.groups as i64)]);
-        (batch.offset, batch.shifts) = (start.offset - self.lead(), start.shifts.clone());
+        batch.offset = start.offset - self.lead();
+        batch.shifts = start.shifts.clone();
         Operand { source, batch, outer, inner, patches: Some(self) }
     }
 }

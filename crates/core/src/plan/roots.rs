@@ -93,7 +93,8 @@ impl Chooser<'_> {
             let mut user =
                 if self.users[id] == Users::Many { Users::One(id) } else { self.users[id] };
             if let View(pattern) = &value.primitive {
-                let (input, base) = (value.inputs[0], &self.values[value.inputs[0]]);
+                let input = value.inputs[0];
+                let base = &self.values[value.inputs[0]];
                 user = self.users[id];
                 self.broadcast[input] |= self.broadcast[id] || value.count > base.count;
                 // Inlined through a transposition, every load behind it would be strided.

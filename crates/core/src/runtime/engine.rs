@@ -1,7 +1,14 @@
 //! A device's mutable half. One thread at a time runs plans through it.
 //!
-//! A run that cannot start leaves its work pending, to be tried again. Writes are the exception:
-//! they are called off, since otherwise the state would be as unreadable as the step.
+//! These hold when a run fails, and `tests.rs` has a test for each:
+//!
+//! - A run that cannot start leaves its work pending, to be tried again. It takes no write with it
+//!   that could have run alone.
+//! - A write that cannot run is called off, since otherwise the state would be as unreadable as the
+//!   step. A step's writes are called off together, and their thread hears of it once.
+//! - A fault that is seen late calls off its own step and all that its thread has made since, and
+//!   none before.
+//! - A fault spoils the values that rest on its check, for good, and no others.
 
 use std::sync::Arc;
 use std::time::Instant;

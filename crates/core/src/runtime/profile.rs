@@ -73,16 +73,18 @@ impl Profile {
     ) {
         self.add_held(walk);
         let parameters = nearest_parameters(walk);
-        let (plan, mut start) = (launch.plan, (start - self.origin).as_secs_f64());
+        let plan = launch.plan;
+        let mut start = (start - self.origin).as_secs_f64();
         for (position, (kernel, &seconds)) in plan.kernels.iter().zip(seconds).enumerate() {
             let is_main = |&id: &usize| {
                 matches!(plan.values[id].primitive, Primitive::Product(_) | Primitive::Reduce(..))
             };
             let main =
                 plan.members(kernel).into_iter().find(is_main).unwrap_or(kernel.stores[0].value);
-            let (name, origin) =
-                (kernel.work.to_string(), (launch.origin)(plan.values[main].origin));
-            let (flops, bytes) = (kernel.flops(), plan.bytes_moved(kernel));
+            let name = kernel.work.to_string();
+            let origin = (launch.origin)(plan.values[main].origin);
+            let flops = kernel.flops();
+            let bytes = plan.bytes_moved(kernel);
             let parameter = parameters[plan.values[main].origin];
             self.kernels.push(KernelTime {
                 name,
@@ -123,7 +125,8 @@ impl Profile {
                 .iter()
                 .map(|&(start, seconds)| ("wait", 2, start, seconds, String::new()));
             events.extend(kernels.chain(waits).map(|(name, track, start, seconds, source)| {
-                let (ts, dur) = (start * 1e6, seconds * 1e6);
+                let ts = start * 1e6;
+                let dur = seconds * 1e6;
                 serde_json::json!({"name": name, "ph": "X", "pid": process, "tid": track, "ts": ts, "dur": dur, "args": {"source": source}})
             }));
         }

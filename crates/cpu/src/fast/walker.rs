@@ -62,10 +62,13 @@ impl Walker {
         row += 1;
         while done < count {
             if row == self.table.len() {
-                (block, row, until_carry) = (block + 1, 0, until_carry - 1);
+                block += 1;
+                row = 0;
+                until_carry -= 1;
                 base += next.stride as isize;
                 if until_carry == 0 {
-                    (base, until_carry) = (self.outer.digits_at(block) as isize, next.extent);
+                    base = self.outer.digits_at(block) as isize;
+                    until_carry = next.extent;
                 }
             }
             for &start in &self.table[row..] {

@@ -112,7 +112,8 @@ impl Module for Stack {
     fn visit(&self, visitor: &mut Visitor<'_>) {
         for (number, params) in self.params.iter().enumerate() {
             let directions = self.settings.directions;
-            let (layer, suffix) = (number / directions, ["", "_reverse"][number % directions]);
+            let layer = number / directions;
+            let suffix = ["", "_reverse"][number % directions];
             for (name, param) in NAMES.iter().zip(params) {
                 visitor.child(&format!("{name}_l{layer}{suffix}"), param);
             }
@@ -121,7 +122,8 @@ impl Module for Stack {
     }
 
     fn copy_with(&self, copier: &mut Copier) -> Result<Self> {
-        let (params, dropout) = (self.params.copy_with(copier)?, self.dropout.copy_with(copier)?);
+        let params = self.params.copy_with(copier)?;
+        let dropout = self.dropout.copy_with(copier)?;
         Ok(Self { params, dropout, ..*self })
     }
 }
@@ -133,8 +135,8 @@ impl Stack {
         assert!(hidden > 0 && layers > 0, "{name}: it needs a layer and a hidden unit");
         let _name = named("the weight of a recurrent layer");
         let draw = |number: usize| {
-            let (rows, inputs) =
-                (gates * hidden, if number < directions { inputs } else { directions * hidden });
+            let rows = gates * hidden;
+            let inputs = if number < directions { inputs } else { directions * hidden };
             let shapes: [&[usize]; 4] = [&[rows, inputs], &[rows, hidden], &[rows], &[rows]];
             shapes.map(|shape| Param::new(&initial(shape, hidden, device)))
         };

@@ -78,7 +78,8 @@ impl Dialect {
             _ => false,
         };
         if is_lone_column {
-            (separator, rows) = (b'\t', sample(&start, b'\t')?);
+            separator = b'\t';
+            rows = sample(&start, b'\t')?;
         }
         let width = usual_width(&rows).0;
         let usual = || rows.iter().filter(|row| row.cells.len() == width);

@@ -96,7 +96,8 @@ impl LBFGS {
         let variables = self.variables();
         assert!(!variables.0.is_empty(), "LBFGS: there is no parameter that is not frozen");
         if self.history_of != variables.ids() {
-            (self.history, self.history_of) = (History::default(), variables.ids());
+            self.history = History::default();
+            self.history_of = variables.ids();
         }
         let mask = variables.mask(self.pruner.as_ref());
         variables.descend(loss, mask.as_ref(), |point, objective| {
@@ -160,7 +161,8 @@ impl LBFGS {
             if has_stalled || evaluations.get() >= max_eval {
                 break;
             }
-            (loss, gradient) = (end.loss, end.gradient);
+            loss = end.loss;
+            gradient = end.gradient;
         }
         Ok(first_loss)
     }

@@ -93,7 +93,8 @@ impl Schedule for ReduceLROnPlateau {
     fn observe(&mut self, loss: f32) {
         self.bad_epochs += 1;
         if f64::from(loss) < self.best * (1.0 - self.threshold.copysign(self.best)) {
-            (self.best, self.bad_epochs) = (loss.into(), 0);
+            self.best = loss.into();
+            self.bad_epochs = 0;
         }
         if self.cooldown_left > 0 {
             self.cooldown_left -= 1;
@@ -102,7 +103,8 @@ impl Schedule for ReduceLROnPlateau {
         self.has_dropped = self.bad_epochs > self.patience;
         if self.has_dropped {
             self.reductions += 1;
-            (self.cooldown_left, self.bad_epochs) = (self.cooldown, 0);
+            self.cooldown_left = self.cooldown;
+            self.bad_epochs = 0;
         }
     }
 
