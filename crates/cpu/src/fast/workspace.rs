@@ -7,12 +7,14 @@ use std::cell::UnsafeCell;
 
 use wgrad_core::Result;
 
-use super::memory::{Arena, Padded};
+use super::memory::Arena;
 use super::product::Tables;
 use super::routine::Machine;
 
-/// What a thread keeps from task to task.
+/// What a thread keeps from task to task. It has a page to itself, since a core also prefetches
+/// the lines near those that it uses, and so would take them from another.
 #[derive(Default)]
+#[repr(align(4096))]
 pub(super) struct Workspace {
     pub machine: Machine,
     pub arena: Arena,
@@ -42,7 +44,7 @@ impl Room {
 }
 
 /// One device's workspaces, by thread.
-pub(super) struct Workspaces(Vec<Padded<UnsafeCell<Workspace>>>);
+pub(super) struct Workspaces(Vec<UnsafeCell<Workspace>>);
 
 // SAFETY: a workspace's pointers are used only within the launch that set them.
 unsafe impl Send for Workspaces {}
@@ -51,12 +53,12 @@ unsafe impl Sync for Workspaces {}
 
 impl Workspaces {
     pub fn new(threads: usize) -> Self {
-        Self((0..threads).map(|_| Padded::default()).collect())
+        Self((0..threads).map(|_| UnsafeCell::default()).collect())
     }
 
     #[inline(always)]
     pub fn of(&self, thread: usize) -> *mut Workspace {
-        self.0[thread].0.get()
+        self.0[thread].get()
     }
 
     pub fn reserve(&mut self, room: Room) -> Result<()> {
@@ -66,7 +68,7 @@ impl Workspaces {
     /// Every thread's arenas, each with its part of `room`.
     pub fn arenas(&mut self, room: Room) -> impl Iterator<Item = (&mut Arena, usize)> {
         self.0.iter_mut().flat_map(move |workspace| {
-            let Workspace { machine, arena, tables } = workspace.0.get_mut();
+            let Workspace { machine, arena, tables } = workspace.get_mut();
             [
                 (&mut machine.arena, room.cells),
                 (arena, room.arena),
