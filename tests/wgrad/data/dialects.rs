@@ -129,3 +129,13 @@ fn the_cells_of_the_first_row_or_an_option_tell_a_header() {
     assert_eq!(rows("400,410,class", "7,7", plain().target("class")), 10);
     assert_eq!(rows("400,410,class", "7,7", plain().header(true)), 10);
 }
+
+#[test]
+fn a_ledgers_negative_numbers_are_not_taken_for_names() {
+    for (before, after) in [("(", ")"), ("", "-")] {
+        let row = |n: usize| format!("{n}.5,a\n{before}{n}.25{after},b\n");
+        let text = format!("balance,kind\n{}", (0..30).map(row).collect::<String>());
+        let loaded = load_text(text.as_bytes(), LoadOptions::default());
+        assert_refused(loaded, &["line 3", "balance", "minus sign"]);
+    }
+}

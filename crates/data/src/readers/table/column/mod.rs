@@ -294,6 +294,12 @@ impl Column {
         let distinct: HashSet<_> = numbers.clone().map(|value| value.to_bits()).collect();
         let words = self.codes.iter().filter(|&&code| code != NO_WORD).count();
         let numbers = numbers.count();
+        if numbers > 0 && self.words.iter().all(|word| is_ledger_negative(word)) {
+            return Err(format!(
+                "{line}: column {} has {text} among numbers: write a negative one with its minus sign first, or mark the column as categorical",
+                quoted(&self.name)
+            ));
+        }
         let are_rare =
             numbers > words && words <= ((numbers + words) / CELLS_PER_STRAY_WORD).max(1);
         if are_rare || distinct.len() > NUMBERS_PER_STRAY_WORD * self.words.len() {
@@ -304,4 +310,11 @@ impl Column {
         }
         Ok(())
     }
+}
+
+/// Whether `word` is like `(1.5)` or `1.5-`, which in a ledger are negative.
+fn is_ledger_negative(word: &str) -> bool {
+    let bracketed = word.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
+    let digits = bracketed.or(word.strip_suffix('-')).unwrap_or_default();
+    digits.replace([',', '.'], "").parse::<u64>().is_ok()
 }
