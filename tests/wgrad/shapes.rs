@@ -293,3 +293,17 @@ fn no_bit_depends_on_the_shapes_that_came_before() {
     };
     assert!(gradients([0, 1, 2]) == gradients([2, 1, 0]));
 }
+
+#[test]
+fn sizes_that_do_not_fit_the_immediates_still_reach_the_shader() {
+    let minimal = Options { minimal: true, ..Default::default() };
+    for device in gpu().into_iter().chain(gpu_with(minimal)) {
+        let positions: Vec<_> = (0..4096).collect();
+        let x = Tensor::from_slice(&positions, [2; 12], &device);
+        let reversed = x.permute(Vec::from_iter((0..12).rev())).flatten(0) + x.flatten(0);
+        let expected =
+            positions.iter().map(|&n: &i32| n + ((n as u32).reverse_bits() >> 20) as i32);
+        assert_eq!(reversed.to_vec::<i32>().unwrap(), expected.collect::<Vec<_>>());
+        assert!(device.last_plan().unwrap().contains("2×1, 2×2, 2×4, 2×8"));
+    }
+}
